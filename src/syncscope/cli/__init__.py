@@ -1,0 +1,41 @@
+"""The `syncscope` command. Each subcommand is the `command` of the module with its name."""
+
+import importlib
+
+import click
+
+from syncscope._version import __version__
+from syncscope.errors import SyncscopeError
+
+_COMMANDS = ("analyze", "explain", "what-if", "path", "export", "scaling", "run", "check", "diff", "watch", "serve")
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    """Imports a subcommand only when it is called, to keep start-up short."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SyncscopeError as error:
+            from syncscope.render.plain import printable
+
+            raise _BadInput(printable(str(error))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="syncscope")
+def main() -> None:
+    """Find where the host stops running ahead of the GPU, and what each fix will gain."""

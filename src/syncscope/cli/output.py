@@ -1,0 +1,57 @@
+"""Where a command's result and its progress go."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from syncscope.errors import FileError
+
+_QUIET_SECONDS = 0.5
+
+output_option = click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file, not standard output."
+)
+
+
+def emit(text: str, output: Path | None) -> None:
+    """Write as UTF-8 with the text's own line ends, so that the bytes are the same everywhere."""
+    content = text.encode(errors="backslashreplace")
+    if output is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+        return
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(content)
+    except OSError as error:
+        raise FileError(str(output), f"cannot write it: {error.strerror}") from None
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float], None]]:
+    """Takes the share that is done. Draws only on a terminal, and only once the work proves slow."""
+    began = time.monotonic()
+    draw: Callable[[float], None] | None = None
+
+    def advance(done: float) -> None:
+        nonlocal draw
+        if draw is None and sys.stderr.isatty() and time.monotonic() - began > _QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = cleanup.enter_context(Progress(console=Console(stderr=True), transient=True, auto_refresh=False))
+            task = bar.add_task("Reading", total=1)
+
+            def draw(done: float) -> None:
+                bar.update(task, completed=done, description="Reading" if done < 1 else "Analyzing", refresh=True)
+
+        if draw is not None:
+            draw(done)
+
+    with ExitStack() as cleanup:
+        yield advance

@@ -1,0 +1,1 @@
+"""Findings and reports: plain data that every output shows and the gate judges."""

@@ -1,0 +1,1 @@
+"""Show a finished report. Nothing here computes anything about a trace."""

@@ -1,0 +1,35 @@
+"""Words and figures that every format spells the same way."""
+
+import re
+
+from syncscope.findings.report import Finding, Frame
+
+# Control characters, line separators, bidirectional overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Untrusted text as one line that cannot steer a terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def frame_text(frame: Frame) -> str:
+    if frame.exact:
+        return f"{frame.file}:{frame.line} in {frame.function}"
+    return f"{frame.function}(), defined at {frame.file}:{frame.line}"
+
+
+def place_text(finding: Finding) -> str:
+    """The best that the trace tells of where a finding is; empty where it has no place."""
+    if frame := finding.location or finding.library_frame:
+        return frame_text(frame)
+    parts = [
+        finding.op,
+        finding.after_op and f"after {finding.after_op}",
+        finding.scopes and f"in {' > '.join(finding.scopes)}",
+    ]
+    return " ".join(part for part in parts if isinstance(part, str))
+
+
+def speedup_text(speedup: float | None) -> str:
+    return "unknown" if speedup is None else f"{speedup:.2f}x"
