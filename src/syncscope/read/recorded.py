@@ -1,0 +1,92 @@
+"""The "syncscope" key that the recorder adds to a trace. docs/recording.md describes the format."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+
+from syncscope.errors import SyncscopeError
+from syncscope.trace import RecordedSite, Recording, SourceFrame
+
+FORMAT_VERSION = 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
+
+
+class Mark(msgspec.Struct, array_like=True, frozen=True):
+    """A moment at which the recorder saw a site. Times are nanoseconds on the recorder's own clock."""
+
+    kind: Literal["around", "after", "backward"]
+    site: _Count
+    start: _Count
+    end: _Count
+
+
+class ThreadMarks(msgspec.Struct, frozen=True):
+    """One thread's marks, in time order. A trace knows the thread by any one of `ids`."""
+
+    ids: tuple[int, ...]
+    marks: tuple[Mark, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MarkedRecording(Recording):
+    """A recording with what it takes to tie its sites to API calls."""
+
+    clock: tuple[int, ...] = ()  # Reading N was taken inside the annotation "syncscope::clock#N"
+    threads: tuple[ThreadMarks, ...] = ()
+
+
+class _Header(msgspec.Struct):
+    version: int
+
+
+class _Frame(msgspec.Struct):
+    file: str
+    line: _Count
+    function: str
+    text: str | None = None
+
+
+class _Site(msgspec.Struct):
+    stack: list[_Count]
+    module: str | None = None
+
+
+class _Stored(msgspec.Struct):
+    frames: list[_Frame] = []
+    sites: list[_Site] = []
+    clock: tuple[_Count, ...] = ()
+    threads: tuple[ThreadMarks, ...] = ()
+    unprofiled_step_ns: tuple[Annotated[int, msgspec.Meta(gt=0, le=2**60)], ...] = ()
+    intra_op_threads: _Count | None = None
+    usable_cores: _Count | None = None
+    other_busy_cores: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
+    involuntary_switches: _Count | None = None
+    environment: dict[str, str] = {}
+
+
+def parse_recording(value: object) -> Recording | None:
+    """None where the decoded JSON value is absent or damaged. Raises SyncscopeError for a newer format."""
+    try:
+        version = msgspec.convert(value, _Header).version
+        if version > FORMAT_VERSION:
+            raise SyncscopeError(f"the recording has format {version}, from a newer syncscope; upgrade to read it")
+        stored = msgspec.convert(value, _Stored)
+        frames = [SourceFrame(frame.file, frame.line, frame.function, frame.text) for frame in stored.frames]
+        sites = tuple(RecordedSite(tuple(frames[index] for index in site.stack), site.module) for site in stored.sites)
+    except (msgspec.ValidationError, IndexError):
+        return None
+    if any(mark.site >= len(sites) for thread in stored.threads for mark in thread.marks):
+        return None
+    return MarkedRecording(
+        sites=sites,
+        unprofiled_step_ns=stored.unprofiled_step_ns,
+        intra_op_threads=stored.intra_op_threads,
+        usable_cores=stored.usable_cores or None,
+        other_busy_cores=stored.other_busy_cores,
+        involuntary_switches=stored.involuntary_switches,
+        environment=stored.environment,
+        clock=stored.clock,
+        threads=stored.threads,
+    )
