@@ -1,0 +1,32 @@
+"""Bytes to `Trace`. Every vendor's and version's spelling ends here."""
+
+import os
+
+from syncscope.read import kineto
+from syncscope.read.damage import Damage
+from syncscope.read.discover import find_traces
+from syncscope.read.limits import NotATrace, OtherContent, Unreadable, named_errors
+from syncscope.read.scanner import Scanner
+from syncscope.read.source import Progress, open_content
+from syncscope.read.spans import join_pairs
+from syncscope.read.table import collect
+from syncscope.read.unpack import as_utf8, peek
+from syncscope.trace import Trace
+
+__all__ = ["NotATrace", "find_traces", "read_trace"]
+
+
+def read_trace(path: str | os.PathLike[str], progress: Progress | None = None) -> Trace:
+    """Read a file, a URL, a member of a zip, or standard input for "-". `progress` gets the share read, 0 to 1."""
+    source = os.fspath(path)
+    damage = Damage()
+    with named_errors(source):
+        with open_content(source, damage, progress) as content:
+            scanner = Scanner(as_utf8(*peek(content)), damage)
+            table = collect(scanner.batches(), damage)
+        join_pairs(table)
+        if not len(table):
+            raise Unreadable("the trace holds no events")
+        if not kineto.is_kineto(table):
+            raise OtherContent("it is a Chrome trace, but not from the profiler of PyTorch, TensorFlow or JAX")
+        return kineto.to_trace(source, table, scanner.metadata, damage)

@@ -1,0 +1,235 @@
+"""A run of decoded events as columns. This is the hot path: each pass over the events is one loop in C."""
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from syncscope.read.collectives import collective_info, may_describe_collective
+from syncscope.read.damage import Repair
+from syncscope.read.events import DECODE_ERRORS, Args, Event, decode_events, decode_events_exactly
+from syncscope.read.values import PrecisionLost, int_column, time_column, to_int, to_text
+from syncscope.trace import CollectiveInfo
+
+Id = int | str
+Track = tuple[Id, Id]  # pid, tid
+
+
+class Label(NamedTuple):
+    """What many events have in common, so that a dialect interprets it once."""
+
+    phase: str
+    category: str  # In lower case
+    name: str
+    pid: Id
+    tid: Id
+
+
+class Detail(NamedTuple):
+    """Arguments that only some kinds of event have, and that take few distinct values."""
+
+    device: int | None = None
+    stream: int | None = None
+    from_device: int | None = None
+    in_device: int | None = None
+    to_device: int | None = None
+    wait_on_stream: int | None = None
+    step_num: int | None = None
+    kind: str = ""
+    memcpy_details: str = ""
+    memset_details: str = ""
+    collective: CollectiveInfo | None = None
+
+
+COLUMNS: dict[str, type[np.signedinteger]] = {
+    "label": np.int32,
+    "detail": np.int32,
+    "start": np.int64,
+    "duration": np.int64,
+    "correlation": np.int64,
+    "sequence": np.int64,
+    "serial": np.int64,  # An operator's External id, which its API calls share, or a frame's Python id; else 0
+    "amount": np.int64,  # A copy's bytes, or the correlation of the event record that a sync record waits for
+}
+
+
+@dataclass(slots=True)
+class Batch:
+    """Spans, with `label` and `detail` as indexes into the batch's own lists. Detail 0 is the empty one."""
+
+    labels: list[Label]
+    details: list[Detail] = field(default_factory=list)
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    process_names: set[tuple[Id, str]] = field(default_factory=set)
+    thread_names: set[tuple[Track, str]] = field(default_factory=set)
+    peak_memory: dict[int, int] = field(default_factory=dict)
+    has_shapes: bool = False
+    repairs: Counter[Repair] = field(default_factory=Counter)
+
+
+class _Use(IntEnum):
+    IGNORED = 0
+    TRACK_NAME = 1
+    MEMORY = 2
+    SPAN = 3  # This and all that follow become rows.
+    KERNEL = 4
+    DETAILED = 5
+    COLLECTIVE = 6
+
+
+_HOST_CATEGORIES = frozenset({"cpu_op", "operator", "user_annotation", "cuda_runtime", "runtime", "cuda_driver"})
+_LABEL_FIELDS = attrgetter("ph", "cat", "name", "pid", "tid")
+_PLACE_FIELDS = attrgetter("device", "stream")
+_DETAIL_FIELDS = attrgetter(*Detail._fields[:-1])
+_INTEGER_DETAILS = Detail._fields.index("kind")
+
+
+def decode_batch(text: bytes) -> Batch | None:
+    """The batch for a JSON array of events, or None unless that is exactly what `text` is."""
+    try:
+        try:
+            return batch_of(decode_events(text), may_be_rounded=True)
+        except PrecisionLost:
+            return batch_of(decode_events_exactly(text))
+    except DECODE_ERRORS:
+        return None
+
+
+def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
+    label, distinct = _intern(_LABEL_FIELDS, events)
+    described = [_describe(*fields) for fields in distinct]
+    batch = Batch([label for label, _ in described])
+    use = np.array([use for _, use in described], np.uint8)[label]
+
+    _note_track_names(batch, _select(events, use == _Use.TRACK_NAME))
+    _note_memory(batch, _select(events, use == _Use.MEMORY))
+    is_span = use >= _Use.SPAN
+    spans = _select(events, is_span)
+    args = [span.args for span in spans]
+    repairs = batch.repairs
+    batch.columns = {
+        "label": label[is_span],
+        "start": time_column([span.ts for span in spans], repairs, may_be_rounded),
+        "duration": time_column([span.dur for span in spans], repairs),
+        "correlation": int_column([arg.correlation for arg in args], repairs).copy(),
+        "sequence": int_column([arg.sequence for arg in args], repairs),
+        "serial": int_column([arg.python_id or arg.external_id or arg.old_external_id for arg in args], repairs),
+    }
+    _add_details(batch, args, use[is_span])
+    batch.has_shapes = any(map(attrgetter("input_dims"), args))
+    return batch
+
+
+def _select(items: list[Any], mask: NDArray[np.bool_]) -> list[Any]:
+    return list(itertools.compress(items, mask.tobytes())) if mask.any() else []
+
+
+def _intern(fields_of: Callable[[Any], tuple[Any, ...]], items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+    """For each item, the index of its fields among the distinct ones, and those."""
+
+    def index(keys: Iterable[Hashable]) -> tuple[NDArray[np.int32], list[Any]]:
+        table: defaultdict[Hashable, int] = defaultdict(itertools.count().__next__)
+        return np.fromiter(map(table.__getitem__, keys), np.int32, len(items)), list(table)
+
+    try:
+        return index(map(fields_of, items))
+    except TypeError:
+        return index(tuple(None if isinstance(v, list | dict) else v for v in fields_of(item)) for item in items)
+
+
+def _identifier(value: object) -> Id:
+    number = to_int(value)
+    return to_text(value)[:_MAX_ID_LENGTH] if number is None else number
+
+
+_MAX_ID_LENGTH = 200
+_MAX_CACHED_NAME = 2000
+
+
+def _describe(phase: object, category: object, name: object, pid: object, tid: object) -> tuple[Label, _Use]:
+    describe = _cached_description if len(to_text(name)) < _MAX_CACHED_NAME else _description
+    return describe(phase, category, name, pid, tid)
+
+
+def _description(phase: object, category: object, name: object, pid: object, tid: object) -> tuple[Label, _Use]:
+    label = Label(to_text(phase), to_text(category).lower(), to_text(name), _identifier(pid), _identifier(tid))
+    return label, _use_of(label)
+
+
+_cached_description = functools.lru_cache(maxsize=8192)(_description)
+
+
+def _use_of(label: Label) -> _Use:
+    if label.phase == "M":
+        return _Use.TRACK_NAME if label.name in ("process_name", "thread_name") else _Use.IGNORED
+    if label.name == "[memory]":
+        return _Use.MEMORY
+    if label.phase not in ("X", "B", "E"):
+        return _Use.IGNORED
+    if label.category == "python_function" or label.name.startswith("$"):
+        return _Use.SPAN
+    if label.category and may_describe_collective(label.name):
+        return _Use.COLLECTIVE
+    if label.category in _HOST_CATEGORIES:
+        return _Use.DETAILED if "Memcpy" in label.name else _Use.SPAN
+    return _Use.KERNEL if label.category == "kernel" else _Use.DETAILED
+
+
+def _note_track_names(batch: Batch, events: list[Event]) -> None:
+    for event in events:
+        pid, name = _identifier(event.pid), to_text(event.args.name).strip()[:_MAX_ID_LENGTH]
+        if event.name == "process_name":
+            batch.process_names.add((pid, name))
+        else:
+            batch.thread_names.add(((pid, _identifier(event.tid)), name))
+
+
+def _note_memory(batch: Batch, events: list[Event]) -> None:
+    if not events:
+        return
+    device = int_column([event.args.memory_device for event in events])
+    allocated = int_column([event.args.allocated for event in events])
+    for index in set(device[(device >= 0) & (allocated >= 0)].tolist()):
+        batch.peak_memory[index] = int(allocated[device == index].max())
+
+
+def _detail(fields: tuple[Any, ...]) -> Detail:
+    converted: list[Any] = [*map(to_int, fields[:_INTEGER_DETAILS]), *map(to_text, fields[_INTEGER_DETAILS:])]
+    return Detail(*converted)
+
+
+def _add_details(batch: Batch, args: list[Args], use: NDArray[np.uint8]) -> None:
+    columns, details = batch.columns, batch.details
+    details.append(Detail())
+    detail = columns["detail"] = np.zeros(len(args), np.int32)
+    amount = columns["amount"] = np.full(len(args), -1, np.int64)
+
+    is_detailed = use >= _Use.DETAILED
+    detailed = _select(args, is_detailed)
+    is_kernel = use == _Use.KERNEL
+    for mask, chosen, fields_of in [
+        (is_kernel, _select(args, is_kernel), _PLACE_FIELDS),
+        (is_detailed, detailed, _DETAIL_FIELDS),
+    ]:
+        index, distinct = _intern(fields_of, chosen)
+        detail[mask] = index + len(details)
+        details += map(_detail, distinct)
+
+    if detailed:
+        amount[is_detailed] = int_column([arg.nbytes or arg.size or arg.record_correlation or -1 for arg in detailed])
+        # XLA writes every argument as a string, so these quotes are no fault.
+        has_id = np.array([arg.correlation_id is not None for arg in detailed])
+        ids = int_column([arg.correlation_id for arg in _select(detailed, has_id)])
+        columns["correlation"][np.flatnonzero(is_detailed)[has_id]] = ids
+
+    for row in np.flatnonzero(use == _Use.COLLECTIVE).tolist():
+        if info := collective_info(batch.labels[columns["label"][row]].name, args[row]):
+            details.append(details[detail[row]]._replace(collective=info))
+            detail[row] = len(details) - 1

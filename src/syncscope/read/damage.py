@@ -1,0 +1,50 @@
+"""The tally of what was wrong with a file, and the warnings that it becomes."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
+
+from syncscope.trace import Anomaly
+
+
+class Repair(Enum):
+    """A fault that loses nothing. The value names it in the warning."""
+
+    BARE_QUOTE = "strings with unescaped quotes"
+    CONTROL_CHARACTER = "strings with raw line breaks or control characters"
+    BACKSLASH = "strings with unescaped backslashes"
+    ENCODING = "strings with invalid Unicode"
+    NON_FINITE = "non-finite or huge numbers"
+    NUMBER_FORMAT = "numbers with a decimal comma or another format that JSON lacks"
+    QUOTED_NUMBER = "quoted numbers"
+    BAD_VALUE = "missing or malformed values"
+    PUNCTUATION = "missing or extra commas"
+    UNCLOSED_ARRAY = "unclosed event lists"
+    TRAILING_DATA = "ignored text after the end of the trace"
+
+
+@dataclass(slots=True)
+class Damage:
+    repairs: Counter[Repair] = field(default_factory=Counter)
+    lost_events: int = 0
+    cut: str | None = None  # Why the data ends early
+    events_cut: bool = False  # The cut fell before the end of the event list
+
+    def anomalies(self) -> list[Anomaly]:
+        found = []
+        if self.events_cut:
+            message = f"{self.cut}. The report covers only the part that is whole."
+            found.append(Anomaly("truncated", message, lowers_confidence=True))
+        elif self.cut:
+            found.append(Anomaly("truncated", f"{self.cut}, after the last event. Only metadata can be missing."))
+        if total := self.repairs.total():
+            kinds = "; ".join(f"{kind.value}: {self.repairs[kind]:,}" for kind in Repair if self.repairs[kind])
+            found.append(Anomaly("repaired", f"Made {counted(total, 'repair')} to read this file ({kinds})."))
+        if self.lost_events:
+            message = f"Skipped {counted(self.lost_events, 'part')} of the event list that could not be repaired."
+            found.append(Anomaly("unreadable-events", message, lowers_confidence=True))
+        return found
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,194 @@
+"""A trace while a dialect works on it, and the last step that all dialects share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from syncscope.read.batch import COLUMNS, Label, Track
+from syncscope.read.limits import Unreadable
+from syncscope.read.spans import mend_times
+from syncscope.read.table import Table
+from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, SourceFrame, SyncRecords, Trace
+
+DROPPED = 255  # In place of a Kind
+
+
+@dataclass(slots=True)
+class Draft:
+    """Columns beside those of `table`, row for row. Rows whose kind ends up as DROPPED are left out."""
+
+    table: Table
+    kind: NDArray[np.uint8]
+    role: NDArray[np.uint8]
+    lane: NDArray[np.int32]
+    host_memory: NDArray[np.uint8]
+    anomalies: list[Anomaly]
+    names: list[str]  # By label
+    lanes: dict[object, tuple[int, Lane]] = field(default_factory=dict)
+    sync_records: SyncRecords = field(default_factory=lambda: SyncRecords(*[np.zeros(0, np.int64)] * 5))
+    peer_devices: dict[int, tuple[int, int]] = field(default_factory=dict)  # By row
+
+    @classmethod
+    def of(cls, table: Table, kind_of: Callable[[Label], int]) -> "Draft":
+        """Drop from the table the rows that are of no use or have no usable time, and start on the rest."""
+        kind = table.by_label(kind_of, np.uint8)
+        table.keep(kind != DROPPED)
+        kind = kind[kind != DROPPED]
+        is_usable, anomalies = mend_times(table, may_stay_open=kind == Kind.FRAME)
+        if len(table) and not is_usable.any():
+            raise Unreadable("none of its events has a usable time")
+        table.keep(is_usable)
+        role, host_memory = np.zeros((2, len(table)), np.uint8)
+        lane = np.full(len(table), -1, np.int32)
+        names = [label.name for label in table.labels]
+        return cls(table, kind[is_usable], role, lane, host_memory, anomalies, names)
+
+    @property
+    def on_host(self) -> Mask:
+        return self.kind <= Kind.API
+
+    @property
+    def on_gpu(self) -> Mask:
+        return (self.kind >= Kind.KERNEL) & (self.kind <= Kind.MEMSET)
+
+    def end(self, rows: Ints | Mask) -> NDArray[np.int64]:
+        return self.table.start[rows] + self.table.duration[rows]
+
+    def thread_lane(self, track: Track) -> int:
+        if track not in self.lanes:
+            name, tid = self.table.thread_names.get(track, ""), str(track[1])
+            label = name if tid in name else f"thread {tid} ({name})" if name else f"thread {tid}"
+            self.lanes[track] = len(self.lanes), Lane(label)
+        return self.lanes[track][0]
+
+    def stream_lane(self, device: int, stream: int) -> int:
+        key = "stream", device, stream
+        if key not in self.lanes:
+            self.lanes[key] = len(self.lanes), Lane(f"GPU {device} stream {stream}", device, stream)
+        return self.lanes[key][0]
+
+    def place_on_threads(self) -> None:
+        table, on_host = self.table, self.on_host
+        lane_of = np.full(len(table.labels), -1, np.int32)
+        for index in np.flatnonzero(np.bincount(table.label[on_host], minlength=1)).tolist():
+            lane_of[index] = self.thread_lane(table.labels[index][3:])
+        self.lane[on_host] = lane_of[table.label[on_host]]
+
+    def by_label_and_detail(self, rows: Ints, value_of: Callable[..., object]) -> NDArray[np.int64]:
+        """`value_of(label, detail)` for these rows, called once for each distinct pair."""
+        table, width = self.table, len(self.table.details)
+        pairs, index = np.unique(table.label[rows].astype(np.int64) * width + table.detail[rows], return_inverse=True)
+        values = [value_of(table.labels[pair // width], table.details[pair % width]) for pair in pairs.tolist()]
+        return np.array(values, np.int64)[index]
+
+    def finish(self, frame_of: Callable[[str], SourceFrame | None], base_ns: int = 0, **facts: Any) -> Trace:
+        """The trace, in an order that owes nothing to the file's. This empties the table, to spare memory."""
+        table = self.table
+        kept = np.flatnonzero(self.kind != DROPPED)
+        if not len(kept):
+            raise Unreadable("the trace holds no operators, calls or kernels; was the profiler active?")
+        used = np.flatnonzero(np.bincount(table.label[kept])).tolist()
+        names = sorted({self.names[label] for label in used})
+        name_index = {name: index for index, name in enumerate(names)}
+        name = np.array([name_index.get(name, -1) for name in self.names], np.int32)[table.label]
+        lanes, lane_index = self._ordered_lanes(kept)
+        lane = lane_index[self.lane]
+        order = self._order(kept, name, lane)
+
+        def take(column: str) -> Any:
+            ordered = getattr(table, column)[order]
+            setattr(table, column, np.zeros(0, COLUMNS[column]))
+            return ordered
+
+        kind, name, detail = self.kind[order], name[order], take("detail")
+        start, end = take("start"), take("duration")
+        is_rounded = not any((times[:size] % 1000).any() for size in (100, None) for times in (start, end))
+        first = int(start[0])
+        start -= first
+        end += start
+
+        has_info = np.array([detail.collective is not None for detail in table.details])
+        peers = np.flatnonzero(np.isin(order, list(self.peer_devices))) if self.peer_devices else np.zeros(0, int)
+        frame_names = np.flatnonzero(np.bincount(name[kind == Kind.FRAME], minlength=1)).tolist()
+        records = self.sync_records
+        return Trace(
+            kind=kind,
+            role=self.role[order],
+            name=name,
+            lane=lane[order],
+            start=start,
+            end=end,
+            correlation=take("correlation"),
+            sequence=take("sequence"),
+            nbytes=take("amount"),
+            host_memory=self.host_memory[order],
+            names=tuple(names),
+            lanes=lanes,
+            frames={index: frame for index in frame_names if (frame := frame_of(names[index]))},
+            sync_records=SyncRecords(
+                records.correlation,
+                records.device,
+                lane_index[records.lane],
+                records.record_correlation,
+                lane_index[records.record_lane],
+            ),
+            origin_ns=base_ns + first,
+            resolution_ns=1000 if is_rounded else 1,
+            peak_memory=table.peak_memory,
+            peer_devices={event: self.peer_devices[int(order[event])] for event in peers.tolist()},
+            collectives={
+                event: info
+                for event in np.flatnonzero(has_info[detail]).tolist()
+                if (info := table.details[detail[event]].collective)
+            },
+            anomalies=tuple(self.anomalies),
+            **facts,
+        )
+
+    def _ordered_lanes(self, kept: Ints) -> tuple[tuple[Lane, ...], NDArray[np.int32]]:
+        """Threads and then streams, each by id, and the new index for each old one. Index -1 stays -1."""
+        is_used = np.zeros(len(self.lanes) + 1, bool)
+        for column in (self.lane[kept], self.sync_records.lane, self.sync_records.record_lane):
+            is_used[column] = True
+
+        def rank(key: Any) -> tuple[object, ...]:
+            return len(key), *((isinstance(part, str), part) for part in key)
+
+        ordered = [self.lanes[key] for key in sorted(self.lanes, key=rank) if is_used[self.lanes[key][0]]]
+        new_index = np.full(len(self.lanes) + 1, -1, np.int32)
+        new_index[[index for index, _ in ordered]] = np.arange(len(ordered))
+        return tuple(lane for _, lane in ordered), new_index
+
+    def _order(self, kept: Ints, name: Ints, lane: Ints) -> Ints:
+        table = self.table
+        order = kept[np.argsort(table.start[kept], kind="stable")]
+        # Few events share a start, so only those pay for the other keys.
+        start = table.start[order]
+        is_tied = np.zeros(len(order), bool)
+        is_tied[1:] = start[1:] == start[:-1]
+        is_tied[:-1] |= is_tied[1:].copy()
+        tied = order[is_tied]
+        # Of two operators or frames with the same span, the outer one has the lower serial.
+        minor = [column[tied] for column in (table.correlation, lane, name, table.serial, self.kind)]
+        order[is_tied] = tied[np.lexsort((*minor, -table.duration[tied], start[is_tied]))]
+        return order
+
+
+def look_up(keys: Ints, wanted: Ints) -> Ints:
+    """For each wanted value, the index of the first equal key, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys, kind="stable")
+    found = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    return np.where(keys[found] == wanted, found, -1)
+
+
+def unmodelled(accelerator: str) -> Anomaly:
+    message = (
+        f"This trace comes from {accelerator} device, whose rules for waiting are not modelled. "
+        "Host time and steps can be told; syncs, the bottleneck and speedups cannot."
+    )
+    return Anomaly("unmodelled-device", message, lowers_confidence=True)

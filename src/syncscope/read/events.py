@@ -1,0 +1,88 @@
+"""The fields of a trace event that any dialect needs. msgspec skips the others without building them.
+
+Values are typed Any because real files put any type anywhere; `values` converts them a column at a time.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from syncscope.read.values import Numeral
+
+_ABSENT = Raw(b"")
+
+
+class Args(Struct, frozen=True, gc=False):
+    external_id: Any = field(default=0, name="External id")
+    sequence: Any = field(default=-1, name="Sequence number")
+    input_types: Raw = field(default=_ABSENT, name="Input type")
+    input_dims: Raw = field(default=_ABSENT, name="Input Dims")
+    python_id: Any = field(default=0, name="Python id")
+    device: Any = None
+    stream: Any = None
+    correlation: Any = -1
+    old_external_id: Any = field(default=0, name="external id")
+    name: Any = None
+
+    # Copies
+    nbytes: Any = field(default=None, name="bytes")
+    size: Any = None
+    kind: Any = None
+    from_device: Any = field(default=None, name="fromDevice")
+    in_device: Any = field(default=None, name="inDevice")
+    to_device: Any = field(default=None, name="toDevice")
+
+    # cuda_sync records
+    wait_on_stream: Any = None
+    record_correlation: Any = field(default=None, name="wait_on_cuda_event_record_corr_id")
+
+    # [memory]
+    memory_device: Any = field(default=-1, name="Device Id")
+    allocated: Any = field(default=-1, name="Total Allocated")
+
+    # Collectives
+    collective: Any = field(default=None, name="Collective name")
+    dtype: Any = None
+    elements_in: Any = field(default=None, name="In msg nelems")
+    elements_out: Any = field(default=None, name="Out msg nelems")
+    group: Any = field(default=None, name="Process Group Name")
+    group_ranks: Any = field(default=None, name="Process Group Ranks")
+
+    # XLA
+    correlation_id: Any = None
+    memcpy_details: Any = None
+    memset_details: Any = field(default=None, name="Memset_details")
+    step_num: Any = None
+
+
+class Event(Struct, gc=False):
+    ph: Any = None
+    cat: Any = None
+    name: Any = None
+    pid: Any = 0
+    tid: Any = 0
+    ts: Any = 0
+    dur: Any = 0
+    args: Args = Args()
+
+
+decode_event = msgspec.json.Decoder(Event, float_hook=Numeral).decode
+decode_events = msgspec.json.Decoder(list[Event]).decode
+decode_events_exactly = msgspec.json.Decoder(list[Event], float_hook=Numeral).decode
+
+# What decoding raises on anything but valid JSON of the expected shape
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_EVENT_FIELDS = frozenset(Event.__struct_fields__) - {"args"}
+_ARGS_FIELDS = dict(zip(Args.__struct_encode_fields__, Args.__struct_fields__, strict=True))
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def event_from(members: dict[str, Any]) -> Event:
+    """The event for an object that the lenient parser read."""
+    given = members["args"] if isinstance(members.get("args"), dict) else {}
+    args = {_ARGS_FIELDS[key]: value for key, value in given.items() if key in _ARGS_FIELDS}
+    for name in args.keys() & {"input_types", "input_dims"}:
+        args[name] = Raw(_encode(args[name]))
+    return Event(args=Args(**args), **{key: members[key] for key in _EVENT_FIELDS & members.keys()})

@@ -1,0 +1,255 @@
+"""Traces of torch.profiler, from torch 1.8 on, and of the autograd profiler before it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from syncscope.read import collectives, runtime, torch_names
+from syncscope.read.batch import Detail, Label
+from syncscope.read.damage import Damage, Repair, counted
+from syncscope.read.draft import DROPPED, Draft, look_up, unmodelled
+from syncscope.read.recorded import parse_recording
+from syncscope.read.table import Table
+from syncscope.read.values import to_int, to_text
+from syncscope.trace import Anomaly, Kind, Role, SyncRecords, Trace
+
+_SYNC_RECORD = 254  # In place of a Kind, until the records have been moved to their own table
+_KINDS: dict[str, int] = {
+    "python_function": Kind.FRAME,
+    "user_annotation": Kind.ANNOTATION,
+    **dict.fromkeys(["cpu_op", "operator"], Kind.OP),
+    **dict.fromkeys(["cuda_runtime", "runtime", "cuda_driver"], Kind.API),
+    **dict.fromkeys(["xpu_runtime", "mtia_runtime", "privateuse1_runtime", "glow_runtime"], Kind.API),
+    **dict.fromkeys(["kernel", "mtia_ccp_events"], Kind.KERNEL),
+    **dict.fromkeys(["gpu_memcpy", "memcpy"], Kind.COPY),
+    **dict.fromkeys(["gpu_memset", "memset"], Kind.MEMSET),
+    "overhead": Kind.OVERHEAD,
+    "cuda_sync": _SYNC_RECORD,
+}
+_OTHER_ACCELERATORS = {"xpu": "an XPU", "mtia": "an MTIA", "hpu": "an HPU", "glow": "a Glow", "privateuse1": "a custom"}
+_OVERHEADS = {
+    "Command Buffer Full": Role.QUEUE_FULL,
+    "Driver Compiler": Role.COMPILE,
+    **dict.fromkeys(["Lazy Function Loading", "Runtime Triggered Module Loading"], Role.LAZY_LOAD),
+    **dict.fromkeys(["Activity Buffer Request", "Buffer Flush", "Instrumentation", "Resource"], Role.PROFILER_STALL),
+}
+_LEGACY_HOST = "CPU functions"
+_NO_STREAM = (None, -1, 2**32 - 1)
+
+
+def is_kineto(table: Table) -> bool:
+    return any(_kind(label) != DROPPED for label in table.labels)
+
+
+def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Damage) -> Trace:
+    counter_ranges = int(table.by_label(lambda label: label.category == "cuda_profiler_range").sum())
+    draft = Draft.of(table, _kind)
+    _restore_paths(draft, damage)
+    _find_old_annotations(draft)
+    _assign_roles(draft)
+    draft.place_on_threads()
+    _join_calls_to_operators(draft)
+    _place_on_streams(draft)
+    _take_sync_records(draft)
+    runtime.reconcile_calls(draft)
+    if damage.events_cut:
+        _keep_whole_part(draft)
+
+    is_legacy = any(label.pid == _LEGACY_HOST for label in table.labels)
+    if is_legacy:
+        message = (
+            "This trace comes from the legacy autograd profiler, which records operators but no CUDA calls or kernels, "
+            "so syncs and GPU time cannot be told. Record with torch.profiler."
+        )
+        draft.anomalies.append(Anomaly("legacy-profiler", message, lowers_confidence=True))
+    if counter_ranges:
+        message = (
+            f"The profiler collected hardware counters for {counted(counter_ranges, 'kernel')} in place of their times, "
+            "which also slows every launch. Record without profiler_metrics."
+        )
+        draft.anomalies.append(Anomaly("counter-mode", message, lowers_confidence=True))
+    vendor = _vendor(draft)
+    draft.anomalies[:0] = damage.anomalies()
+    job = _mapping(metadata.get("distributedInfo"))
+    return draft.finish(
+        torch_names.source_frame,
+        base_ns=to_int(metadata.get("baseTimeNanoseconds")) or 0,
+        source=source,
+        dialect="legacy" if is_legacy else "kineto",
+        framework="torch",
+        vendor=vendor,
+        rank=_natural(job.get("rank")),
+        world_size=_natural(job.get("world_size")) or None,
+        backend=to_text(job.get("backend")) or None,
+        host_name=to_text(metadata.get("host_name")) or None,
+        device_names=_device_names(metadata),
+        has_shapes=table.has_shapes or to_int(metadata.get("record_shapes")) == 1,
+        recording=parse_recording(metadata["syncscope"]) if "syncscope" in metadata else None,
+    )
+
+
+def _kind(label: Label) -> int:
+    if label.pid == _LEGACY_HOST:
+        return Kind.OP
+    if label.category == "mtia_ccp_events" and label.name.startswith("event_"):
+        return DROPPED
+    return _KINDS.get(label.category, DROPPED)
+
+
+def _restore_paths(draft: Draft, damage: Damage) -> None:
+    written = draft.names
+    draft.names = [torch_names.with_backslashes_restored(name) for name in written]
+    if draft.names != written:
+        is_restored = np.array([old != new for old, new in zip(written, draft.names, strict=True)])
+        damage.repairs[Repair.BACKSLASH] += int(is_restored[draft.table.label].sum())
+
+
+def _find_old_annotations(draft: Draft) -> None:
+    """Before torch 1.12, record_function regions were written as operators."""
+    table = draft.table
+    operators = [label for label in table.labels if _kind(label) == Kind.OP]
+    known = {label.name for label in operators if torch_names.is_torch_label(label.name)}
+    is_old = not any(label.category == "user_annotation" for label in table.labels) and (
+        bool(known) or any(label.category != "cpu_op" for label in operators)
+    )
+    if not known and not is_old:
+        return
+    is_label = table.by_label(lambda label: label.name in known)
+    if is_old:
+        # A custom autograd Function has no namespace either, but it has a sequence number.
+        is_label |= table.by_label(lambda label: torch_names.looks_like_label(label.name)) & (table.sequence < 0)
+    draft.kind[is_label & (draft.kind == Kind.OP)] = Kind.ANNOTATION
+
+
+def _assign_roles(draft: Draft) -> None:
+    table, prefix = draft.table, torch_names.EVALUATE_NODE
+    nodes = {label.name.removeprefix(prefix) for label in table.labels if label.name.startswith(prefix)}
+
+    def role(label: Label) -> Role:
+        kind, name = _kind(label), label.name
+        if kind == Kind.FRAME:
+            return torch_names.frame_role(name)
+        if kind == Kind.OP and (name in nodes or torch_names.is_autograd_node(name)):
+            return Role.BACKWARD
+        if kind in (Kind.OP, Kind.ANNOTATION):
+            return torch_names.span_role(name)
+        if kind == Kind.API:
+            return runtime.call_role(name)
+        if kind == Kind.KERNEL:
+            return Role.COLLECTIVE if collectives.KERNEL.match(name) else Role.NONE
+        if kind == Kind.COPY:
+            return runtime.copy_direction(name)
+        return _OVERHEADS.get(name, Role.NONE) if kind == Kind.OVERHEAD else Role.NONE
+
+    draft.role = table.by_label(role, np.uint8)
+    copies = np.flatnonzero(draft.kind == Kind.COPY)
+    draft.host_memory[copies] = draft.by_label_and_detail(copies, lambda label, _: runtime.host_memory(label.name))
+    for row in copies[table.by_detail(lambda detail: detail.from_device != detail.to_device)[copies]].tolist():
+        detail = table.details[table.detail[row]]
+        if detail.from_device is not None and detail.to_device is not None:
+            draft.role[row] = Role.PEER
+            draft.peer_devices[row] = detail.from_device, detail.to_device
+
+
+def _join_calls_to_operators(draft: Draft) -> None:
+    """Some versions give API calls the pthread id, and the operators around them the system's thread id."""
+    table, lane = draft.table, draft.lane
+    is_scope = (draft.kind == Kind.OP) | (draft.kind == Kind.ANNOTATION)
+    has_scopes = np.bincount(lane[is_scope], minlength=len(draft.lanes) + 1) > 0
+    strays = np.flatnonzero((draft.kind == Kind.API) & ~has_scopes[lane])
+    # A call outside any operator can carry its own correlation as a false External id.
+    calls = strays[(table.serial[strays] > 0) & (table.serial[strays] != table.correlation[strays])]
+    if not len(calls):
+        return
+    scopes = np.flatnonzero(is_scope)
+    found = look_up(table.serial[scopes], table.serial[calls])
+    calls, scopes = calls[found >= 0], scopes[found[found >= 0]]
+    is_inside = (table.start[scopes] <= table.start[calls]) & (draft.end(calls) <= draft.end(scopes) + 1000)
+    calls, scopes = calls[is_inside], scopes[is_inside]
+
+    # Calls between operators have no id. They follow the others, if those all go to one thread.
+    lowest, highest = np.full(len(draft.lanes), len(draft.lanes)), np.full(len(draft.lanes), -1)
+    np.minimum.at(lowest, lane[calls], lane[scopes])
+    np.maximum.at(highest, lane[calls], lane[scopes])
+    followers = strays[(lowest == highest)[lane[strays]]]
+    lane[followers] = highest[lane[followers]]
+    lane[calls] = lane[scopes]
+
+
+def _device(label: Label, detail: Detail) -> int:
+    return next((d for d in (detail.device, detail.in_device, label.pid) if isinstance(d, int)), 0)
+
+
+def _place_on_streams(draft: Draft) -> None:
+    def lane(label: Label, detail: Detail) -> int:
+        stream = detail.stream
+        if stream is None:
+            digits = re.search(r"[0-9]{1,18}", str(label.tid))  # 7 or "stream 7"
+            stream = int(digits[0]) if digits else 0
+        return draft.stream_lane(_device(label, detail), stream)
+
+    rows = np.flatnonzero(draft.on_gpu)
+    draft.lane[rows] = draft.by_label_and_detail(rows, lane)
+
+
+def _take_sync_records(draft: Draft) -> None:
+    def lane(label: Label, detail: Detail, stream: int | None) -> int:
+        return -1 if stream is None or stream in _NO_STREAM else draft.stream_lane(_device(label, detail), stream)
+
+    table = draft.table
+    rows = np.flatnonzero(draft.kind == _SYNC_RECORD)
+    rows = rows[np.lexsort((table.start[rows], table.correlation[rows]))]
+    draft.sync_records = SyncRecords(
+        correlation=table.correlation[rows],
+        device=draft.by_label_and_detail(rows, _device),
+        lane=draft.by_label_and_detail(rows, lambda label, detail: lane(label, detail, detail.stream)),
+        record_correlation=np.maximum(table.amount[rows], -1),
+        record_lane=draft.by_label_and_detail(rows, lambda label, detail: lane(label, detail, detail.wait_on_stream)),
+    )
+    draft.kind[rows] = DROPPED
+
+
+def _keep_whole_part(draft: Draft) -> None:
+    """Kineto writes all operators first and the calls and kernels after them, so a cut leaves steps with operators
+    and no GPU work. Those would pass for an idle GPU."""
+    table, calls = draft.table, draft.kind == Kind.API
+    if not calls.any():
+        return
+    horizon = draft.end(calls).max()
+    draft.kind[draft.on_host & (table.start > horizon)] = DROPPED
+    is_open = draft.on_host & (table.start + table.duration > horizon)
+    is_step = (draft.role == Role.STEP) & draft.on_host
+    if (is_step & ~is_open).any():
+        draft.kind[is_step & is_open] = DROPPED
+    table.duration[is_open] = horizon - table.start[is_open]
+
+
+def _vendor(draft: Draft) -> str:
+    labels = draft.table.labels
+    calls = {label.name[:2] for label in labels if _kind(label) == Kind.API and label.category[:3] in ("cud", "run")}
+    if calls:
+        return "rocm" if "hi" in calls else "cuda"
+    prefixes = {label.category.partition("_")[0] for label in labels}
+    for prefix, accelerator in _OTHER_ACCELERATORS.items():
+        if prefix in prefixes:
+            draft.anomalies.append(unmodelled(accelerator))
+            return "other"
+    return "cuda" if draft.on_gpu.any() else "none"
+
+
+def _mapping(value: object) -> Mapping[str, object]:
+    return value if isinstance(value, dict) else {}
+
+
+def _natural(value: object) -> int | None:
+    number = to_int(value)
+    return number if number is not None and number >= 0 else None
+
+
+def _device_names(metadata: Mapping[str, Any]) -> dict[int, str]:
+    listed = metadata.get("deviceProperties") or metadata.get("computeProperties")
+    devices = map(_mapping, listed if isinstance(listed, list) else [])
+    named = ((to_int(device.get("id")), to_text(device.get("name"))) for device in devices)
+    return {index: name for index, name in named if index is not None and name}

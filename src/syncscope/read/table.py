@@ -1,0 +1,105 @@
+"""All of a file's spans as columns, before any dialect has given them a meaning."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from syncscope.read import limits
+from syncscope.read.batch import COLUMNS, Batch, Detail, Id, Label, Track
+from syncscope.read.damage import Damage
+from syncscope.read.limits import Unreadable
+from syncscope.trace import Mask
+
+
+@dataclass(slots=True)
+class Table:
+    """`batch.COLUMNS` describes the columns."""
+
+    labels: list[Label]
+    details: list[Detail]
+    process_names: dict[Id, str]
+    thread_names: dict[Track, str]
+    peak_memory: dict[int, int]
+    has_shapes: bool
+
+    label: NDArray[np.int32]
+    detail: NDArray[np.int32]
+    start: NDArray[np.int64]
+    duration: NDArray[np.int64]
+    correlation: NDArray[np.int64]
+    sequence: NDArray[np.int64]
+    serial: NDArray[np.int64]
+    amount: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def by_label(self, value_of: Callable[[Label], object], dtype: DTypeLike = bool) -> NDArray[Any]:
+        """A column of values that follow from each row's label."""
+        return np.array([value_of(label) for label in self.labels], dtype)[self.label]
+
+    def by_detail(self, value_of: Callable[[Detail], object], dtype: DTypeLike = bool) -> NDArray[Any]:
+        return np.array([value_of(detail) for detail in self.details], dtype)[self.detail]
+
+    def keep(self, rows: Mask) -> None:
+        if not rows.all():
+            for name in COLUMNS:
+                setattr(self, name, getattr(self, name)[rows])
+
+
+def collect(batches: Iterable[Batch], damage: Damage) -> Table:
+    labels: dict[Label, int] = {}
+    details: dict[Detail, int] = {Detail(): 0}
+    # A bytearray grows in place, where joining the pieces at the end would need the memory twice.
+    columns = {name: bytearray() for name in COLUMNS}
+    process_names: set[tuple[Id, str]] = set()
+    thread_names: set[tuple[Track, str]] = set()
+    peak_memory: dict[int, int] = {}
+    has_shapes = False
+    name_bytes = 0
+
+    for batch in batches:
+        used = np.flatnonzero(np.bincount(batch.columns["label"], minlength=1)).tolist()
+        label_index = np.zeros(len(batch.labels), np.int32)
+        for local in used:
+            label = batch.labels[local]
+            if (index := labels.get(label)) is None:
+                index = labels[label] = len(labels)
+                name_bytes += len(label.name) + len(label.category)
+            label_index[local] = index
+        if name_bytes > limits.MAX_NAME_BYTES:
+            raise Unreadable(f"its event names take more than the limit of {limits.MAX_NAME_BYTES // limits.MIB} MiB")
+        detail_index = np.array([details.setdefault(detail, len(details)) for detail in batch.details], np.int32)
+        renumbered = {"label": label_index[batch.columns["label"]], "detail": detail_index[batch.columns["detail"]]}
+        for name, column in (batch.columns | renumbered).items():
+            columns[name] += column.data
+
+        process_names |= batch.process_names
+        thread_names |= batch.thread_names
+        for device, peak in batch.peak_memory.items():
+            peak_memory[device] = max(peak, peak_memory.get(device, 0))
+        has_shapes |= batch.has_shapes
+        damage.repairs += batch.repairs
+
+    arrays: dict[str, Any] = {name: np.frombuffer(columns[name], dtype) for name, dtype in COLUMNS.items()}
+    return Table(
+        list(labels),
+        list(details),
+        _best_names(process_names),
+        _best_names(thread_names),
+        dict(sorted(peak_memory.items())),
+        has_shapes,
+        **arrays,
+    )
+
+
+def _best_names(named: set[tuple[Any, str]]) -> dict[Any, str]:
+    """Kineto can name a thread twice, once after its process: "pt_autograd_0" says more than "python"."""
+    choices = defaultdict(list)
+    for owner, name in named:
+        choices[owner].append(("python" in name, name))
+    return {owner: min(names)[1] for owner, names in choices.items()}
