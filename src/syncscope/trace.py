@@ -88,6 +88,7 @@ class Lane:
     label: str
     device: int | None = None  # None for a host thread
     stream: int | None = None
+    thread: int | None = None  # A host thread's id, as written
 
 
 @dataclass(frozen=True, slots=True)
