@@ -1,0 +1,94 @@
+"""`syncscope check`: the gate."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from syncscope.cli.output import emit, output_option, progress_bar
+
+if TYPE_CHECKING:
+    from syncscope.findings.document import Report
+    from syncscope.gate.result import GateResult
+
+_EXIT_CODES = {"passed": 0, "failed": 1, "cannot-tell": 3}
+
+
+def _count(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter(f"{value:g} is not a count of 0 or more")
+    return value
+
+
+def _share(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
+    if value is None:
+        return None
+    try:
+        share = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise click.BadParameter(f"{value!r} is not a share from 0 to 1, such as 0.05 or 5%")
+    return share
+
+
+@click.command("check", short_help="Fail when a sync comes back, or a budget is broken.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--baseline", metavar="REPORT.json", help="Fail on a new site, or a higher count per step than here.")
+@click.option("--max-syncs-per-step", metavar="N", type=float, callback=_count, help="Accepted syncs do not count.")
+@click.option("--max-predicted-loss", metavar="SHARE", callback=_share, help="Of the step, lost to syncs: 0.05 or 5%.")
+@click.option("--max-gpu-idle-share", metavar="SHARE", callback=_share, help="Of the recorded steps: 0.2 or 20%.")
+@click.option("--allow-missing-ranks", is_flag=True, default=None, help="Judge a job from only some of its ranks.")
+@click.option("--config", type=click.Path(path_type=Path), help="Read [tool.syncscope] here, not in pyproject.toml.")
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["text", "json", "markdown", "sarif", "junit", "csv"]),
+    default="text",
+    show_default=True,
+)
+@output_option
+def command(
+    paths: tuple[str, ...], config: Path | None, format_name: str, output: Path | None, **given: object
+) -> None:
+    """Judge a trace, a folder of ranks or a saved JSON report.
+
+    Options override [tool.syncscope] of pyproject.toml. With no baseline and no budget, any sync in a step fails
+    unless it is accepted there. To make a baseline: syncscope analyze PATH --format json -o baseline.json
+
+    Exits with 0 if the gate passes, 1 if it fails, 2 on bad input and 3 if the recording cannot tell.
+    """
+    import msgspec
+
+    from syncscope.gate.check import check_report
+    from syncscope.gate.loading import load_or_analyze
+    from syncscope.gate.settings import find_settings, load_settings
+
+    settings = load_settings(config) if config else find_settings(Path.cwd())
+    settings = msgspec.structs.replace(settings, **{key: value for key, value in given.items() if value is not None})
+    if settings.baseline == "":  # As from an unset shell variable
+        raise click.BadParameter("the path is empty", param_hint="--baseline")
+    with progress_bar() as progress:
+        baseline = None if settings.baseline is None else load_or_analyze([settings.baseline], progress)
+        report = load_or_analyze(list(paths), progress)
+    result = check_report(report, settings, baseline)
+
+    emit(_render(report, result, format_name, output), output)
+    if output:  # The log of a failed job should say why
+        click.echo(_render(report, result, "text", output), err=True, nl=False)
+    raise SystemExit(_EXIT_CODES[result.outcome])
+
+
+def _render(report: "Report", result: "GateResult", format_name: str, output: Path | None) -> str:
+    from syncscope.render import changes_text, csv, junit, markdown, sarif
+    from syncscope.render.changes import render_json
+
+    return {
+        "text": lambda: changes_text.render_check_text(result),
+        "json": lambda: render_json(result),
+        "markdown": lambda: markdown.render_check_markdown(result),
+        "sarif": lambda: sarif.render_sarif(report, result),
+        "junit": lambda: junit.render_check_junit(result),
+        "csv": lambda: csv.render_check_csv(result),
+    }[format_name]()

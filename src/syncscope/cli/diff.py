@@ -1,0 +1,35 @@
+"""`syncscope diff`: what a change did."""
+
+from pathlib import Path
+
+import click
+
+from syncscope.cli.output import emit, output_option, progress_bar
+
+
+@click.command("diff", short_help="Show what a change did.")
+@click.argument("before")
+@click.argument("after")
+@click.option(
+    "--format", "format_name", type=click.Choice(["text", "json", "markdown", "csv"]), default="text", show_default=True
+)
+@output_option
+def command(before: str, after: str, format_name: str, output: Path | None) -> None:
+    """Show the findings that were fixed, are new or changed, and the gain predicted beside the gain achieved.
+
+    BEFORE and AFTER are each a trace, a folder of ranks or a saved JSON report. To fail a build, use `check`.
+    """
+    from syncscope.gate.diff import diff_reports
+    from syncscope.gate.loading import load_or_analyze
+    from syncscope.render.changes import render_json
+    from syncscope.render.changes_text import render_diff_text
+    from syncscope.render.csv import render_diff_csv
+    from syncscope.render.markdown import render_diff_markdown
+
+    with progress_bar() as progress:
+        diff = diff_reports(load_or_analyze([before], progress), load_or_analyze([after], progress))
+    if format_name == "text":
+        text = render_diff_text(diff)
+    else:
+        text = {"json": render_json, "markdown": render_diff_markdown, "csv": render_diff_csv}[format_name](diff)
+    emit(text, output)

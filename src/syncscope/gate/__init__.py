@@ -1,0 +1,1 @@
+"""Judge and compare finished reports. Nothing here computes anything about a trace."""

@@ -1,0 +1,188 @@
+"""What a change did: findings fixed, new and changed, and the gain predicted beside the gain achieved."""
+
+import statistics
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from syncscope.findings.document import Report
+from syncscope.findings.report import HOST_SYNC, Finding, Verdict
+from syncscope.gate.evidence import gaps_in, has_steps
+from syncscope.gate.matching import Match, comparison_doubts, comparison_notes, match_sites
+from syncscope.gate.sites import findings_of
+
+# A finding on one side alone is "unknown" where the other recording could not have shown it.
+ChangeStatus = Literal["fixed", "new", "changed", "unknown", "unchanged"]
+
+_NOTABLE_GAIN = 0.05
+
+
+class StepTime(Struct, kw_only=True):
+    """The steps as recorded, with the profiler attached. In a job, each step is that of its slowest rank."""
+
+    steps: int
+    median_ms: float
+    low_ms: float  # First quartile
+    high_ms: float  # Third quartile
+    min_ms: float
+    max_ms: float
+
+
+class Side(Struct, kw_only=True):
+    """One of the two runs. `step_ms` is the estimate with no profiler attached. Of several ranks, the worst."""
+
+    paths: list[str]
+    verdict: Verdict | None
+    step_ms: float | None
+    recorded: StepTime | None
+    host_syncs_per_step: float | None
+    gpu_idle_share: float | None
+
+
+class Change(Struct, kw_only=True):
+    """One site. A side holds several findings only where the other recording cannot tell them apart."""
+
+    status: ChangeStatus
+    before: list[Finding]
+    after: list[Finding]
+    before_per_step: float
+    after_per_step: float
+
+    @property
+    def finding(self) -> Finding:
+        return (self.after or self.before)[0]
+
+
+class Diff(Struct, kw_only=True):
+    """Also the JSON of `syncscope diff`: add fields with defaults, and never remove one."""
+
+    schema_version: int = 1
+    before: Side
+    after: Side
+    achieved_speedup: float | None  # Of the two `step_ms`, so that it compares with the prediction
+    within_noise: bool  # The recorded steps of the two runs do not tell them apart
+    predicted_speedup: float | None  # For just the findings that were fixed; null if the report has no such figure
+    predicted_range: tuple[float, float] | None
+    changes: list[Change]  # In the order of `ChangeStatus`, then largest gain first
+    notes: list[str]
+
+
+def diff_reports(before: Report, after: Report) -> Diff:
+    before_gaps, after_gaps = gaps_in(before), gaps_in(after)
+    same_unit = has_steps(before) == has_steps(after)
+    changes = [
+        Change(
+            status=_status(match, same_unit, before_is_whole=not before_gaps, after_is_whole=not after_gaps),
+            before=[site.finding for site in match.before],
+            after=[site.finding for site in match.after],
+            before_per_step=sum(site.per_step for site in match.before),
+            after_per_step=sum(site.per_step for site in match.after),
+        )
+        for match in match_sites(before, after)
+    ]
+    changes.sort(key=lambda change: (get_args(ChangeStatus).index(change.status), -_gain([change.finding])))
+
+    notes = [gap.message for gap in before_gaps + after_gaps]
+    if any(change.before and change.after for change in changes):
+        notes += comparison_doubts(before, after) + comparison_notes(before, after)
+    if not (has_steps(before) and has_steps(after)):
+        notes.append("A recording has no steps, so step times do not compare.")
+    if (old_gpus := _gpus(before)) and (new_gpus := _gpus(after)) and old_gpus != new_gpus:
+        notes.append(f"The runs used different GPUs: {old_gpus}, then {new_gpus}.")
+
+    old, new = _side(before), _side(after)
+    comparable = has_steps(before) and has_steps(after)
+    fixed = [finding for change in changes if change.status == "fixed" for finding in change.before]
+    predicted, predicted_range = _prediction(before, fixed)
+    return Diff(
+        before=old,
+        after=new,
+        achieved_speedup=old.step_ms / new.step_ms if comparable and old.step_ms and new.step_ms else None,
+        within_noise=_overlap(old.recorded, new.recorded),
+        predicted_speedup=predicted,
+        predicted_range=predicted_range,
+        changes=changes,
+        notes=notes,
+    )
+
+
+def _gain(findings: list[Finding]) -> float:
+    return max(finding.predicted_speedup or 1 for finding in findings)
+
+
+def _status(match: Match, same_unit: bool, *, before_is_whole: bool, after_is_whole: bool) -> ChangeStatus:
+    if not match.after:
+        return "fixed" if after_is_whole else "unknown"
+    if match.is_new:
+        return "new" if before_is_whole else "unknown"
+    old, new = ([site.finding for site in sites] for sites in (match.before, match.after))
+    # Only syncs have counts that repeat from run to run. The others count what passed a threshold in time.
+    counts_compare = same_unit and new[0].category == HOST_SYNC
+    recounted = counts_compare and ((match.rose and before_is_whole) or (match.fell and after_is_whole))
+    gains_compare = len(old) == len(new) and all(finding.predicted_speedup for finding in old + new)
+    regained = gains_compare and abs(_gain(new) / _gain(old) - 1) > _NOTABLE_GAIN
+    return "changed" if recounted or regained else "unchanged"
+
+
+def _side(report: Report) -> Side:
+    traces = report.traces
+    slowest = max(traces, key=lambda trace: trace.step_ms or 0, default=None)
+    whole = report.job or slowest
+    return Side(
+        paths=[trace.path for trace in traces],
+        verdict=whole.verdict if whole else None,
+        step_ms=whole.step_ms if whole else None,
+        recorded=_step_time(report),
+        host_syncs_per_step=max((trace.host_syncs_per_step for trace in traces if trace.shows_syncs), default=None),
+        gpu_idle_share=max(
+            (trace.gpu_idle_share for trace in traces if trace.gpu_idle_share is not None), default=None
+        ),
+    )
+
+
+def _step_time(report: Report) -> StepTime | None:
+    cycle_of = {rank.trace: rank.cycle for rank in report.job.ranks} if report.job else {}
+    slowest: dict[tuple[int, int], float] = {}
+    for index, trace in enumerate(report.traces):
+        for number, step in enumerate(trace.step_details if trace.steps else ()):
+            key = cycle_of.get(index, -1 - index), number
+            slowest[key] = max(slowest.get(key, 0), step.duration_ms)
+    times = list(slowest.values())
+    if not times:
+        return None
+    low, median, high = statistics.quantiles(times, method="inclusive") if len(times) > 1 else times * 3
+    return StepTime(steps=len(times), median_ms=median, low_ms=low, high_ms=high, min_ms=min(times), max_ms=max(times))
+
+
+def _overlap(old: StepTime | None, new: StepTime | None) -> bool:
+    return bool(old and new and old.low_ms <= new.high_ms and new.low_ms <= old.high_ms)
+
+
+def _gpus(report: Report) -> str:
+    return ", ".join(sorted({device.name for trace in report.traces for device in trace.devices if device.name}))
+
+
+def _prediction(before: Report, fixed: list[Finding]) -> tuple[float | None, tuple[float, float] | None]:
+    """Gains do not add up, so only a figure that was replayed for this very set of fixes will do."""
+    if not fixed:
+        return None, None
+    paying = [finding for finding in fixed if not finding.harmless] or fixed
+    ids = {finding.id for finding in paying}
+    syncs = [finding for finding in findings_of(before) if finding.category == HOST_SYNC]
+    only_syncs = all(finding.category == HOST_SYNC for finding in paying)
+    trace = max(before.traces, key=lambda trace: trace.step_ms or 0)
+    all_fixed = (before.job or trace).predicted_speedup
+
+    if only_syncs and {finding.id for finding in syncs} <= {finding.id for finding in fixed}:
+        return all_fixed, None if before.job else trace.speedup_range
+    if len(paying) == 1 or all(finding.harmless for finding in paying):
+        best = max(paying, key=lambda finding: finding.predicted_speedup or 0)
+        return best.predicted_speedup, best.speedup_range
+    planned: set[str] = set()
+    for step in () if before.job else trace.plan:
+        planned.update(step.findings)
+        if planned == ids:
+            return step.cumulative_speedup, None
+    if only_syncs and all_fixed is not None:
+        return None, (min(_gain(paying), all_fixed), all_fixed)
+    return None, None

@@ -1,0 +1,31 @@
+"""What a report is missing, so that a site's absence from it proves nothing."""
+
+from syncscope.findings.document import Report
+from syncscope.findings.report import Notice
+
+MISSING_RANKS = "missing-ranks"
+
+# After these warnings, part of the recording is gone.
+_LOSSES = frozenset({"truncated", "unreadable-events", "gpu-recording-stopped"})
+
+
+def gaps_in(report: Report) -> list[Notice]:
+    gaps = list(report.warnings)
+    if not report.traces:
+        gaps.append(Notice(code="no-traces", message="The report holds no trace."))
+    for trace in report.traces:
+        if not trace.shows_syncs:
+            message = f"{trace.path} cannot show syncs. {trace.verdict.summary}"
+            gaps.append(Notice(code="shows-no-syncs", message=message))
+        gaps += [
+            Notice(code=warning.code, message=f"{trace.path}: {warning.message}")
+            for warning in trace.warnings
+            if warning.code in _LOSSES
+        ]
+    if report.job:
+        gaps += [warning for warning in report.job.warnings if warning.code == MISSING_RANKS]
+    return gaps
+
+
+def has_steps(report: Report) -> bool:
+    return all(trace.steps > 0 for trace in report.traces)

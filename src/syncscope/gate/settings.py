@@ -1,0 +1,120 @@
+"""The gate's settings: `[tool.syncscope]` of pyproject.toml."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from syncscope.errors import FileError
+from syncscope.findings.report import Finding
+from syncscope.gate.sites import Site
+
+_Count = Annotated[float, Meta(ge=0)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Accepted(Struct, kw_only=True, rename="kebab"):
+    """Syncs that the team has chosen to keep. A finding must fit every field that is given."""
+
+    reason: str
+    id: str | None = None
+    rule: str | None = None
+    op: str | None = None
+    scope: str | None = None
+    file: str | None = None
+    function: str | None = None
+    max_per_step: _Count | None = None
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("`reason` is empty: say why this sync may stay")
+        if not any((self.id, self.rule, self.op, self.scope, self.file, self.function)):
+            raise ValueError("An accepted finding needs one of id, rule, op, scope, file or function")
+
+    def names(self, finding: Finding) -> bool:
+        frames = [frame for frame in (finding.location, finding.library_frame) if frame]
+        in_frame = any(
+            self.function in (None, frame.function) and (self.file is None or _ends_with(frame.file, self.file))
+            for frame in frames
+        )
+        return (
+            self.id in (None, finding.id)
+            and self.rule in (None, finding.rule)
+            and self.op in (None, finding.op)
+            and self.scope in (None, *finding.scopes)
+            and (in_frame or (self.file is None and self.function is None))
+        )
+
+    def covers(self, site: Site) -> bool:
+        return self.names(site.finding) and (self.max_per_step is None or site.per_step <= self.max_per_step)
+
+
+class Settings(Struct, kw_only=True, rename="kebab"):
+    baseline: str | None = None
+    max_syncs_per_step: _Count | None = None
+    max_predicted_loss: _Share | None = None
+    max_gpu_idle_share: _Share | None = None
+    allow_missing_ranks: bool = False
+    accept: list[Accepted] = []
+
+
+def find_settings(start: Path) -> Settings:
+    """From the nearest pyproject.toml that has the table, looking no higher than the repository's root."""
+    for folder in (start, *start.parents):
+        file = folder / "pyproject.toml"
+        if file.is_file() and (table := _read_table(file)) is not None:
+            return _settings(table, file)
+        if (folder / ".git").exists():
+            break
+    return Settings()
+
+
+def load_settings(file: Path) -> Settings:
+    table = _read_table(file)
+    if table is None:
+        raise FileError(str(file), "it has no [tool.syncscope] table")
+    return _settings(table, file)
+
+
+def _read_table(file: Path) -> Any:
+    try:
+        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool")
+    except OSError as error:
+        raise FileError(str(file), error.strerror or str(error)) from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise FileError(str(file), f"not valid TOML ({error})") from None
+    return tools.get("syncscope") if isinstance(tools, dict) else None
+
+
+def _settings(table: Any, file: Path) -> Settings:
+    if not isinstance(table, dict):
+        raise FileError(str(file), "tool.syncscope is not a table")
+    _refuse_unknown_keys(table, Settings, "[tool.syncscope]", file)
+    if isinstance(entries := table.get("accept"), list):
+        for entry in entries:
+            _refuse_unknown_keys(entry, Accepted, "[[tool.syncscope.accept]]", file)
+    try:
+        settings = msgspec.convert(table, Settings)
+    except msgspec.ValidationError as error:
+        raise FileError(str(file), str(error).replace("`$", "`tool.syncscope")) from None
+    if settings.baseline is not None:
+        settings.baseline = str(file.parent / settings.baseline)
+    return settings
+
+
+def _refuse_unknown_keys(table: Any, kind: type[Struct], heading: str, file: Path) -> None:
+    known = [field.encode_name for field in msgspec.structs.fields(kind)]
+    for key in table if isinstance(table, dict) else ():
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(known)}"
+            raise FileError(str(file), f"unknown key '{key}' in {heading}; {hint}")
+
+
+def _ends_with(recorded: str, given: str) -> bool:
+    """Either may be the longer: the profiler cuts the leading folders off some paths."""
+    first, second = ("/" + path.replace("\\", "/").removeprefix("./") for path in (recorded, given))
+    return first.endswith(second) or second.endswith(first)

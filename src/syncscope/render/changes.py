@@ -1,0 +1,128 @@
+"""The words of `check` and `diff` that their formats share. The text is untrusted until a format escapes it."""
+
+from collections import Counter
+
+import msgspec
+
+from syncscope.findings.report import Finding
+from syncscope.gate.diff import Change, Diff, Side
+from syncscope.gate.result import GateResult, JudgedSite
+from syncscope.render.plain import place_text, speedup_text
+
+OUTCOME_WORDS = {"passed": "passed", "failed": "failed", "cannot-tell": "cannot tell"}
+
+
+def render_json(result: GateResult | Diff) -> str:
+    return msgspec.json.format(msgspec.json.encode(result), indent=2).decode() + "\n"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:.4g} {noun}{'' if number == 1 else 's'}"
+
+
+def gain_text(finding: Finding) -> str:
+    return "harmless" if finding.harmless else speedup_text(finding.predicted_speedup)
+
+
+def located_title(finding: Finding) -> str:
+    place = place_text(finding)
+    return f"{finding.title}: {place}" if place else finding.title
+
+
+def status_text(site: JudgedSite) -> str:
+    return site.status.replace("-", " ")
+
+
+def rate_text(before: float | None, after: float) -> str:
+    return f"{after:.4g}" if before is None or before == after else f"{before:.4g} → {after:.4g}"
+
+
+def site_remark(site: JudgedSite) -> str:
+    if site.reason:
+        return f"Accepted: {site.reason}"
+    if site.fails and site.shared_with:
+        return (
+            f"The baseline cannot tell this site from {counted(len(site.shared_with), 'other')} listed here. "
+            "The counts are of all of them, and at least one is at fault."
+        )
+    return ""
+
+
+def gate_headline(result: GateResult) -> str:
+    if result.outcome == "passed":
+        return "The sync gate passed."
+    if result.outcome == "cannot-tell":
+        return "The sync gate cannot tell from this recording."
+    failing = Counter(site.status for site in result.sites if site.fails)
+    causes = [
+        failing["new"] and counted(failing["new"], "new sync site"),
+        failing["more-frequent"] and f"more syncs a step at {counted(failing['more-frequent'], 'site')}",
+        *(f"over {check.name}" for check in result.checks if check.outcome == "failed" and check.limit is not None),
+    ]
+    return f"The sync gate failed: {', '.join(cause for cause in causes if cause)}."
+
+
+def diff_headline(diff: Diff) -> str:
+    counts = Counter(change.status for change in diff.changes)
+    found = ", ".join(f"{counts[status]} {status}" for status in counts if status != "unchanged")
+    speedup = diff.achieved_speedup
+    if speedup is None:
+        pace = "The step times cannot be compared"
+    elif diff.within_noise or round(speedup, 2) == 1:
+        pace = "The step time has not measurably changed"
+    else:
+        pace = f"The step is {speedup:.2f}x faster" if speedup > 1 else f"The step is {1 / speedup:.2f}x slower"
+    return f"{pace}. Findings: {found or 'no change'}."
+
+
+def diff_gains(diff: Diff) -> str:
+    """The gain that was predicted, beside the gain achieved."""
+    achieved = f"achieved {speedup_text(diff.achieved_speedup)}"
+    if diff.within_noise and diff.achieved_speedup is not None:
+        achieved += " (within the spread of the steps)"
+    span = (
+        diff.predicted_range and f"{speedup_text(diff.predicted_range[0])} to {speedup_text(diff.predicted_range[1])}"
+    )
+    if diff.predicted_speedup is not None:
+        predicted = speedup_text(diff.predicted_speedup) + (f" ({span})" if span else "")
+    elif span or any(change.status == "fixed" for change in diff.changes):
+        predicted = span or "unknown"
+    else:
+        return f"Speedup: {achieved}. No finding was fixed, so none was predicted."
+    return f"Speedup: predicted {predicted}, {achieved}."
+
+
+def diff_figures(diff: Diff) -> list[tuple[str, str, str]]:
+    """Rows of a label, the figure before and the figure after."""
+    before, after = _figures(diff.before), _figures(diff.after)
+    return [(label, before[label], after[label]) for label in before]
+
+
+def change_cells(change: Change) -> tuple[str, str]:
+    """The count per step and the gain of fixing the site, each as it changed."""
+    gains = [gain_text(findings[0]) for findings in (change.before, change.after) if findings]
+    if change.status == "unknown":
+        return f"{change.before_per_step:.4g} → ?" if change.before else f"? → {change.after_per_step:.4g}", gains[0]
+    shown = gains[-1] if change.status == "unchanged" else " → ".join(dict.fromkeys(gains))
+    return rate_text(change.before_per_step, change.after_per_step), shown
+
+
+def ms_text(ms: float | None) -> str:
+    return "unknown" if ms is None else f"{_figure(ms)} ms"
+
+
+def _figure(ms: float) -> str:
+    return f"{ms:.3g}" if ms < 10 else f"{ms:,.1f}"
+
+
+def _figures(side: Side) -> dict[str, str]:
+    steps, syncs, idle = side.recorded, side.host_syncs_per_step, side.gpu_idle_share
+    return {
+        "Step with no profiler, estimated": ms_text(side.step_ms),
+        "Step as recorded, median": ms_text(steps.median_ms if steps else None),
+        "Middle half of the steps": f"{_figure(steps.low_ms)} to {ms_text(steps.high_ms)}" if steps else "unknown",
+        "Steps recorded": str(steps.steps) if steps else "none",
+        "Syncs a step": "unknown" if syncs is None else f"{syncs:.4g}",
+        "GPU idle": "unknown" if idle is None else f"{idle:.0%}",
+        "Limited by": side.verdict.bound if side.verdict else "unknown",
+    }

@@ -1,0 +1,154 @@
+"""Markdown that fits a pull-request comment or a job summary."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from syncscope.findings.document import Report
+from syncscope.findings.report import Finding, TraceReport
+from syncscope.gate.diff import Diff
+from syncscope.gate.result import GateResult
+from syncscope.gate.sites import findings_of, frame_of
+from syncscope.render import changes
+from syncscope.render.markdown_text import code, prose
+from syncscope.render.plain import place_text, speedup_text
+
+MAX_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters
+
+_MAX_ROWS = 20
+_MAX_DETAILS = 5
+_MAX_NOTES = 10
+_CUT = "Cut to fit a comment. `--format json` gives everything."
+_MARKS = {"passed": "✅", "failed": "❌", "cannot-tell": "⚠️"}
+
+
+def render_markdown(report: Report) -> str:
+    return _fit(_report_blocks(report))
+
+
+def render_check_markdown(result: GateResult) -> str:
+    return _fit(_check_blocks(result))
+
+
+def render_diff_markdown(diff: Diff) -> str:
+    return _fit(_diff_blocks(diff))
+
+
+def _report_blocks(report: Report) -> Iterator[str]:
+    yield "## syncscope"
+    if job := report.job:
+        ranks = changes.counted(len({rank.rank for rank in job.ranks}), "rank")
+        yield f"**Job of {ranks}:** {prose(job.verdict.summary)}"
+        late = ", ".join(map(str, job.straggler_ranks)) or "none"
+        row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.predicted_speedup), prose(late)]
+        yield _table(["Limited by", "Step", "With every sync fixed", "Straggler ranks"], [row])
+    else:
+        if len(report.traces) == 1:
+            yield f"**Verdict:** {prose(report.traces[0].verdict.summary)}"
+        heading = ["Trace", "Limited by", "Step", "Syncs a step", "GPU idle", "With every sync fixed"]
+        yield _table(heading, [_trace_row(trace) for trace in report.traces])
+
+    findings = findings_of(report)
+    yield _table(
+        ["Gain", "Finding", "Where", "A step"],
+        [[changes.gain_text(f), *_title_and_place(f), f"{f.count_per_step:.4g}"] for f in findings],
+    )
+    yield from (_details(finding, is_open=finding is findings[0]) for finding in findings[:_MAX_DETAILS])
+    warnings = [*report.warnings, *(job.warnings if job else ()), *(w for t in report.traces for w in t.warnings)]
+    yield _notes("Warning", [warning.message for warning in warnings])
+
+
+def _check_blocks(result: GateResult) -> Iterator[str]:
+    yield f"## {_MARKS[result.outcome]} {prose(changes.gate_headline(result))}"
+    yield _table(
+        ["Check", "Result", "Found"],
+        [[code(check.name), changes.OUTCOME_WORDS[check.outcome], prose(check.message)] for check in result.checks],
+    )
+    yield _notes("Missing", result.missing_evidence)
+    rows = [
+        [
+            f"**{changes.status_text(site)}**" if site.fails else changes.status_text(site),
+            *_title_and_place(site.finding),
+            changes.rate_text(site.baseline_per_step, site.per_step),
+            changes.gain_text(site.finding),
+        ]
+        for site in result.sites
+    ]
+    yield _table(["Site", "Sync", "Where", "A step", "Gain"], rows)
+    failing = [site for site in result.sites if site.fails]
+    yield from (_details(site.finding, is_open=site is failing[0]) for site in failing[:_MAX_DETAILS])
+    yield _notes("Note", [*filter(None, map(changes.site_remark, result.sites)), *result.notes])
+
+
+def _diff_blocks(diff: Diff) -> Iterator[str]:
+    yield f"## {changes.diff_headline(diff)}"
+    yield changes.diff_gains(diff)
+    yield _table(["", "Before", "After"], changes.diff_figures(diff))
+    rows = [
+        [change.status, *_title_and_place(change.finding), *changes.change_cells(change)] for change in diff.changes
+    ]
+    yield _table(["Change", "Finding", "Where", "A step", "Gain"], rows)
+    new = [finding for change in diff.changes if change.status == "new" for finding in change.after]
+    yield from (_details(finding, is_open=False) for finding in new[:_MAX_DETAILS])
+    yield _notes("Note", diff.notes)
+
+
+def _trace_row(trace: TraceReport) -> list[str]:
+    return [
+        code(trace.path),
+        trace.verdict.bound,
+        changes.ms_text(trace.step_ms),
+        f"{trace.host_syncs_per_step:.4g}" if trace.shows_syncs else "unknown",
+        "unknown" if trace.gpu_idle_share is None else f"{trace.gpu_idle_share:.0%}",
+        speedup_text(trace.predicted_speedup),
+    ]
+
+
+def _title_and_place(finding: Finding) -> list[str]:
+    return [prose(finding.title, limit=200), code(place_text(finding))]
+
+
+def _details(finding: Finding, *, is_open: bool) -> str:
+    frame = frame_of(finding)
+    parts = {
+        "Where": code(place_text(finding)),
+        "Line": code(frame.source.strip()) if frame and frame.source else "",
+        "Ranks": prose(", ".join(map(str, finding.ranks)), limit=200),
+        "Cause": prose(finding.cause),
+        "Fix": prose(finding.fix),
+        "More": f"{code(f'syncscope explain {finding.rule}')}, id {code(finding.id)}",
+    }
+    items = "\n".join(f"- **{label}:** {text}" for label, text in parts.items() if text)
+    # Markdown's escapes do not apply inside a tag, so the summary holds only the rule's name, made safe.
+    name = re.sub(r"[^a-z-]", "", finding.rule)[:60]
+    summary = f"<summary>How to fix {name} ({changes.gain_text(finding)})</summary>"
+    return f"<details{' open' if is_open else ''}>{summary}\n\n{items}\n\n</details>"
+
+
+def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
+    lines = [f"| {' | '.join(cells)} |" for cells in (heading, ["---"] * len(heading), *rows[:_MAX_ROWS])]
+    return "\n".join(lines) + _more(len(rows) - _MAX_ROWS)
+
+
+def _notes(label: str, notes: list[str]) -> str:
+    distinct = list(dict.fromkeys(notes))
+    items = "\n".join(f"- **{label}:** {prose(note)}" for note in distinct[:_MAX_NOTES])
+    return items + _more(len(distinct) - _MAX_NOTES)
+
+
+def _more(left_out: int) -> str:
+    return f"\n\nAnd {left_out} more." if left_out > 0 else ""
+
+
+def _fit(blocks: Iterable[str]) -> str:
+    """Leaves out whole blocks, so that no table or tag stays open."""
+    kept, room, is_cut = [], MAX_BYTES - len(_CUT) - 2, False
+    for block in filter(None, blocks):
+        size = len(block.encode()) + 2
+        if size > room:
+            is_cut = True
+        else:
+            kept.append(block)
+            room -= size
+    return "\n\n".join([*kept, _CUT] if is_cut else kept) + "\n"
