@@ -1,0 +1,73 @@
+"""`syncscope watch`: a report for each new trace in a log directory."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import click
+
+from syncscope.watch.layout import DEFAULT_FOLDER, DEFAULT_FORMATS, SUFFIXES
+
+
+@click.command("watch", short_help="Write a report for each new trace in a log directory.")
+@click.argument("logs", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help=f"The folder of reports.  [default: DIR/{DEFAULT_FOLDER}]",
+)
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(list(SUFFIXES)),
+    multiple=True,
+    default=DEFAULT_FORMATS,
+    show_default=True,
+    help="Give it once for each format.",
+)
+@click.option("--once", is_flag=True, help="Report what is there now, then exit.")
+@click.option(
+    "--interval",
+    metavar="SECONDS",
+    type=click.FloatRange(0.01, 86400),
+    default=2,
+    show_default=True,
+    help="Between scans.",
+)
+@click.option(
+    "--patience",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=60,
+    show_default=True,
+    help="How long an unfinished file may stand still before it is reported as cut off or failed.",
+)
+def command(
+    logs: Path, output: Path | None, formats: tuple[str, ...], once: bool, interval: float, patience: float
+) -> None:
+    """Write a report for each trace in DIR and its subfolders, with an index, until Ctrl-C.
+
+    It waits for files that are still being written, carries on past a bad one, and redoes nothing after a restart.
+    """
+    from syncscope.render.plain import printable
+    from syncscope.watch.folder import ReportFolder
+    from syncscope.watch.watcher import SETTLE_SECONDS, Watcher
+
+    folder = ReportFolder(output or logs / DEFAULT_FOLDER)
+    folder.write_index()
+    watcher = Watcher(logs, folder, formats, patience)
+    click.echo(printable(f"Reports on {logs} are listed in {folder.path / 'index.html'}"), err=True)
+
+    def scan() -> None:
+        for entry in watcher.scan():
+            click.echo(printable(f"{entry.state:9}{entry.trace}: {entry.message}"))
+
+    with contextlib.suppress(KeyboardInterrupt):
+        scan()
+        if once and watcher.is_settling:
+            time.sleep(SETTLE_SECONDS)
+            scan()
+        while not once:
+            time.sleep(interval)
+            scan()
