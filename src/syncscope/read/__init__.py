@@ -2,7 +2,7 @@
 
 import os
 
-from syncscope.read import kineto
+from syncscope.read import kineto, xplane
 from syncscope.read.damage import Damage
 from syncscope.read.discover import find_traces
 from syncscope.read.limits import NotATrace, OtherContent, Unreadable, named_errors
@@ -22,11 +22,20 @@ def read_trace(path: str | os.PathLike[str], progress: Progress | None = None) -
     damage = Damage()
     with named_errors(source):
         with open_content(source, damage, progress) as content:
-            scanner = Scanner(as_utf8(*peek(content)), damage)
+            head, blocks = peek(content)
+            text = xplane.as_json(source, blocks, damage) if xplane.is_xplane(head) else as_utf8(head, blocks)
+            scanner = Scanner(text, damage)
             table = collect(scanner.batches(), damage)
-        join_pairs(table)
+        join_pairs(table, damage)
         if not len(table):
-            raise Unreadable("the trace holds no events")
-        if not kineto.is_kineto(table):
-            raise OtherContent("it is a Chrome trace, but not from the profiler of PyTorch, TensorFlow or JAX")
-        return kineto.to_trace(source, table, scanner.metadata, damage)
+            raise Unreadable(f"{damage.cut.lower()} before its first event" if damage.cut else "it holds no events")
+        if kineto.is_kineto(table):
+            return kineto.to_trace(source, table, scanner.metadata, damage)
+
+        from syncscope.read import tf1, xla
+
+        if tf1.is_tf1(table):
+            return tf1.to_trace(source, table, damage)
+        if xla.is_xla(table):
+            return xla.to_trace(source, table, damage)
+        raise OtherContent("it is a Chrome trace, but not from the profiler of PyTorch, TensorFlow or JAX")

@@ -31,6 +31,10 @@ class Label(NamedTuple):
     pid: Id
     tid: Id
 
+    @property
+    def track(self) -> Track:
+        return self.pid, self.tid
+
 
 class Detail(NamedTuple):
     """Arguments that only some kinds of event have, and that take few distinct values."""

@@ -27,6 +27,7 @@ class Repair(Enum):
 class Damage:
     repairs: Counter[Repair] = field(default_factory=Counter)
     lost_events: int = 0
+    unpaired_events: int = 0
     cut: str | None = None  # Why the data ends early
     events_cut: bool = False  # The cut fell before the end of the event list
 
@@ -43,6 +44,9 @@ class Damage:
         if self.lost_events:
             message = f"Skipped {counted(self.lost_events, 'part')} of the event list that could not be repaired."
             found.append(Anomaly("unreadable-events", message, lowers_confidence=True))
+        if self.unpaired_events:
+            message = f"Dropped {counted(self.unpaired_events, 'begin or end event')} with no partner."
+            found.append(Anomaly("unpaired-events", message, lowers_confidence=True))
         return found
 
 

@@ -56,7 +56,7 @@ def _traces_in_file(path: str) -> list[str]:
 
 
 def _traces_in_zip(path: str, members: list[str]) -> list[str]:
-    return list(filter(_seems_a_trace, (path + MEMBER_MARK + name for name in likely_traces(members))))
+    return list(filter(seems_a_trace, (path + MEMBER_MARK + name for name in likely_traces(members))))
 
 
 def _traces_among(files: list[str]) -> list[str]:
@@ -64,12 +64,12 @@ def _traces_among(files: list[str]) -> list[str]:
     for file in likely_traces(files):
         if file.lower().endswith(".zip") and (members := zip_members(file)) is not None:
             traces += _traces_in_zip(file, members)
-        elif _seems_a_trace(file):
+        elif seems_a_trace(file):
             traces.append(file)
     return traces
 
 
-def _seems_a_trace(path: str) -> bool:
+def seems_a_trace(path: str) -> bool:
     """Tells traces from reports, settings and results. A file that cannot be opened stays, so that it is reported."""
     if is_named_as_trace(path):
         return True

@@ -1,5 +1,6 @@
 """A trace while a dialect works on it, and the last step that all dialects share."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from syncscope.read.batch import COLUMNS, Label, Track
 from syncscope.read.limits import Unreadable
 from syncscope.read.spans import mend_times
 from syncscope.read.table import Table
-from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, SourceFrame, SyncRecords, Trace
+from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, Role, SourceFrame, SyncRecords, Trace
 
 DROPPED = 255  # In place of a Kind
 
@@ -59,9 +60,10 @@ class Draft:
 
     def thread_lane(self, track: Track) -> int:
         if track not in self.lanes:
-            name, tid = self.table.thread_names.get(track, ""), str(track[1])
-            label = name if tid in name else f"thread {tid} ({name})" if name else f"thread {tid}"
-            self.lanes[track] = len(self.lanes), Lane(label)
+            # Kineto's names repeat the id, and XLA's end in one that means nothing to a reader.
+            name, tid = re.sub(r"/-?\d+$", "", self.table.thread_names.get(track, "")), track[1]
+            label = name if name.startswith(f"thread {tid}") else f"thread {tid} ({name})" if name else f"thread {tid}"
+            self.lanes[track] = len(self.lanes), Lane(label, thread=tid if isinstance(tid, int) else None)
         return self.lanes[track][0]
 
     def stream_lane(self, device: int, stream: int) -> int:
@@ -74,7 +76,7 @@ class Draft:
         table, on_host = self.table, self.on_host
         lane_of = np.full(len(table.labels), -1, np.int32)
         for index in np.flatnonzero(np.bincount(table.label[on_host], minlength=1)).tolist():
-            lane_of[index] = self.thread_lane(table.labels[index][3:])
+            lane_of[index] = self.thread_lane(table.labels[index].track)
         self.lane[on_host] = lane_of[table.label[on_host]]
 
     def by_label_and_detail(self, rows: Ints, value_of: Callable[..., object]) -> NDArray[np.int64]:
@@ -83,6 +85,52 @@ class Draft:
         pairs, index = np.unique(table.label[rows].astype(np.int64) * width + table.detail[rows], return_inverse=True)
         values = [value_of(table.labels[pair // width], table.details[pair % width]) for pair in pairs.tolist()]
         return np.array(values, np.int64)[index]
+
+    def lane_at(self, index: int) -> Lane:
+        return next(lane for number, lane in self.lanes.values() if number == index)
+
+    def rows_named(self, pattern: str) -> Ints:
+        """The host spans, other than API calls, whose name as written starts with a match."""
+        matches = re.compile(pattern).match
+        return np.flatnonzero(self.table.by_label(lambda label: bool(matches(label.name))) & (self.kind <= Kind.OP))
+
+    def outermost(self, rows: Ints) -> Ints:
+        """Those of these host spans that start inside no other of them, by lane and then by time."""
+        table = self.table
+        rows = rows[np.lexsort((self.kind[rows], -table.duration[rows], table.start[rows], self.lane[rows]))]
+        kept, open_lane, open_until = [], -1, 0
+        columns = (column.tolist() for column in (rows, self.lane[rows], table.start[rows], self.end(rows)))
+        for row, lane, start, end in zip(*columns, strict=True):
+            if lane != open_lane or start >= open_until:
+                kept.append(row)
+                open_lane, open_until = lane, end
+        return np.array(kept, np.intp)
+
+    def enclosing(self, rows: Ints, holders: Ints) -> Ints:
+        """For each row, the index in `holders` of the span around it, or -1. `holders` comes from `outermost`."""
+        if not len(holders):
+            return np.full(len(rows), -1)
+        starts = np.unique(self.table.start[holders])
+
+        def place(spans: Ints) -> Ints:
+            moment = np.searchsorted(starts, self.table.start[spans], "right")
+            return self.lane[spans].astype(np.int64) * (len(starts) + 1) + moment
+
+        found = np.searchsorted(place(holders), place(rows), "right") - 1
+        is_inside = (self.lane[holders[found]] == self.lane[rows]) & (self.end(rows) <= self.end(holders[found]))
+        return np.where(is_inside, found, -1)
+
+    def add(self, name: str, kind: Kind, role: Role, lane: Ints, start: Ints, end: Ints) -> None:
+        """Append spans that the file implies but does not hold."""
+        table = self.table
+        values = {"label": len(table.labels), "detail": 0, "start": start, "duration": end - start, "serial": 0}
+        table.labels.append(Label("X", "", name, 0, 0))
+        self.names.append(name)
+        own = {"kind": kind, "role": role, "lane": lane, "host_memory": 0}
+        for owner, columns in [(table, dict.fromkeys(COLUMNS, -1) | values), (self, own)]:
+            for column, value in columns.items():
+                old = getattr(owner, column)
+                setattr(owner, column, np.append(old, np.full(len(start), value, old.dtype)))
 
     def finish(self, frame_of: Callable[[str], SourceFrame | None], base_ns: int = 0, **facts: Any) -> Trace:
         """The trace, in an order that owes nothing to the file's. This empties the table, to spare memory."""

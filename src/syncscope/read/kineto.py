@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from syncscope.errors import SyncscopeError
 from syncscope.read import collectives, runtime, torch_names
 from syncscope.read.batch import Detail, Label
 from syncscope.read.damage import Damage, Repair, counted
 from syncscope.read.draft import DROPPED, Draft, look_up, unmodelled
-from syncscope.read.recorded import parse_recording
+from syncscope.read.limits import Unreadable
 from syncscope.read.table import Table
 from syncscope.read.values import to_int, to_text
-from syncscope.trace import Anomaly, Kind, Role, SyncRecords, Trace
+from syncscope.trace import Anomaly, Kind, Recording, Role, SyncRecords, Trace
 
 _SYNC_RECORD = 254  # In place of a Kind, until the records have been moved to their own table
 _KINDS: dict[str, int] = {
@@ -71,6 +72,7 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         )
         draft.anomalies.append(Anomaly("counter-mode", message, lowers_confidence=True))
     vendor = _vendor(draft)
+    recording = _recording(metadata["syncscope"], draft) if "syncscope" in metadata else None
     draft.anomalies[:0] = damage.anomalies()
     job = _mapping(metadata.get("distributedInfo"))
     return draft.finish(
@@ -86,7 +88,7 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         host_name=to_text(metadata.get("host_name")) or None,
         device_names=_device_names(metadata),
         has_shapes=table.has_shapes or to_int(metadata.get("record_shapes")) == 1,
-        recording=parse_recording(metadata["syncscope"]) if "syncscope" in metadata else None,
+        recording=recording,
     )
 
 
@@ -237,6 +239,19 @@ def _vendor(draft: Draft) -> str:
             draft.anomalies.append(unmodelled(accelerator))
             return "other"
     return "cuda" if draft.on_gpu.any() else "none"
+
+
+def _recording(value: object, draft: Draft) -> Recording | None:
+    from syncscope.read.recorded import parse_recording
+
+    try:
+        recording = parse_recording(value)
+    except SyncscopeError as error:
+        raise Unreadable(str(error)) from None
+    if recording is None:
+        message = "What syncscope's recorder added to this trace is damaged, so exact lines are not available."
+        draft.anomalies.append(Anomaly("damaged-recording", message))
+    return recording
 
 
 def _mapping(value: object) -> Mapping[str, object]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from syncscope.read.damage import counted
+from syncscope.read.damage import Damage, counted
 from syncscope.read.table import Table
 from syncscope.read.values import BAD_TIME
 from syncscope.trace import Anomaly, Mask
@@ -16,18 +16,16 @@ _FARTHEST_FROM_MEDIAN = 48 * _HOUR
 Pairs = list[tuple[int, int]]
 
 
-def join_pairs(table: Table) -> list[Anomaly]:
+def join_pairs(table: Table, damage: Damage) -> None:
     """Give each begin event the duration up to its end event, and drop the end events."""
     if all(label.phase == "X" for label in table.labels):
-        return []
+        return
     is_half = table.by_label(lambda label: label.phase != "X")
     is_end = table.by_label(lambda label: label.phase == "E")
     # Names tell apart spans that overlap without nesting, but the format lets an end event leave its name out.
-    nameless = {(label.pid, label.tid) for label in table.labels if label.phase == "E" and not label.name}
+    nameless = {label.track for label in table.labels if label.phase == "E" and not label.name}
     groups: defaultdict[object, int] = defaultdict(lambda: len(groups))
-    group = table.by_label(
-        lambda label: groups[label.pid, label.tid, "" if (label.pid, label.tid) in nameless else label.name], np.int32
-    )
+    group = table.by_label(lambda label: groups[label.track, "" if label.track in nameless else label.name], np.int32)
     halves = np.flatnonzero(is_half & (table.start != BAD_TIME))
     halves = halves[np.argsort(group[halves], kind="stable")]
 
@@ -42,11 +40,8 @@ def join_pairs(table: Table) -> list[Anomaly]:
         table.detail[begin] = np.where(table.detail[begin], table.detail[begin], table.detail[end])
         is_whole[begin] = True
 
-    unpaired = int(is_half.sum() - 2 * (is_whole & is_half).sum())
+    damage.unpaired_events = int(is_half.sum() - 2 * (is_whole & is_half).sum())
     table.keep(is_whole)
-    if not unpaired:
-        return []
-    return [Anomaly("unpaired-events", f"Dropped {counted(unpaired, 'begin or end event')} with no partner.", True)]
 
 
 def _pairs_in_file_order(times: list[int], closes: list[bool]) -> Pairs:

@@ -1,0 +1,165 @@
+"""Traces of the profiler that JAX and TensorFlow share."""
+
+import re
+
+import numpy as np
+
+from syncscope.read import collectives, runtime, xla_waits
+from syncscope.read.batch import Detail, Label
+from syncscope.read.damage import Damage
+from syncscope.read.draft import DROPPED, Draft, unmodelled
+from syncscope.read.table import Table
+from syncscope.trace import Anomaly, Kind, Role, SourceFrame, Trace
+
+_PLANE = re.compile(r"/(host|device):(\w+)(?::(\d{1,9}))?")
+_STREAM = re.compile(r"Stream #(\d{1,18})")
+_FRAME = re.compile(r"\$(.+):(\d{1,9}) (.*)", re.DOTALL)
+_COPY = re.compile(r"Memcpy(?:[HDP]2[HDP]|[HDP]to[HDP]|Other)")
+_BYTES = re.compile(r"(?:size|num_bytes):(\d{1,18})")
+_JAX_SIGN = re.compile(r"Pjit|PjRt|jax\.Array|Jax|jit[_(]|\$pjit\.py")
+_DATA_LOAD = re.compile(
+    r"(?:EagerLocalExecute: )?(?:MultiDevice)?IteratorGetNext\w*(?:$|::DoCompute)"
+    r"|\$(?:\w+_data_adapter|\w+_dataset_adapter|\w+_loader_adapter)\.py:\d+ (?:_get_iterator|get_\w+_iterator)$"
+    r"|\$(?:epoch_iterator|iterator_ops|dataloader|data_loader|dataset_ops)\.py:\d+ __next__$"
+)
+_COMPILE = re.compile(
+    r"(?:\$\w+\.py:\d+ )?(?:backend_compile\w*|lower_sharding_computation|trace_to_jaxpr\w*|_create_concrete_function)$"
+    r"|(?:PjRt\w+|\w+Compiler)::Compile\w*|XlaCompile|PJRT_Client_Compile"
+)
+# Where no step is annotated: what opens a step of Keras's fit, and what closes one
+_KERAS_STEPS = [
+    (r"\$callback_list\.py:\d+ on_train_batch_begin$", r"\$callback_list\.py:\d+ on_train_batch_end$"),
+    (r"(?:train_function|multi_step_on_iterator)$",) * 2,
+    (r"EagerExecute: __inference_(?:train_function|multi_step_on_iterator|one_step_on_iterator)_\d+$",) * 2,
+]
+_PROFILER_THREAD = "Host Threads"
+
+
+def is_xla(table: Table) -> bool:
+    return any(_PLANE.search(name) for name in table.process_names.values())
+
+
+def to_trace(source: str, table: Table, damage: Damage) -> Trace:
+    planes = {pid: plane for pid, name in table.process_names.items() if (plane := _PLANE.search(name))}
+    gpus = {pid: int(plane[3] or 0) for pid, plane in planes.items() if plane[2] == "GPU"}
+    devices = {pid for pid, plane in planes.items() if plane[1] == "device" and plane[2] != "CPU"}
+    streams = {
+        track: (gpus[track[0]], int(stream[1]))
+        for track, name in table.thread_names.items()
+        if track[0] in gpus and (stream := _STREAM.match(name))
+    }
+
+    def kind_of(label: Label) -> int:
+        if label.pid in devices:
+            # The other rows of a device repeat its streams, grouped by operator, module or step.
+            return _work_kind(label.name) if label.track in streams else DROPPED
+        if label.name.startswith("$"):
+            return Kind.FRAME
+        if label.name == "BUFFER_FLUSH" or (
+            label.name == "<UNKNOWN>" and table.thread_names.get(label.track, "").startswith(_PROFILER_THREAD)
+        ):
+            return Kind.OVERHEAD
+        return Kind.OP
+
+    others = {planes[label.pid][2] for label in table.labels if label.pid in devices - gpus.keys()} - {"CUSTOM"}
+    draft = Draft.of(table, kind_of)
+    draft.names = [_plain_name(name) for name in draft.names]
+    _assign_roles(draft)
+    draft.place_on_threads()
+    work = np.flatnonzero(draft.on_gpu)
+    draft.lane[work] = draft.by_label_and_detail(work, lambda label, _: draft.stream_lane(*streams[label.track]))
+    _describe_copies(draft)
+    runtime.reconcile_calls(draft)
+    _mark_steps(draft)
+    is_jax = any(_JAX_SIGN.search(label.name) for label in table.labels)
+    if len(work):
+        xla_waits.mark_waits(draft, is_jax)
+
+    is_rocm = any(label.name.startswith(("hip", "__amd_rocclr")) for label in table.labels)
+    vendor = "other" if others and not len(work) else "rocm" if is_rocm else "cuda" if len(work) else "none"
+    if vendor == "other":
+        draft.anomalies.append(unmodelled(f"a {min(others)}"))
+    elif gpus and not len(work):
+        message = (
+            "The trace lists GPUs but holds no work on them. Either they were idle, or the profiler could not use "
+            "CUPTI: look for a CUPTI error in the program's log."
+        )
+        draft.anomalies.append(Anomaly("empty-gpu-planes", message, lowers_confidence=True))
+    draft.anomalies[:0] = damage.anomalies()
+    framework = "jax" if is_jax else "tensorflow"
+    return draft.finish(_source_frame, source=source, dialect="xla", framework=framework, vendor=vendor)
+
+
+def _work_kind(name: str) -> Kind:
+    return Kind.COPY if _COPY.match(name) else Kind.MEMSET if name.startswith("Memset") else Kind.KERNEL
+
+
+def _plain_name(name: str) -> str:
+    """Without the graph's number in "cuGraphLaunch (CudaGraph:14)", so that one call has one name."""
+    return name.partition(" ")[0] if name.startswith("cuGraphLaunch") else name
+
+
+def _source_frame(name: str) -> SourceFrame | None:
+    frame = _FRAME.fullmatch(name)
+    return SourceFrame(frame[1], int(frame[2]), frame[3]) if frame else None
+
+
+def _assign_roles(draft: Draft) -> None:
+    table, kind = draft.table, draft.kind
+    call = table.by_label(lambda label: runtime.call_role(label.name), np.uint8)
+    is_call = (kind == Kind.OP) & ((table.correlation >= 0) | (call != Role.NONE))
+    kind[is_call] = Kind.API
+    draft.role[is_call] = np.where(call, call, table.by_label(_launch_role, np.uint8))[is_call]
+
+    is_span = kind <= Kind.OP
+    draft.role[is_span & table.by_label(lambda label: bool(_DATA_LOAD.match(label.name)))] = Role.DATA_LOAD
+    draft.role[is_span & table.by_label(lambda label: bool(_COMPILE.match(label.name)))] = Role.COMPILE
+    is_collective = table.by_label(lambda label: bool(collectives.KERNEL.match(label.name)))
+    draft.role[(kind == Kind.KERNEL) & is_collective] = Role.COLLECTIVE
+    draft.role[kind == Kind.OVERHEAD] = Role.PROFILER_STALL
+
+
+def _launch_role(label: Label) -> Role:
+    """On CUDA a call is named after the work that it starts."""
+    if re.match(r"(?:cu|cuda|hip)[A-Z]\w*$", label.name):
+        return Role.NONE
+    return {Kind.COPY: Role.COPY_ASYNC, Kind.MEMSET: Role.FILL}.get(_work_kind(label.name), Role.LAUNCH)
+
+
+def _describe_copies(draft: Draft) -> None:
+    def size(_: Label, detail: Detail) -> int:
+        found = _BYTES.search(detail.memcpy_details or detail.memset_details)
+        return (int(found[1]) or -1) if found else -1
+
+    table = draft.table
+    described = np.flatnonzero(table.by_detail(lambda detail: bool(detail.memcpy_details or detail.memset_details)))
+    table.amount[:] = -1
+    table.amount[described] = draft.by_label_and_detail(described, size)
+    copies = np.flatnonzero(draft.kind == Kind.COPY)
+    draft.role[copies] = draft.by_label_and_detail(copies, lambda label, _: runtime.copy_direction(label.name))
+    draft.host_memory[copies] = table.by_detail(lambda detail: runtime.host_memory(detail.memcpy_details), int)[copies]
+    for row in copies[draft.role[copies] == Role.PEER].tolist():
+        destination = re.search(r"dest:(\d{1,9})", table.details[table.detail[row]].memcpy_details)
+        device = draft.lane_at(draft.lane[row]).device
+        if destination and device is not None:
+            draft.peer_devices[row] = device, int(destination[1])
+
+
+def _mark_steps(draft: Draft) -> None:
+    table = draft.table
+    is_numbered = table.by_detail(lambda detail: detail.step_num is not None)
+    steps = draft.outermost(np.flatnonzero(is_numbered & (draft.kind == Kind.OP)))
+    if len(steps):
+        # Other threads can repeat a step's number for their share of it.
+        time_by_lane = np.bincount(draft.lane[steps], weights=table.duration[steps])
+        steps = steps[draft.lane[steps] == time_by_lane.argmax()]
+        draft.kind[steps], draft.role[steps] = Kind.ANNOTATION, Role.STEP
+        return
+    for opener, closer in _KERAS_STEPS:
+        openers = draft.outermost(draft.rows_named(opener))
+        if len(openers):
+            lane = np.bincount(draft.lane[openers]).argmax()
+            starts = table.start[openers[draft.lane[openers] == lane]]
+            ends = np.append(starts[1:], draft.end(np.append(draft.rows_named(closer), openers)).max())
+            draft.add("Keras step", Kind.ANNOTATION, Role.STEP, np.full(len(starts), lane), starts, ends)
+            return
