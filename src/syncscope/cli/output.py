@@ -1,5 +1,7 @@
 """Where a command's result and its progress go."""
 
+import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -55,3 +57,12 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
 
     with ExitStack() as cleanup:
         yield advance
+
+
+def terminal_style(output: Path | None = None) -> tuple[int, bool]:
+    """The width to lay text out in, and whether to colour it."""
+    from syncscope.render.terminal import DEFAULT_WIDTH
+
+    if output is not None or not sys.stdout.isatty():
+        return DEFAULT_WIDTH, False
+    return min(max(shutil.get_terminal_size().columns, 60), DEFAULT_WIDTH), not os.environ.get("NO_COLOR")

@@ -33,3 +33,11 @@ def place_text(finding: Finding) -> str:
 
 def speedup_text(speedup: float | None) -> str:
     return "unknown" if speedup is None else f"{speedup:.2f}x"
+
+
+def shortened(name: str, most: int = 60) -> str:
+    """A C++ kernel name without its return type, namespaces and arguments."""
+    if name.startswith("void ") or "<" in name[1:]:
+        bare = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)::", ""), maxsplit=1)[0]
+        name = bare.rpartition("::")[2] or name
+    return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -1,0 +1,102 @@
+"""The dependency graph of a trace, as arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from syncscope.graph.arrays import NEVER, Timetable, pick
+from syncscope.graph.holdups import Holdups, find_holdups
+from syncscope.graph.nesting import Nesting
+from syncscope.graph.quality import link_anomalies
+from syncscope.graph.queue import LaunchQueue, measure_queue
+from syncscope.graph.spans import Spans
+from syncscope.graph.steps import Steps, find_one_off_costs, find_steps
+from syncscope.graph.syncs import Syncs, find_syncs
+from syncscope.graph.threads import Threads, classify_threads
+from syncscope.graph.waits import StreamWaits, Waits
+from syncscope.graph.work import Work, link_work
+from syncscope.trace import Anomaly, Ints, Kind, Role, Trace
+
+
+@dataclass(frozen=True)
+class Graph:
+    trace: Trace
+    nesting: Nesting
+    work: Work
+    threads: Threads
+    queue: LaunchQueue
+    syncs: Syncs
+    stream_waits: StreamWaits
+    holdups: Holdups
+    one_off: Spans
+    steps: Steps
+    anomalies: tuple[Anomaly, ...]
+
+    def spans(self, events: Ints) -> Spans:
+        return Spans.union(self.trace.start[events], self.trace.end[events])
+
+    def in_foreground(self, events: Ints) -> Ints:
+        events = events[self.trace.on_host[events]]
+        return events[self.threads.in_foreground(self.trace.lane[events])]
+
+    @cached_property
+    def steady(self) -> Spans:
+        return self.steps.span(self.steps.steady)
+
+    @cached_property
+    def loading(self) -> Spans:
+        """When the step was waiting for a batch."""
+        return self.spans(self.in_foreground(self.trace.with_role(Role.DATA_LOAD)))
+
+    @cached_property
+    def blocked(self) -> Spans:
+        """When the step was waiting for the GPU: in a sync, for room in the queue, or behind another thread."""
+        syncs = np.flatnonzero(self.threads.in_foreground(self.syncs.thread))
+        calls = self.in_foreground(np.concatenate([self.work.call[self.queue.stalled], self.holdups.call]))
+        return Spans.union(self.syncs.start[syncs], self.syncs.end[syncs]) | self.spans(calls)
+
+    @cached_property
+    def compute_streams(self) -> Ints:
+        """The streams that run at least a tenth of the kernel time."""
+        kernels = self.trace.kind[self.work.event] == Kind.KERNEL
+        time = np.bincount(self.work.stream[kernels], (self.work.end - self.work.start)[kernels])
+        return np.flatnonzero((time > 0) & (time >= 0.1 * time.sum()))
+
+    def forward_of(self, nodes: Ints) -> Ints:
+        """The forward operator of each autograd node: the last before it with its sequence number."""
+        trace = self.trace
+        sequence = pick(trace.sequence, nodes)
+        return self._forward.last_until(sequence, pick(trace.start, nodes, -NEVER))
+
+    @cached_property
+    def backward_node(self) -> Ints:
+        """For each event, the autograd node that it runs in."""
+        return self.nesting.nearest((self.trace.role == Role.BACKWARD) & (self.trace.sequence >= 0))
+
+    @cached_property
+    def _forward(self) -> Timetable:
+        trace = self.trace
+        forward = np.flatnonzero((trace.sequence >= 0) & (self.backward_node < 0))
+        return Timetable(forward, trace.sequence[forward], trace.start[forward])
+
+
+def build_graph(trace: Trace) -> Graph:
+    nesting, work = Nesting(trace), link_work(trace)
+    threads, queue = classify_threads(trace, nesting, work), measure_queue(trace, work)
+    syncs = find_syncs(trace, nesting, work, threads)
+    holdups = find_holdups(trace, syncs, queue)
+    one_off = find_one_off_costs(trace, work, syncs, np.concatenate([work.call[queue.stalled], holdups.call]))
+    return Graph(
+        trace=trace,
+        nesting=nesting,
+        work=work,
+        threads=threads,
+        queue=queue,
+        syncs=syncs,
+        stream_waits=Waits(trace, work).between_streams(),
+        holdups=holdups,
+        one_off=one_off,
+        steps=find_steps(trace, nesting, work, threads, syncs, one_off),
+        anomalies=(*trace.anomalies, *link_anomalies(trace, work)),
+    )

@@ -1,0 +1,89 @@
+"""Array idioms that the graph and the replay share. Throughout, an index of -1 means none."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from syncscope.trace import Ints, Mask
+
+NONE: Ints = np.zeros(0, dtype=np.int64)
+NEVER = np.iinfo(np.int64).max // 4
+
+
+def pick(values: Ints, index: Ints, missing: int = -1) -> Ints:
+    """`values[index]`, with `missing` where the index is -1."""
+    if not len(values):
+        return np.full(len(index), missing, dtype=np.int64)
+    return np.where(index >= 0, values[index], np.int64(missing))
+
+
+def changes(*columns: Ints) -> Mask:
+    """True at the first row, and wherever a column differs from the row before."""
+    changed = np.zeros(len(columns[0]), dtype=bool)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
+def run_heads(starts_run: Mask) -> Ints:
+    """For each row, the first row of its run."""
+    return np.maximum.accumulate(np.where(starts_run, np.arange(len(starts_run)), 0))
+
+
+def runs(starts_run: Mask) -> tuple[Ints, Ints]:
+    """The first and the last row of each run."""
+    return np.flatnonzero(starts_run), np.flatnonzero(np.roll(starts_run, -1))
+
+
+def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key with its rows, in order."""
+    order = np.argsort(keys, kind="stable")
+    for first, last in zip(*runs(changes(keys[order])), strict=True):
+        yield int(keys[order[first]]), order[first : last + 1]
+
+
+def median(values: Ints, default: int = 0) -> int:
+    # np.median imports numpy.ma, which costs more than a small trace's whole analysis.
+    return int(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else default
+
+
+def distinct(values: Ints) -> Ints:
+    ordered = np.sort(values)
+    return ordered[changes(ordered)]
+
+
+class Timetable:
+    """Finds the item of a group, such as a lane, that is nearest to a time."""
+
+    def __init__(self, items: Ints, group: Ints, time: Ints) -> None:
+        self._times = np.sort(time)
+        keys = self._keys(group, time, "left")
+        order = np.argsort(keys, kind="stable")
+        self.items, self._group, self._sorted = items[order], group[order], keys[order]
+
+    def _keys(self, group: Ints, time: Ints, side: str) -> Ints:
+        # Ranks in place of times, so that the combined key cannot overflow.
+        rank = np.searchsorted(self._times, time, side="left" if side == "left" else "right")
+        return group.astype(np.int64) * (len(self._times) + 1) + rank
+
+    def _item(self, position: Ints, group: Ints) -> Ints:
+        position = np.where(position < len(self.items), position, -1)
+        return pick(self.items, np.where(pick(self._group, position, -2) == group, position, -1))
+
+    def count_until(self, group: Ints, time: Ints) -> Ints:
+        """Items at or before the time, counted on from all earlier groups."""
+        return np.searchsorted(self._sorted, self._keys(group, time, "right"))
+
+    def last_until(self, group: Ints, time: Ints) -> Ints:
+        return self._item(self.count_until(group, time) - 1, group)
+
+    def first_from(self, group: Ints, time: Ints) -> Ints:
+        return self._item(np.searchsorted(self._sorted, self._keys(group, time, "left")), group)
+
+
+def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
+    """The value of each wanted key, or -1."""
+    order = np.argsort(keys, kind="stable")
+    row = pick(order, np.searchsorted(keys[order], wanted, side="right") - 1)
+    return pick(values, np.where((pick(keys, row, -2) == wanted) & (wanted >= 0), row, -1))

@@ -1,0 +1,60 @@
+"""What the step's threads were doing during some time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.graph import Graph
+from syncscope.graph.arrays import NONE, groups
+from syncscope.graph.libraries import is_library
+from syncscope.graph.spans import Spans
+from syncscope.trace import Ints, Kind, Role
+
+_MOST = 3
+
+
+@dataclass(frozen=True)
+class Culprit:
+    name: str
+    ns: int
+    events: Ints  # Empty for time that no event covers
+
+
+def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
+    """Time goes to the outermost operator, or else to the innermost of the user's functions and labels."""
+    trace, nesting = graph.trace, graph.nesting
+    users = np.zeros(len(trace.names), dtype=bool)
+    users[[name for name, frame in trace.frames.items() if not is_library(frame.file, trace.framework)]] = True
+    labels = (trace.kind == Kind.ANNOTATION) & (trace.role != Role.STEP) & (trace.role != Role.SITE_MARK)
+    telling = (nesting.outer_op == np.arange(len(trace))) | labels | ((trace.kind == Kind.FRAME) & users[trace.name])
+    telling |= (trace.role == Role.BACKWARD) | ((trace.kind == Kind.API) & (nesting.outer_op < 0))
+    events = graph.in_foreground(np.flatnonzero(telling))
+    inside = during.within(trace.start[events], trace.end[events])
+    events, inside = events[inside > 0], inside[inside > 0]
+
+    own = np.zeros(len(trace) + 1, dtype=np.int64)
+    own[events] = inside
+    parent = nesting.parent[events]
+    np.subtract.at(own, np.where(parent >= 0, nesting.nearest(telling)[parent], -1), inside)
+    # The main thread only waits while a worker runs.
+    on_main = trace.lane[events] == graph.threads.main
+    if not on_main.all():
+        working = graph.spans(events[~on_main]) & during
+        waiting = working.within(trace.start[events[on_main]], trace.end[events[on_main]])
+        own[events[on_main]] -= waiting
+        np.add.at(own, np.where(parent[on_main] >= 0, nesting.nearest(telling)[parent[on_main]], -1), waiting)
+
+    found = [
+        Culprit(_spoken(graph, name), int(own[events[rows]].clip(min=0).sum()), events[rows])
+        for name, rows in groups(trace.name[events])
+    ]
+    hint = "" if len(trace.frames) else "; record with_stack=True to name it"
+    uncovered = (during - graph.spans(events)).total
+    found.append(Culprit(f"Python code between operators{hint}", uncovered, NONE))
+    found.sort(key=lambda culprit: (-culprit.ns, culprit.name))
+    return [culprit for culprit in found[:_MOST] if culprit.ns >= 0.1 * found[0].ns]
+
+
+def _spoken(graph: Graph, name: int) -> str:
+    frame = graph.trace.frames.get(name)
+    return f"{frame.function}() in {frame.file}" if frame else graph.trace.names[name]

@@ -1,0 +1,74 @@
+"""The graph as a table of typed edges between events, for export."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.graph import Graph
+from syncscope.graph.arrays import changes, distinct
+from syncscope.trace import Ints, Mask, Role
+
+EDGE_TYPES = ("nesting", "thread-order", "launch", "stream-order", "stream-wait", "sync", "backward", "lock")
+_FAN_OUT = 6
+
+
+@dataclass(frozen=True)
+class Edges:
+    source: Ints
+    target: Ints
+    type: Ints  # Index into EDGE_TYPES
+    exact: Mask  # Stated by the trace, not inferred
+
+    def among(self, events: Ints) -> "Edges":
+        kept = np.isin(self.source, events) & np.isin(self.target, events)
+        return Edges(self.source[kept], self.target[kept], self.type[kept], self.exact[kept])
+
+
+def typed_edges(graph: Graph) -> Edges:
+    trace, work, syncs, waits = graph.trace, graph.work, graph.syncs, graph.stream_waits
+    parent = graph.nesting.parent
+    host = np.flatnonzero(trace.on_host & (trace.role != Role.SITE_MARK))
+    siblings = host[np.lexsort((parent[host], trace.lane[host]))]
+    follows = np.flatnonzero(~changes(trace.lane[siblings], parent[siblings]))
+    queued, waited = np.flatnonzero(work.previous >= 0), np.flatnonzero(syncs.awaited >= 0)
+    nodes = trace.with_role(Role.BACKWARD)
+    nodes = nodes[(trace.sequence[nodes] >= 0) & (trace.role[parent[nodes]] != Role.BACKWARD)]
+    parts: dict[str, tuple[Ints, Ints, Mask | bool]] = {
+        "nesting": (parent[host], host, True),
+        "thread-order": (siblings[follows - 1], siblings[follows], True),
+        "launch": (work.call, work.event, True),
+        "stream-order": (work.event[queued - 1], work.event[queued], True),
+        "stream-wait": (work.event[waits.source], work.event[waits.target], waits.exact),
+        "sync": (work.event[syncs.awaited[waited]], syncs.last_call[waited], syncs.exact[waited]),
+        "backward": (graph.forward_of(nodes), nodes, True),
+        "lock": (syncs.call[graph.holdups.sync], graph.holdups.call, False),
+    }
+    columns = [
+        (source, target, np.full(len(source), EDGE_TYPES.index(name)), np.broadcast_to(exact, len(source)))
+        for name, (source, target, exact) in parts.items()
+    ]
+    source, target, kind, exact = (np.concatenate(column) for column in zip(*columns, strict=True))
+    kept = source >= 0
+    return Edges(source[kept], target[kept], kind[kept], exact[kept])
+
+
+def events_around(graph: Graph, event: int) -> Ints:
+    """What explains one host event: its callers, the work before it and the work that comes next."""
+    trace, work, syncs, nesting = graph.trace, graph.work, graph.syncs, graph.nesting
+    sync = np.flatnonzero(syncs.call == event)
+    thread, time = trace.lane[[event]], trace.end[[event]]
+    last = syncs.awaited[sync] if len(sync) else work.by_thread.last_until(thread, time)
+    rows = [*last[last >= 0].tolist()]
+    while rows and len(rows) < _FAN_OUT // 2 and work.previous[rows[-1]] >= 0:
+        rows.append(rows[-1] - 1)
+    rows += [row for row in work.by_thread.first_from(thread, time).tolist() if row >= 0]
+    rows += graph.stream_waits.source[np.isin(graph.stream_waits.target, rows)].tolist()[:_FAN_OUT]
+
+    callers = list(nesting.ancestors(event))[:_FAN_OUT]
+    node = graph.backward_node[[event]]
+    events = [event, *syncs.last_call[sync], *callers, *node, *graph.forward_of(node), *work.event[rows]]
+    for call in work.call[rows][work.call[rows] >= 0]:
+        inner = nesting.outer_op[call]
+        events += [call, *(each for each in nesting.ancestors(call) if inner >= 0 and each >= inner)]
+    found = np.array(events, dtype=np.int64)
+    return distinct(found[found >= 0])

@@ -1,0 +1,89 @@
+"""Which frame, annotation or operator encloses each host event."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from syncscope.graph.arrays import NEVER, changes, pick
+from syncscope.trace import Ints, Kind, Mask, Role, Trace
+
+
+def named(trace: Trace, test: Callable[[str], object]) -> Mask:
+    """The events whose name passes the test."""
+    matches: Mask = np.fromiter((bool(test(name)) for name in trace.names), bool, len(trace.names))[trace.name]
+    return matches
+
+
+class Nesting:
+    """One tree for each thread.
+
+    A parent is the latest earlier event that covers the child's midpoint. Strict containment would fail: an
+    annotation opens inside `__enter__` and closes inside `__exit__`, and old writers round to microseconds.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.parent = _parents(trace)
+        is_op = trace.kind == Kind.OP
+        operators = is_op & named(trace, lambda name: name.startswith("aten::"))
+        self.outer_op = self.outermost(operators if trace.framework == "torch" else is_op)
+        self.operators = np.flatnonzero(self.outer_op == np.arange(len(trace)))
+
+    def nearest(self, wanted: Mask) -> Ints:
+        """For each event, itself or its innermost ancestor that is wanted."""
+        return _follow(np.where(wanted, np.arange(len(wanted), dtype=np.int32), self.parent))
+
+    def outermost(self, wanted: Mask) -> Ints:
+        nearest = self.nearest(wanted)
+        members = np.flatnonzero(wanted)
+        above = pick(nearest, self.parent[members])
+        nearest[members] = np.where(above >= 0, above, members)
+        return _follow(nearest)
+
+    def ancestors(self, event: int) -> Iterator[int]:
+        """Innermost first."""
+        while (event := int(self.parent[event])) >= 0:
+            yield event
+
+    def depths(self) -> Ints:
+        depth, above = (self.parent >= 0).astype(np.int32), self.parent.copy()
+        while len(climbing := np.flatnonzero(above >= 0)):
+            depth[climbing] += depth[above[climbing]]
+            above[climbing] = above[above[climbing]]
+        return depth
+
+    def own_time(self) -> Ints:
+        """Each event's duration less its children's."""
+        duration = self._trace.end - self._trace.start
+        children = np.bincount(self.parent + 1, duration, len(duration) + 1)[1:]
+        own: Ints = np.maximum(duration - children.astype(np.int64), 0)
+        return own
+
+
+def _follow(pointer: Ints) -> Ints:
+    """Follows pointers, doubling each round, until they reach -1 or point at themselves."""
+    moving = np.flatnonzero(pointer >= 0)
+    while len(moving):
+        here = pointer[moving]
+        further = pointer[here]
+        pointer[moving] = further
+        moving = moving[(further != here) & (further >= 0)]
+    return pointer
+
+
+def _parents(trace: Trace) -> Ints:
+    events = np.flatnonzero(trace.on_host & (trace.role != Role.SITE_MARK)).astype(np.int32)
+    events = events[np.argsort(trace.lane[events], kind="stable")]
+    # The extra last element is what a candidate of -1 reads: it covers everything.
+    end = np.append(trace.end[events], NEVER)
+    midpoint = (trace.start[events] + end[:-1] + 1) // 2
+    end[:-1][trace.kind[events] == Kind.API] = -NEVER
+    candidate = np.arange(-1, len(events) - 1, dtype=np.int32)
+    candidate[changes(trace.lane[events])] = -1
+    looking = np.flatnonzero(end[candidate] < midpoint)
+    while len(looking):
+        candidate[looking] = candidate[candidate[looking]]
+        looking = looking[end[candidate[looking]] < midpoint[looking]]
+    parent = np.full(len(trace), -1, dtype=np.int32)
+    parent[events] = np.where(candidate >= 0, events[candidate], -1)
+    return parent

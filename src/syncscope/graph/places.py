@@ -1,0 +1,130 @@
+"""Where in the program a host event is: its stack, scopes, module and operators."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from syncscope.findings.report import Frame
+from syncscope.graph import Graph
+from syncscope.graph.arrays import distinct
+from syncscope.graph.libraries import is_library
+from syncscope.trace import Ints, Kind, Role
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Every tuple is outermost first."""
+
+    stack: tuple[Frame, ...] = ()
+    location: Frame | None = None
+    library_frame: Frame | None = None
+    scopes: tuple[str, ...] = ()
+    module: str | None = None
+    ops: tuple[str, ...] = ()
+    builtin: str | None = None  # The C function that Python called, such as "tolist"
+    backward_of: str | None = None
+
+    def calls(self, *functions: str) -> bool:
+        return self.builtin in functions or any(frame.function in functions for frame in self.stack)
+
+    def in_file(self, name: str) -> bool:
+        return any(frame.file.endswith(name) for frame in self.stack)
+
+
+class Places:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._trace = graph, graph.trace
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Names without what changes from one pass to the next: addresses, and counters such as "iteration 17"."""
+        trace, steps = self._trace, self._graph.steps
+        labels = [_ADDRESS.sub("", name) for name in trace.names]
+        scopes = np.flatnonzero(trace.kind == Kind.ANNOTATION)
+        seen = distinct(trace.name[scopes].astype(np.int64) * (len(steps) + 1) + steps.at(trace.start[scopes]) + 1)
+        families: dict[str, list[tuple[int, int]]] = {}
+        for name, step in (divmod(pair, len(steps) + 1) for pair in seen.tolist()):
+            families.setdefault(_DIGITS.sub("N", labels[name]), []).append((name, step))
+        for family, members in families.items():
+            if len({name for name, _ in members}) == len(members) and len({step for _, step in members}) > 1:
+                for name, _ in members:
+                    labels[name] = family
+        return labels
+
+    def path_hashes(self, events: Ints) -> Ints:
+        """Equal for events whose ancestors have the same labels."""
+        numbers: dict[str, int] = {}
+        label = np.array([numbers.setdefault(each, len(numbers) + 1) for each in self.labels], dtype=np.int64)
+        hashes, above = np.zeros(len(events), dtype=np.int64), events.copy()
+        while len(climbing := np.flatnonzero(above >= 0)):
+            hashes[climbing] = mix(hashes[climbing], label[self._trace.name[above[climbing]]])
+            above[climbing] = self._graph.nesting.parent[above[climbing]]
+        return hashes
+
+    def at(self, event: int, forward: int = -1, recorded_site: int = -1) -> Place:
+        """`forward` is the forward operator, where the event is in backward."""
+        trace = self._trace
+        own = self._chain(event)
+        earlier = self._chain(forward) if forward >= 0 else []
+        stack, module = self._frames(own), self._module(earlier or own)
+        if trace.recording and recorded_site >= 0:
+            site = trace.recording.sites[recorded_site]
+            recorded = tuple(
+                Frame(file=each.file, function=each.function, line=each.line, exact=True, source=each.text)
+                for each in site.stack
+            )
+            # For an autograd node the recorder sees only the call of backward(); the forward stack says more.
+            if not (self._frames(earlier) and recorded and "autograd" in recorded[-1].file):
+                stack, module = recorded, site.module or module
+        if all(is_library(frame.file, trace.framework) for frame in stack):
+            stack = self._frames(earlier) or stack
+
+        users = [frame for frame in stack if not is_library(frame.file, trace.framework)]
+        beneath = stack[-1] if stack and (not users or stack[-1] is not users[-1]) else None
+        scopes = [
+            self.labels[trace.name[each]]
+            for each in (*earlier, *own)
+            if trace.kind[each] == Kind.ANNOTATION and trace.role[each] not in (Role.STEP, Role.SITE_MARK)
+        ]
+        frames = [trace.name_of(each) for each in own if trace.kind[each] == Kind.FRAME]
+        builtin = re.match(r"<built-in (?:method|function) (\w+)", frames[-1]) if frames else None
+        node = self._graph.backward_node[event] if forward >= 0 or Role.BACKWARD in trace.role[own] else -1
+        return Place(
+            stack=stack,
+            location=users[-1] if users else None,
+            library_frame=beneath,
+            scopes=tuple(scopes),
+            module=module,
+            ops=tuple(trace.name_of(each) for each in own if trace.kind[each] == Kind.OP),
+            builtin=builtin[1] if builtin else None,
+            backward_of=self._backward_of(node, forward),
+        )
+
+    def _backward_of(self, node: int, forward: int) -> str | None:
+        if forward >= 0:
+            outer = self._graph.nesting.outer_op[forward]
+            return self._trace.name_of(outer if outer >= 0 else forward)
+        return self._trace.name_of(node).rpartition(": ")[2] if node >= 0 else None
+
+    def _chain(self, event: int) -> list[int]:
+        return [event, *self._graph.nesting.ancestors(event)][::-1]
+
+    def _frames(self, chain: list[int]) -> tuple[Frame, ...]:
+        trace = self._trace
+        found = (trace.frames.get(int(trace.name[each])) for each in chain if trace.kind[each] == Kind.FRAME)
+        return tuple(Frame(file=each.file, function=each.function, line=each.line) for each in found if each)
+
+    def _module(self, chain: list[int]) -> str | None:
+        trace = self._trace
+        return ".".join(trace.name_of(e).rpartition(": ")[2] for e in chain if trace.role[e] == Role.MODULE) or None
+
+
+def mix(hashes: Ints, values: Ints) -> Ints:
+    """Overflow wraps, as it should here."""
+    mixed: Ints = (hashes ^ (hashes >> 29)) * np.int64(0x2545F4914F6CDD1D) + values + 1
+    return mixed

@@ -1,0 +1,75 @@
+"""Sets of time, as sorted disjoint intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from syncscope.trace import Ints, Mask
+
+
+@dataclass(frozen=True)
+class Spans:
+    start: Ints
+    end: Ints
+
+    @classmethod
+    def union(cls, start: Ints, end: Ints) -> Self:
+        """Of intervals in any order, which may overlap or be empty."""
+        kept = np.flatnonzero(end > start)
+        order = kept[np.argsort(start[kept], kind="stable")]
+        start, reach = start[order], np.maximum.accumulate(end[order])
+        opens = np.ones(len(start), dtype=bool)
+        opens[1:] = start[1:] > reach[:-1]
+        return cls(start[opens], reach[np.roll(opens, -1)])
+
+    @classmethod
+    def between(cls, start: int, end: int) -> Self:
+        return cls.union(np.array([start]), np.array([end]))
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def _covered(self) -> Ints:
+        return np.concatenate([[0], np.cumsum(self.end - self.start)]).astype(np.int64)
+
+    @property
+    def total(self) -> int:
+        return int(self._covered[-1])
+
+    def before(self, time: Ints) -> Ints:
+        """How much of the set lies before each time."""
+        if not len(self):
+            return np.zeros(len(time), dtype=np.int64)
+        begun = np.searchsorted(self.start, time, side="right")
+        overshoot = np.where(begun > 0, np.maximum(self.end[begun - 1] - time, 0), 0)
+        covered: Ints = self._covered[begun] - overshoot
+        return covered
+
+    def within(self, start: Ints, end: Ints) -> Ints:
+        """How much of the set lies in each interval."""
+        return self.before(end) - self.before(start)
+
+    def holds(self, time: Ints) -> Mask:
+        return np.searchsorted(self.start, time, side="right") > np.searchsorted(self.end, time, side="right")
+
+    def time_at(self, covered: Ints) -> Ints:
+        """The inverse of `before`."""
+        index = np.minimum(np.searchsorted(self._covered, covered, side="right"), len(self)) - 1
+        return self.start[index] + covered - self._covered[index]
+
+    def __or__(self, other: "Spans") -> "Spans":
+        return Spans.union(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))
+
+    def __and__(self, other: "Spans") -> "Spans":
+        return self._where(other, inside=True)
+
+    def __sub__(self, other: "Spans") -> "Spans":
+        return self._where(other, inside=False)
+
+    def _where(self, other: "Spans", inside: bool) -> "Spans":
+        cuts = np.sort(np.concatenate([self.start, self.end, other.start, other.end]), kind="stable")
+        kept = self.holds(cuts[:-1]) & (other.holds(cuts[:-1]) == inside)
+        return Spans.union(cuts[:-1][kept], cuts[1:][kept])

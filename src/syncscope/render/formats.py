@@ -1,0 +1,19 @@
+"""Every format of `syncscope analyze`. Each is imported when it is asked for."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from syncscope.findings.document import encode_report
+
+if TYPE_CHECKING:
+    from syncscope.analysis import Analysis
+
+FORMATS = ("text", "json", "html", "markdown", "sarif", "junit", "csv")
+
+
+def render(analysis: "Analysis", format_name: str) -> str:
+    if format_name == "json":
+        return encode_report(analysis.report).decode()
+    renderer = getattr(importlib.import_module(f"syncscope.render.{format_name}"), f"render_{format_name}")
+    text: str = renderer(analysis if format_name == "html" else analysis.report)
+    return text

@@ -1,0 +1,139 @@
+"""The terminal report's evidence. Unless everything is asked for, a table shows only where it has something to say."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from rich.console import RenderableType
+
+from syncscope.findings.document import Report
+from syncscope.findings.job import Job, RankSummary
+from syncscope.findings.report import IdleCause, TraceReport
+from syncscope.findings.units import ms, size
+from syncscope.render.plain import shortened
+from syncscope.render.terminal import heading, table
+
+_ROWS = 6
+_MOST_RANKS = 16
+_NOTABLE_SHARE = 0.05
+_BAR = 24
+_IDLE_WORDS: dict[IdleCause, str] = {
+    "sync": "after syncs",
+    "launch-queue": "after the full launch queue",
+    "input": "waiting for data",
+    "host-work": "waiting for host work",
+    "launch-latency": "between launch and start",
+    "communication": "waiting for other ranks",
+    "unknown": "for no visible reason",
+}
+
+
+def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: bool) -> Iterator[RenderableType]:
+    most = None if everything else _ROWS
+    notable = 0 if everything else _NOTABLE_SHARE * sum(step.duration_ms for step in trace.step_details)
+    per = "in all" if trace.step_source == "none" else "a step"
+    if trace.verdict.bound != "unknown" and sum(share.ms for share in trace.idle) > notable:
+        yield heading("Why the GPU was idle", f"{per}, as recorded")
+        yield table(["", "", ""], _idle_rows(trace, numbers)[:most], text_columns=(0, 2))
+
+    if regions := [
+        each
+        for each in trace.regions
+        if max(each.host_ms, each.gpu_ms) > notable or len(trace.regions) <= _ROWS and each.blocked_ms > notable / 5
+    ][:most]:
+        yield heading("Regions", "for one pass through each")
+        rows = [
+            (shortened(each.name), *(ms(total / each.count) for total in (each.host_ms, each.blocked_ms, each.gpu_ms)))
+            for each in regions
+        ]
+        yield table(["", "a timer reads", "of that, blocked", "GPU time caused"], rows)
+
+    if transfers := [
+        each
+        for each in trace.transfers
+        if max(each.host_ms, each.copy_ms) > notable and (everything or each.bytes > 64 * each.count)
+    ][:most]:
+        yield heading("Transfers", "for one copy of each")
+        rows = [
+            (
+                f"{each.direction}{'' if each.memory == 'unknown' else f', {each.memory}'}{f', in {shortened(each.scope, 24)}' if each.scope else ''}",
+                size(each.bytes / each.count),
+                *(ms(total / each.count) for total in (each.waiting_ms, each.staging_ms, each.copy_ms)),
+                "" if each.gb_per_s is None else f"{each.gb_per_s:.1f}",
+            )
+            for each in transfers
+        ]
+        yield table(["", "size", "waiting", "staging", "copy", "GB/s"], rows)
+
+    if len(trace.devices) > 1 or (everything and trace.devices):
+        yield from _devices(trace, most)
+    if everything or trace.verdict.bound == "gpu":
+        yield from _top("Top kernels", trace, kernels=True, most=most and 3)
+    if everything or trace.verdict.bound == "unknown":
+        yield from _top("Top operators", trace, kernels=False, most=most)
+
+
+def _idle_rows(trace: TraceReport, numbers: dict[str, int]) -> list[tuple[str, str, str]]:
+    totals: dict[str, float] = {}
+    for share in trace.idle:
+        words = f"after sync #{numbers[share.finding]}" if share.finding in numbers else _IDLE_WORDS[share.cause]
+        totals[words] = totals.get(words, 0) + share.ms
+    whole = sum(totals.values())
+    ordered = sorted(totals.items(), key=lambda item: -item[1])
+    return [
+        (words, ms(time / trace.steps), "█" * round(_BAR * time / whole))
+        for words, time in ordered
+        if time > whole / 100
+    ]
+
+
+def _devices(trace: TraceReport, most: int | None) -> Iterator[RenderableType]:
+    yield heading("Devices", "over the whole trace")
+    rows = [
+        (
+            f"gpu{each.index}",
+            ms(each.busy_ms),
+            ms(each.idle_ms),
+            size(each.peak_memory_bytes) if each.peak_memory_bytes else "-",
+        )
+        for each in trace.devices
+    ]
+    yield table(["", "busy", "idle", "peak memory"], rows)
+    if trace.traffic:
+        routes = sorted(trace.traffic, key=lambda each: -each.bytes)
+        left_out = len(routes) - len(routes[:most])
+        yield heading("Bytes copied", f"and {left_out} more routes under --all" if left_out else "")
+        yield table(
+            ["", "copies", "size"],
+            [(f"{each.source} → {each.destination}", f"{each.count:,}", size(each.bytes)) for each in routes[:most]],
+        )
+
+
+def _top(title: str, trace: TraceReport, kernels: bool, most: int | None) -> Iterator[RenderableType]:
+    if times := (trace.top_kernels if kernels else trace.top_operators)[:most]:
+        yield heading(title, "over the whole trace")
+        yield table(["", "calls", "time"], [(shortened(each.name), f"{each.count:,}", ms(each.ms)) for each in times])
+
+
+def rank_table(report: Report, job: Job, everything: bool) -> Iterator[RenderableType]:
+    def mean(rank: RankSummary, part: str) -> float:
+        return fmean(getattr(step, part) for step in rank.steps) if rank.steps else 0
+
+    ranks = job.ranks
+    if len(ranks) > _MOST_RANKS and not everything:
+        by_waiting = sorted(ranks, key=lambda rank: mean(rank, "waiting_ms"))
+        ranks = [*by_waiting[: _MOST_RANKS // 2], *by_waiting[-_MOST_RANKS // 2 :]]
+    several_cycles = len({rank.cycle for rank in job.ranks}) > 1
+    yield heading(
+        "Ranks", "a step, as recorded" + ("; those that wait least and most" if len(ranks) < len(job.ranks) else "")
+    )
+    rows = [
+        (
+            f"rank {rank.rank}" + (f", cycle {rank.cycle}" if several_cycles else ""),
+            *(ms(mean(rank, part)) for part in ("duration_ms", "overlapped_ms", "exposed_ms", "waiting_ms")),
+            f"{report.traces[rank.trace].host_syncs_per_step:.3g}",
+            "← late" if rank.rank in job.straggler_ranks else "",
+        )
+        for rank in ranks
+    ]
+    headers = ["", "step", "comm. overlapped", "comm. exposed", "waiting for others", "syncs", ""]
+    yield table(headers, rows, text_columns=(0, 6))

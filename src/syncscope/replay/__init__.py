@@ -1,0 +1,1 @@
+"""Replays the graph under edits, to a steady state. docs/replay.md describes the model."""

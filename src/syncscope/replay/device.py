@@ -1,0 +1,81 @@
+"""The GPU's side of some steps, as rows: each piece of work, and how soon it can follow what it depends on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.graph import Graph
+from syncscope.graph.arrays import NEVER, changes, look_up, median, pick, run_heads
+from syncscope.replay.host import HostRows
+from syncscope.trace import Ints
+
+# Used only where the trace has no example of its own.
+_LAUNCH_LATENCY_NS = 5_000
+_KERNEL_GAP_NS = 1_000
+# A longer delay has a cause that the trace does not show.
+_EXPLAINED_NS = 200_000
+
+
+@dataclass(frozen=True)
+class DeviceRows:
+    """Sorted by stream and then by time.
+
+    The dependency that came last keeps its recorded delay. Each other one gets the usual delay, which is what it
+    would add if an edit made it the last.
+    """
+
+    work: Ints
+    stream: Ints
+    host_row: Ints
+    duration: Ints
+    after_launch: Ints
+    after_previous: Ints
+    wait_source: Ints  # A row of the graph's work, which may lie before these steps
+    wait_target: Ints  # One of these rows
+    after_wait: Ints
+    usual_latency: int
+    unexplained_ns: int
+
+    def __len__(self) -> int:
+        return len(self.work)
+
+
+def device_rows(graph: Graph, host: HostRows) -> DeviceRows:
+    work, waits = graph.work, graph.stream_waits
+    # Work whose launch is missing goes with the launch before it.
+    host_row = host.of_calls(work.call[run_heads((work.call >= 0) | changes(work.stream))])
+    rows = np.flatnonzero(host_row >= 0)
+    host_row, start = host_row[rows], work.start[rows]
+
+    after_launch = start - host.finish[host_row]
+    after_previous = start - pick(work.end, work.previous[rows], -NEVER)
+    was_queued = start - after_previous > host.finish[host_row]
+    usual_latency = median(after_launch[~was_queued], _LAUNCH_LATENCY_NS)
+    if (~was_queued).sum() < 10:
+        usual_latency = min(usual_latency, _LAUNCH_LATENCY_NS)
+    usual_gap = min(median(after_previous[was_queued], _KERNEL_GAP_NS), 10 * _KERNEL_GAP_NS)
+
+    target = look_up(rows, np.arange(len(rows)), waits.target)
+    source, target = waits.source[target >= 0], target[target >= 0]
+    after_wait = start[target] - work.end[source]
+
+    slack = np.minimum(after_launch - usual_latency, after_previous - usual_gap)
+    np.minimum.at(slack, target, after_wait - usual_gap)
+    slack = np.maximum(slack, 0)
+
+    def kept(recorded: Ints, usual: int, slack: Ints) -> Ints:
+        return np.where(recorded - usual <= slack, recorded, usual)
+
+    return DeviceRows(
+        work=rows,
+        stream=work.stream[rows],
+        host_row=host_row,
+        duration=work.end[rows] - start,
+        after_launch=kept(after_launch, usual_latency, slack),
+        after_previous=kept(after_previous, usual_gap, slack),
+        wait_source=source,
+        wait_target=target,
+        after_wait=kept(after_wait, usual_gap, slack[target]),
+        usual_latency=usual_latency,
+        unexplained_ns=int(slack[slack > _EXPLAINED_NS].sum()),
+    )

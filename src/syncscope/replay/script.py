@@ -1,0 +1,61 @@
+"""Some steps of a trace, laid out for replay."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.graph import Graph
+from syncscope.graph.arrays import NEVER, pick
+from syncscope.graph.collectives import Collectives
+from syncscope.graph.syncs import SyncKind
+from syncscope.replay.device import DeviceRows, device_rows
+from syncscope.replay.host import HostRows, Row, host_rows
+from syncscope.replay.overhead import Overhead, estimate_overhead
+from syncscope.trace import Ints
+
+# What a sync costs when the GPU is already done, and how soon it returns after the GPU is.
+_BARE_SYNC_NS = 2_000
+_RETURN_NS = 5_000
+# A sync that outlasts all known work by more than this waited for something that the trace does not show.
+_UNEXPLAINED_NS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Script:
+    graph: Graph
+    collectives: Collectives
+    steps: range
+    host: HostRows
+    device: DeviceRows
+    overhead: Overhead
+    # One value for each host row:
+    call_ns: Ints  # The row's own time, without waiting
+    awaited: Ints  # A row of the graph's work
+    return_ns: Ints  # From the end of that work, or of the lock's holder, to the end of the row
+    unexplained_ns: Ints
+
+    @property
+    def origin_ns(self) -> int:
+        return int(self.graph.steps.bounds[self.steps.start])
+
+
+def write_script(graph: Graph, collectives: Collectives, steps: range) -> Script:
+    host = host_rows(graph, collectives, steps)
+    duration = host.finish - host.begin
+    is_return = host.kind == Row.RETURN
+    awaited = np.where(is_return, pick(graph.syncs.awaited, host.sync), -1)
+    awaited_end = pick(graph.work.end, awaited, -NEVER)
+    waited = awaited_end > host.begin
+
+    stalled = np.isin(host.event, graph.work.call[graph.queue.stalled]) & (host.kind == Row.CALL)
+    call_ns = np.where(stalled | (host.holder >= 0), np.minimum(duration, graph.queue.typical_launch_ns), duration)
+    call_ns = np.where(waited, np.minimum(duration, _BARE_SYNC_NS), call_ns)
+    return_ns = np.where(waited, host.finish - awaited_end, np.minimum(host.finish - awaited_end, _RETURN_NS))
+    return_ns = np.where(host.holder >= 0, host.finish - host.finish[host.holder], return_ns)
+
+    # Freeing, sleeping between polls and converting an array take time of their own, which goes with the sync.
+    only_waits = is_return & (pick(graph.syncs.kind, host.sync) <= SyncKind.PAGEABLE)
+    beyond = host.finish - np.maximum(awaited_end, host.begin)
+    unexplained = np.where(only_waits & (beyond > _UNEXPLAINED_NS), beyond, 0)
+    device, overhead = device_rows(graph, host), estimate_overhead(graph, host)
+    return Script(graph, collectives, steps, host, device, overhead, call_ns, awaited, return_ns, unexplained)

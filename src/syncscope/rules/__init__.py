@@ -1,0 +1,65 @@
+"""One file for each rule, with its explanation beside its check."""
+
+from syncscope.rules.allocator_churn import AllocatorChurn
+from syncscope.rules.allocator_release import AllocatorRelease
+from syncscope.rules.background_copy import BackgroundCopy
+from syncscope.rules.base import Rule, SyncRule, TraceRule
+from syncscope.rules.blocking_upload import BlockingUpload
+from syncscope.rules.copy_on_compute_stream import CopyOnComputeStream
+from syncscope.rules.copy_to_host import CopyToHost
+from syncscope.rules.cpu_contention import CpuContention
+from syncscope.rules.data_dependent_shape import DataDependentShape
+from syncscope.rules.data_parallel import DataParallel
+from syncscope.rules.explicit_synchronize import ExplicitSynchronize
+from syncscope.rules.exposed_communication import ExposedCommunication
+from syncscope.rules.grad_scaler import GradScaler
+from syncscope.rules.host_constant import HostConstant
+from syncscope.rules.launch_blocking import LaunchBlocking
+from syncscope.rules.launch_queue_full import LaunchQueueFull
+from syncscope.rules.linalg_check import LinalgCheck
+from syncscope.rules.operator_sync import OperatorSync
+from syncscope.rules.pageable_copy import PageableCopy
+from syncscope.rules.polling_loop import PollingLoop
+from syncscope.rules.scalar_read import ScalarRead
+from syncscope.rules.serial_devices import SerialDevices
+from syncscope.rules.slow_data_loader import SlowDataLoader
+from syncscope.rules.slow_host_work import SlowHostWork
+from syncscope.rules.straggler import Straggler
+from syncscope.rules.tensor_as_bool import TensorAsBool
+from syncscope.rules.tensor_print import TensorPrint
+from syncscope.rules.tiny_kernels import TinyKernels
+from syncscope.rules.warm_up import WarmUp
+
+# From the specific to the general: printing and linalg both end in a scalar read, for example.
+SYNC_RULES: tuple[SyncRule, ...] = (
+    LaunchBlocking(),
+    AllocatorRelease(),
+    PollingLoop(),
+    BackgroundCopy(),
+    PageableCopy(),
+    TensorPrint(),
+    GradScaler(),
+    LinalgCheck(),
+    DataDependentShape(),
+    TensorAsBool(),
+    ScalarRead(),
+    HostConstant(),
+    BlockingUpload(),
+    CopyToHost(),
+    ExplicitSynchronize(),
+    OperatorSync(),
+)
+TRACE_RULES: tuple[TraceRule, ...] = (
+    LaunchQueueFull(),
+    SlowDataLoader(),
+    AllocatorChurn(),
+    CopyOnComputeStream(),
+    DataParallel(),
+    SerialDevices(),
+    ExposedCommunication(),
+    WarmUp(),
+)
+# These run last: they speak only if the host would still set the pace with all of the above fixed.
+HOST_RULES: tuple[TraceRule, ...] = (TinyKernels(), SlowHostWork(), CpuContention())
+
+RULES: dict[str, Rule] = {rule.name: rule for rule in (*SYNC_RULES, *TRACE_RULES, *HOST_RULES, Straggler())}

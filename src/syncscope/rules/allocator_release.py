@@ -1,0 +1,66 @@
+from collections.abc import Hashable
+
+import numpy as np
+
+from syncscope.graph.arrays import pick
+from syncscope.graph.syncs import SyncKind
+from syncscope.replay.costs import Remedy
+from syncscope.rules.base import Advice, Context, Site, SyncRule
+from syncscope.trace import Ints, Role
+
+
+class AllocatorRelease(SyncRule):
+    """`torch.cuda.empty_cache()` hands memory back to the driver with `cudaFree`, which waits for the whole GPU. The
+    next step then pays for `cudaMalloc` again. Sync debug mode does not warn of it.
+
+    It frees nothing that PyTorch could not have reused, so it does not belong in a loop. The allocator also frees by
+    itself when it runs out of memory, and on every tensor's death when caching is off.
+    """
+
+    name = "allocator-release"
+    title = "GPU memory is handed back to the driver"
+    before = 'torch.empty(1 << 26, device="cuda")\ntorch.cuda.empty_cache()'
+    after = 'torch.empty(1 << 26, device="cuda")  # The allocator keeps the block for next time'
+
+    def matches(self, site: Site) -> bool:
+        return site.kind == SyncKind.FREE
+
+    def identity(self, site: Site) -> Hashable:
+        # Where the allocator frees by itself, the line is an accident and the fix is the same.
+        return super().identity(site) if _asked_for(site) else None
+
+    def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
+        graph = context.graph
+        if (
+            graph.one_off.holds(graph.syncs.start[syncs]).any()
+            and not graph.steps.count(graph.syncs.start[syncs]).min() > 3
+        ):
+            return Advice(
+                f"A library calls {site.api} while it sets itself up, which waits for the whole GPU.",
+                "This happens once. Run a few steps before you start the profiler.",
+            )
+        if _asked_for(site):
+            likely = "" if site.place.stack else ", most likely"
+            return Advice(
+                f"{site.api} waits for the whole GPU. It comes from torch.cuda.empty_cache(){likely}, and the memory "
+                "has to be allocated again afterwards.",
+                "Take empty_cache() out of the loop. If you added it against running out of memory, set "
+                "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True instead.",
+            )
+        return Advice(
+            f"The allocator calls {site.api} by itself, and each call waits for the whole GPU. The place shown is only "
+            "the most frequent one.",
+            "Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or _HIP_) if it is set. Otherwise memory is running out: lower the "
+            "batch size, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        )
+
+    def remedy(self, context: Context, syncs: Ints) -> Remedy:
+        """What was not freed need not be allocated again."""
+        graph = context.graph
+        mallocs, frees = graph.trace.with_role(Role.MALLOC), np.flatnonzero(graph.syncs.kind == SyncKind.FREE)
+        last_free = pick(frees, np.searchsorted(graph.syncs.call[frees], mallocs) - 1, int(frees[-1]))
+        return Remedy(syncs=syncs, calls=mallocs[np.isin(last_free, syncs)])
+
+
+def _asked_for(site: Site) -> bool:
+    return site.place.calls("empty_cache", "_cuda_emptyCache") if site.place.stack else site.op is None

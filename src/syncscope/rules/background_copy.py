@@ -1,0 +1,68 @@
+import numpy as np
+
+from syncscope.findings.units import ms
+from syncscope.graph.syncs import SyncKind
+from syncscope.replay.costs import Remedy
+from syncscope.rules.base import Advice, Context, Site, SyncRule
+from syncscope.rules.copies import copy_breakdown
+from syncscope.trace import NS_PER_MS, Ints
+
+
+class BackgroundCopy(SyncRule):
+    """A thread that preloads batches does not have a stream of its own unless you give it one. Its `.cuda()` queues
+    between the model's kernels, which wait while it runs. From pageable memory it is worse: the driver holds a lock
+    for the whole copy, and the training thread's launches wait for that.
+
+    Copy from pinned memory on a side stream. The thread may then wait on that stream as much as it likes.
+    """
+
+    name = "background-copy"
+    title = "Another thread's copy gets in the way"
+    setup = (
+        "import torch\n\nbatch = torch.randn(4096, 4096)\npinned_batch = batch.pin_memory()\nside = torch.cuda.Stream()"
+    )
+    before = "# In the preloading thread\nx = batch.cuda()"
+    after = (
+        "# In the preloading thread\nwith torch.cuda.stream(side):\n    x = pinned_batch.cuda(non_blocking=True)\n"
+        "side.synchronize()  # Waits for this copy alone"
+    )
+
+    def matches(self, site: Site) -> bool:
+        own_stream = not site.on_compute_stream and site.kind in (SyncKind.COPY, SyncKind.STREAM, SyncKind.EVENT)
+        return site.in_background and (own_stream or (site.uploads and site.kind in (SyncKind.COPY, SyncKind.PAGEABLE)))
+
+    def identity(self, site: Site) -> tuple[object, ...]:
+        frame = site.place.location
+        return site.on_compute_stream, site.place.scopes, frame and (frame.file, frame.line)
+
+    def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
+        graph = context.graph
+        held = graph.holdups.call[np.isin(graph.holdups.sync, syncs)]
+        if not site.on_compute_stream and not len(held):
+            return Advice(
+                "A background thread waits for a stream of its own. The step's launches go on meanwhile.",
+                "Nothing: this is how a preloading thread should wait.",
+            )
+        breakdown, evidence = copy_breakdown(graph, syncs)
+        cause = "A background thread copies a batch"
+        cause += " on the compute stream, so the model's kernels wait behind it." if site.on_compute_stream else "."
+        if len(held):
+            evidence["held_up_ms"] = float((graph.trace.end[held] - graph.trace.start[held]).mean()) / NS_PER_MS
+            cause += f" The copy is pageable, and holds up another thread's launch for {ms(evidence['held_up_ms'])}."
+        return Advice(
+            cause + breakdown,
+            "In that thread, copy from pinned memory inside `with torch.cuda.stream(side):`, with non_blocking=True, and "
+            "call side.synchronize() before you hand the batch over.",
+            evidence,
+        )
+
+    def remedy(self, context: Context, syncs: Ints) -> Remedy:
+        graph = context.graph
+        copies = graph.syncs.own_work[syncs]
+        shared = (
+            copies[(copies >= 0) & np.isin(graph.work.stream[copies], graph.compute_streams)]
+            if len(graph.work)
+            else copies[:0]
+        )
+        in_the_way = np.isin(copies, shared) | np.isin(syncs, graph.holdups.sync)
+        return Remedy(syncs=syncs[in_the_way], off_stream=shared)

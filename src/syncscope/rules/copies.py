@@ -1,0 +1,28 @@
+"""The sentence on a copy's time that the rules on copies share."""
+
+from syncscope.findings.units import ms, size
+from syncscope.graph import Graph
+from syncscope.graph.transfers import copy_times
+from syncscope.trace import NS_PER_MS, Ints
+
+
+def copy_breakdown(graph: Graph, syncs: Ints) -> tuple[str, dict[str, float]]:
+    """Where the time of an average one of these copies goes, in words and as evidence."""
+    copies = graph.syncs.own_work[syncs]
+    if not (copies >= 0).any():
+        return "", {}
+    times = copy_times(graph, copies[copies >= 0])
+    host, waiting, staging, copying = (
+        float(column.mean()) / NS_PER_MS for column in (times.host, times.waiting, times.staging, times.copying)
+    )
+    nbytes = float(times.nbytes.mean())
+    rate = nbytes / max(copying * NS_PER_MS, 1)
+    amount = f" ({size(nbytes)} at {rate:.1f} GB/s)" if rate >= 0.05 else f" ({size(nbytes)})" if nbytes else ""
+    text = (
+        f" A call takes {ms(host)}: {ms(waiting)} waiting for earlier kernels, {ms(staging)} staging, and "
+        f"{ms(copying)} for the copy itself{amount}."
+    )
+    if waiting > 0.7 * host and waiting > 0.1:
+        text += " A timer around this line measures those kernels, not the copy."
+    figures = {"waiting_ms": waiting, "staging_ms": staging, "copy_ms": copying, "bytes": nbytes, "gb_per_s": rate}
+    return text, figures

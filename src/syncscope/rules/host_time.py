@@ -1,0 +1,41 @@
+"""Splits the idle time that the host causes into issuing many launches and doing other work."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.graph.arrays import distinct
+from syncscope.graph.spans import Spans
+from syncscope.rules.base import Context
+from syncscope.trace import Ints
+
+# Launches closer together than this have only framework code between them.
+_BACK_TO_BACK_NS = 400_000
+_MANY_LAUNCHES = 30
+_NOTABLE_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class HostTime:
+    launches: Ints
+    issuing: Spans
+    idle_issuing: Spans
+    idle_elsewhere: Spans
+    launch_bound: bool
+    work_bound: bool
+
+
+def split_host_time(context: Context) -> HostTime:
+    graph, trace = context.graph, context.graph.trace
+    launches = graph.in_foreground(distinct(graph.work.call[graph.work.linked]))
+    start, end = trace.start[launches], trace.end[launches]
+    close = start[1:] - end[:-1] < _BACK_TO_BACK_NS
+    issuing = Spans.union(start[:-1][close], end[1:][close]) - graph.loading
+    idle = (context.idle.caused_by("host-work") | context.idle.caused_by("launch-latency")) - graph.one_off
+    many = len(context.steady(launches)) >= _MANY_LAUNCHES * min(len(graph.steps.steady), 20)
+    if not many:
+        issuing = graph.spans(launches[:0])
+    in_issuing, elsewhere = idle & issuing, idle - issuing
+    shares = np.array([context.share(in_issuing), context.share(elsewhere)])
+    notable = (shares >= min(_NOTABLE_SHARE, shares.max())) & (shares > 0.02) & context.host_limits
+    return HostTime(launches, issuing, in_issuing, elsewhere, bool(notable[0]), bool(notable[1]))

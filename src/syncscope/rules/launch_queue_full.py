@@ -1,0 +1,79 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from syncscope.findings.units import ms
+from syncscope.graph.arrays import median
+from syncscope.replay.costs import Remedy
+from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
+from syncscope.trace import NS_PER_MS
+
+
+class LaunchQueueFull(TraceRule):
+    """The host can run ahead of the GPU by about 1,024 launches. After that each launch waits for room, with no sync
+    anywhere in the program. When the host then leaves for other work, the GPU has only those launches to live on.
+
+    What matters is the GPU time that they hold against the time that the host is away. A network of few, long kernels
+    fills the queue and loses nothing. One of many short kernels, such as DenseNet, runs dry; its `cat` and pooling
+    operators are blamed only because they are so many of the launches.
+
+    Split the host's work into pieces between the GPU's, or make fewer launches with CUDA graphs, or deepen the queue
+    with `CUDA_SCALE_LAUNCH_QUEUES=4x`.
+    """
+
+    name = "launch-queue-full"
+    title = "The launch queue is full"
+    category = "launch-queue"
+    setup = (
+        f"import time\n\n{TraceRule.setup}\n\ndef forward():\n    for _ in range(600):\n        x.mul_(1)\n\n"
+        "def cpu_job(share):\n    time.sleep(0.02 * share)"
+    )
+    before = "for _ in range(4):\n    forward()\ncpu_job(1)"
+    after = "for _ in range(4):\n    forward()\n    cpu_job(1 / 4)"
+
+    def check(self, context: Context) -> Iterator[Diagnosis]:
+        graph = context.graph
+        trace, work, queue = graph.trace, graph.work, graph.queue
+        stalled = np.flatnonzero(queue.stalled)
+        steady = stalled[graph.steady.holds(work.launched[stalled])]
+        if not len(steady):
+            return
+        launched = np.sort(work.launched[graph.steady.holds(work.launched)])
+        launches = len(launched) / len(graph.steps.steady)
+
+        # The host's longest absence, and what the GPU had left to do when it began.
+        left_at = np.append(launched, graph.steady.end[-1])
+        absence = np.diff(left_at) - graph.blocked.within(left_at[:-1], left_at[1:])
+        leaves = left_at[absence.argmax()]
+        away = int(absence.max()) / NS_PER_MS
+        backlog = np.maximum.accumulate(work.end[np.argsort(work.launched, kind="stable")])
+        queued_until = backlog[np.searchsorted(np.sort(work.launched), work.launched[steady], side="right") - 1]
+        holds = median(queued_until - trace.end[work.call[steady]]) / NS_PER_MS
+        if away > holds / 2:
+            holds = int(work.end[work.launched <= leaves].max() - leaves) / NS_PER_MS
+
+        syncs = graph.syncs.counted & graph.steady.holds(graph.syncs.start)
+        cause = (
+            f"{'No sync causes this wait' if syncs.any() else 'Nothing syncs'}: the host makes {launches:,.0f} launches "
+            f"{context.each_step} and the queue takes about {queue.depth:,}, so launches wait for room. The queue holds "
+            f"{ms(max(holds, 0))} of GPU work, and the host is away for up to {ms(away)}"
+        )
+        if away > holds:
+            cause += ", so the GPU runs dry. No one operator is at fault, only their number."
+            fix = (
+                "Interleave: split the host's work into pieces between the GPU calls. Or set CUDA_SCALE_LAUNCH_QUEUES=4x, "
+                "or make fewer launches with CUDA graphs (torch.compile(mode='reduce-overhead'))."
+            )
+        else:
+            cause += ", so the GPU never runs dry."
+            fix = f"Nothing, while the host's other work stays under {ms(holds)} at a time."
+        evidence = {
+            "launches_per_step": launches,
+            "queue_depth": queue.depth,
+            "queue_holds_ms": holds,
+            "host_away_ms": away,
+        }
+        calls = np.sort(work.call[stalled])
+        finding = self.finding(graph, calls, Advice(cause, fix, evidence))
+        finding.blocked_ms = graph.spans(calls).total / NS_PER_MS
+        yield Diagnosis(finding, calls, Remedy(deep_queue=True))

@@ -1,0 +1,17 @@
+from syncscope.rules.base import Rule
+
+
+class Straggler(Rule):
+    """A collective finishes only when the last rank has joined it, so the slowest rank sets the pace for all. In the
+    traces it looks the other way round: every other rank shows long communication, and the late one shows the least.
+
+    Look for work that only that rank does, such as logging, saving or evaluation, for a larger shard, or for a busier or
+    slower machine. The check needs several ranks, so it is in the analysis of jobs.
+    """
+
+    name = "straggler"
+    title = "One rank is late, and the others wait for it"
+    category = "communication"
+    setup = f"{Rule.setup}\nrank, step = 0, 1\n\ndef write_summary(tensor):\n    return tensor.cpu().sort()"
+    before = "if rank == 0:\n    write_summary(x)"
+    after = "if rank == 0 and step % 100 == 0:\n    write_summary(x)"

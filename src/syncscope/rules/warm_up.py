@@ -1,0 +1,60 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from syncscope.findings.units import ms
+from syncscope.graph.arrays import median
+from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
+from syncscope.trace import NS_PER_MS, Role
+
+_LEAST_SHARE = 0.05
+
+
+class WarmUp(TraceRule):
+    """The first steps of a program load kernels, compile, tune convolutions and grow the allocator's cache. None of
+    that recurs, so none of it is worth fixing for throughput, and predictions leave those steps out.
+
+    If compilation shows in later steps too, it is not warm-up: something changes between steps, usually a shape.
+    """
+
+    name = "warm-up"
+    title = "The trace holds one-off start-up costs"
+    category = "warm-up"
+    setup = f"{TraceRule.setup}\nfrom torch.profiler import profile, schedule"
+    before = "with profile() as profiler:\n    for _ in range(5):\n        x @ x"
+    after = (
+        "with profile(schedule=schedule(wait=5, warmup=2, active=5, repeat=1)) as profiler:\n"
+        "    for _ in range(12):\n        x @ x\n        profiler.step()"
+    )
+
+    def check(self, context: Context) -> Iterator[Diagnosis]:
+        graph, trace, steps = context.graph, context.graph.trace, context.graph.steps
+        durations = np.diff(steps.bounds)
+        usual = median(durations[steps.steady.start : steps.steady.stop])
+        slow = durations[steps.steady.start - steps.warm_up : steps.steady.start]
+        extra = max(int((slow - usual).sum()), graph.one_off.total)
+        if graph.one_off.total < _LEAST_SHARE * usual and extra < max(2 * usual, 50 * NS_PER_MS):
+            return
+        marked = trace.with_role(Role.COMPILE, Role.LAZY_LOAD)
+        kinds = {Role.COMPILE: "compilation", Role.LAZY_LOAD: "lazy loading of kernels"}
+        seen = " and ".join(words for role, words in kinds.items() if (trace.role[marked] == role).any())
+        cause = f"{ms(extra / NS_PER_MS)} went to {seen or 'start-up work'}."
+        fix = "Nothing to fix in the program. Record later steps: `syncscope run` skips the warm-up."
+        recurring = graph.one_off.within(steps.bounds[:-1], steps.bounds[1:]) > _LEAST_SHARE * usual
+        if len(steps.steady) > 2 and recurring[steps.steady.start : steps.steady.stop].mean() > 0.5:
+            cause += " It recurs in most steps, so this is not warm-up."
+            fix = (
+                "Find what changes between steps (TORCH_LOGS=recompiles, or jax_log_compiles), and pad to fixed shapes."
+            )
+        elif context.share(graph.one_off) > _LEAST_SHARE:
+            cause += " The trace has no steps without it, so its times are not those of a steady state."
+        else:
+            cause += " Step times and predictions leave it out."
+        if not len(marked):
+            host = np.flatnonzero(trace.on_host)
+            marked = host[
+                np.searchsorted(
+                    trace.start[host], graph.one_off.start if len(graph.one_off) else steps.bounds[:1]
+                ).clip(max=len(host) - 1)
+            ]
+        yield Diagnosis(self.finding(graph, marked, Advice(cause, fix, {"one_off_ms": extra / NS_PER_MS})), marked)
