@@ -1,0 +1,74 @@
+"""`syncscope run`: record an unchanged script, and report on it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from syncscope.errors import FileError
+from syncscope.recording.launch import environment_for
+from syncscope.recording.settings import STEP_SOURCES, Settings, make_directory, require_torch
+
+_LAUNCHERS = {
+    "python": "leave it out: syncscope run train.py",
+    "python3": "leave it out: syncscope run train.py",
+    "torchrun": "put it first: torchrun --nproc-per-node 4 -m syncscope run train.py",
+}
+
+
+@click.command(context_settings={"allow_interspersed_args": False, "show_default": True})
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="syncscope-traces",
+    help="The folder for the traces, one for each rank.",
+)
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as with python -m.")
+@click.option("--steps", type=click.IntRange(1), default=Settings.steps, help="Steps to record.")
+@click.option("--skip", type=click.IntRange(0), default=Settings.skip, help="Steps to leave alone at the start.")
+@click.option("--timed", type=click.IntRange(0), default=Settings.timed, help="Steps to time with no profiler.")
+@click.option(
+    "--step-on",
+    type=click.Choice(["auto", *STEP_SOURCES, "none"]),
+    default="auto",
+    help="What ends a step. With none, the whole program is recorded.",
+)
+@click.option("--stop", is_flag=True, help="End the program once the steps are recorded.")
+@click.option("--source-text/--no-source-text", default=True, help="Keep the text of each sync's lines in the trace.")
+@click.option("--with-stack", is_flag=True, help="Also record every Python call, which slows the steps.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(
+    output: Path,
+    is_module: bool,
+    steps: int,
+    skip: int,
+    timed: int,
+    step_on: str,
+    stop: bool,
+    source_text: bool,
+    with_stack: bool,
+    script: str,
+    arguments: tuple[str, ...],
+) -> None:
+    """Record a few steps of an unchanged script, and print the report.
+
+    All that follows SCRIPT goes to the script, and the exit code is the script's. With several ranks:
+
+    \b
+        torchrun --nproc-per-node 4 -m syncscope run -o out train.py
+    """
+    if not is_module and not Path(script).exists():
+        raise FileError(script, f"not a script; {_LAUNCHERS[script]}" if script in _LAUNCHERS else "no such file")
+    require_torch()
+    recorded_steps = None if step_on == "none" else steps
+    settings = Settings(make_directory(output), recorded_steps, skip, timed, source_text, with_stack)
+    environment = environment_for(settings, step_on, stop)
+    unbuffered = ["-u"] if "-u" in sys.orig_argv[1:2] else []  # torchrun asks for it.
+    program = [sys.executable, *unbuffered, *(["-m"] if is_module else []), script, *arguments]
+    if sys.platform == "win32":  # There exec returns to the shell at once.
+        sys.exit(subprocess.call(program, env=environment))
+    os.execve(sys.executable, program, environment)
