@@ -1,0 +1,40 @@
+"""The report as one HTML file that needs nothing else."""
+
+import base64
+import gzip
+import hashlib
+from pathlib import PurePath
+
+import msgspec
+
+from syncscope.analysis import Analysis
+from syncscope.render import assets
+from syncscope.render.overview import overview_of, traces_by_interest
+from syncscope.view.trace_view import FULL_BUDGET, TraceView
+
+_MOST_TIMELINES = 8  # They share one budget, so that a job's file is no larger than a single trace's.
+
+
+def packed(data: object) -> bytes:
+    return gzip.compress(msgspec.json.encode(data), compresslevel=5, mtime=0)
+
+
+def render_html(analysis: Analysis) -> str:
+    report = analysis.report
+    first = PurePath(report.traces[0].path)
+    name = first.name if len(report.traces) == 1 else f"{first.parent.name or first.name}: {len(report.traces)} traces"
+    drawn = traces_by_interest(report)[:_MOST_TIMELINES]
+    data = {"overview": packed(overview_of(report, name))}
+    for index in drawn:
+        data[f"view-{index}"] = packed(TraceView(analysis.study(index), FULL_BUDGET // len(drawn)).recorded())
+
+    script, styles = assets.script("file.js"), assets.styles()
+    policy = f"default-src 'none'; img-src data:; script-src {_hash(script)}; style-src {_hash(styles)}"
+    # In Base64, no name in the trace can end the element that holds it.
+    blocks = [f'<script type="text/plain" id="{key}">{base64.b64encode(data[key]).decode()}</script>' for key in data]
+    head = [f'<meta http-equiv="Content-Security-Policy" content="{policy}">', f"<style>{styles}</style>", *blocks]
+    return assets.page("\n".join([*head, f'<script type="module">{script}</script>']))
+
+
+def _hash(inline: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"

@@ -1,0 +1,122 @@
+// The fix plan and the findings.
+import { button, card, el, fill, prose } from "./dom.js";
+import { amount, baseName, duration, pays, speedup, times } from "./words.js";
+
+export function gainChip(factor) {
+  if (factor == null) return el("span.chip", { title: "The trace allows no prediction for this fix." }, "–");
+  return el(pays(factor) ? "span.chip.good" : "span.chip", speedup(factor));
+}
+
+function shortPlace(finding) {
+  const frame = finding.location ?? finding.library_frame;
+  if (!frame) return finding.place;
+  const place = finding.place.replace(frame.file, () => baseName(frame.file));
+  return frame.exact || !finding.op ? place : `${finding.op} in ${place}`;
+}
+
+export function findingName(finding) {
+  return el("span.finding-name", el("span", prose(finding.title)), el("small", shortPlace(finding)));
+}
+
+/** `onstep` gets the findings of a step and of all before it. */
+export function planCard(trace, onstep) {
+  if (!trace.plan.length) return null;
+  const byId = new Map(trace.findings.map((finding) => [finding.id, finding]));
+  const item = (step, index) => {
+    const upToHere = trace.plan.slice(0, index + 1).flatMap((earlier) => earlier.findings);
+    const together =
+      step.findings.length > 1 &&
+      el("span.hint", `These pay only together: the best of them alone gives ${speedup(step.best_alone_speedup)}.`);
+    const content = [
+      el("span.ordinal", `${index + 1}`),
+      el("span.fixes", step.findings.map((id) => findingName(byId.get(id))), together),
+      el("span.outcome", `${duration(step.step_ms)} a step`),
+      gainChip(step.cumulative_speedup),
+    ];
+    return el("li", button(content, () => onstep(upToHere, step.findings[0])));
+  };
+  const hint = trace.plan.length > 1 && "Fix in this order. Each gain includes the fixes before it.";
+  return card("Fix plan", hint, el("ol.plan", trace.plan.map(item)));
+}
+
+function sourceBlock(finding) {
+  const frame = finding.location ?? finding.library_frame;
+  if (!finding.place) return null;
+  const code = frame?.source && el("pre", el("span.line", `${frame.line}`), frame.source);
+  return el(".source", el("p", finding.place), code);
+}
+
+function stackBlock(finding) {
+  if (!finding.stack.length) return null;
+  const item = (frame) => el("li", `${frame.file}:${frame.line} `, el("b", frame.function));
+  return el("details.stack", el("summary", "Python stack"), el("ol", finding.stack.map(item)));
+}
+
+export function findingDetail(finding, ...actions) {
+  const facts = [
+    finding.count_per_step > 0 ? `${times(finding.count_per_step)} a step` : times(finding.count),
+    finding.blocked_ms > 0 && `host blocked ${duration(finding.blocked_ms)} in all`,
+    finding.ranks.length > 0 && `${finding.ranks.length > 1 ? "ranks" : "rank"} ${finding.ranks.map(amount).join(", ")}`,
+    finding.module,
+    finding.rule,
+  ];
+  const range = finding.speedup_range && ` (likely ${finding.speedup_range.map(speedup).join(" to ")})`;
+  let gain = [el("b", speedup(finding.predicted_speedup)), " with this fix alone", range, "."];
+  if (finding.predicted_speedup == null) gain = "The trace allows no prediction for this fix.";
+  else if (finding.harmless) gain = `${speedup(finding.predicted_speedup)}: next to nothing, so you can leave it.`;
+  const parts = [["Cause", prose(finding.cause)], ["Fix", prose(finding.fix)], ["Gain", gain]];
+  return [
+    el("h3", prose(finding.title)),
+    el("p.hint", facts.filter(Boolean).join(" · ")),
+    sourceBlock(finding),
+    el("dl.explanation", parts.map(([name, text]) => [el("dt", name), el("dd", text)])),
+    stackBlock(finding),
+    actions.some(Boolean) && el(".row", actions),
+  ];
+}
+
+/** A list of findings beside the chosen one. Without `ontick` there are no boxes to tick. */
+export class FindingList {
+  constructor(findings, { onchoose, ontick, actions }) {
+    this.actions = actions;
+    this.rows = new Map();
+    for (const finding of findings) {
+      const label = `Fix: ${finding.title}, ${finding.place}`;
+      const box = ontick && el("input", { type: "checkbox", "aria-label": label, onchange: () => ontick(this.ticked) });
+      if (box) box.disabled = finding.predicted_speedup == null;
+      const gain = finding.harmless ? el("span.chip", "harmless") : gainChip(finding.predicted_speedup);
+      const opener = button([findingName(finding), gain], () => onchoose(finding.id));
+      this.rows.set(finding.id, { finding, box, opener, node: el(finding.harmless ? "li.harmless" : "li", box, opener) });
+    }
+    const items = [...this.rows.values()].map((row) => row.node);
+    this.list = el("ul.finding-list", { onkeydown: (event) => this.walk(event) }, items);
+    this.combined = ontick && el("p.combined", { role: "status" });
+    this.detail = el("article.finding-detail");
+    this.node = el(".findings", el(".finding-side", this.list, this.combined), this.detail);
+  }
+
+  get ticked() {
+    return [...this.rows].filter(([, row]) => row.box.checked).map(([id]) => id);
+  }
+
+  tick(ids) {
+    for (const [id, row] of this.rows) row.box.checked = ids.includes(id);
+  }
+
+  choose(id) {
+    for (const [other, row] of this.rows) row.opener.setAttribute("aria-current", other === id);
+    const { finding, node } = this.rows.get(id);
+    fill(this.detail, findingDetail(finding, this.actions(finding)));
+    const [top, bottom] = [node.offsetTop, node.offsetTop + node.offsetHeight - this.list.clientHeight];
+    this.list.scrollTop = Math.min(top, Math.max(bottom, this.list.scrollTop));
+  }
+
+  walk(event) {
+    const sibling = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
+    const opener = sibling && event.target.closest("li")?.[sibling]?.querySelector("button");
+    if (!opener) return;
+    event.preventDefault();
+    opener.focus();
+    opener.click();
+  }
+}

@@ -1,0 +1,77 @@
+// The dependency graph around a finding: a band for each thread or stream, with time running to the right.
+import { card, el, legend, svg } from "./dom.js";
+import { duration } from "./words.js";
+
+const BOX = { width: 156, height: 46 };
+const [COLUMN, BAND, GUTTER] = [180, 88, 96];
+
+function corner(node) {
+  return { x: GUTTER + node.column * COLUMN, y: node.lane * BAND + 18 };
+}
+
+function box(node) {
+  const content = el(
+    node.subject ? ".node.picked" : ".node",
+    { title: node.name, style: { "border-color": `var(--${node.subject ? "wait" : node.style})` } },
+    el("b.clipped", node.short_name),
+    el("small.clipped", [duration(node.ms), node.operator].filter(Boolean).join(" · ")),
+  );
+  return svg("foreignObject", { ...corner(node), ...BOX }, content);
+}
+
+function route(from, to, nodes) {
+  const [start, end] = [corner(from), corner(to)];
+  if (from.lane === to.lane) {
+    const [x, y] = [start.x + BOX.width, start.y + BOX.height / 2];
+    const between = ({ lane, column }) => lane === from.lane && column > from.column && column < to.column;
+    if (!nodes.some(between)) return `M${x} ${y} H${end.x - 2}`;
+    const below = start.y + BOX.height;
+    return `M${x - 20} ${below} C${x - 20} ${below + 22} ${end.x + 20} ${below + 22} ${end.x + 20} ${below + 2}`;
+  }
+  const down = to.lane > from.lane;
+  const lean = 24 * Math.sign(to.column - from.column);
+  const [x1, y1] = [start.x + BOX.width / 2 + lean, start.y + (down ? BOX.height : 0)];
+  const [x2, y2] = [end.x + BOX.width / 2 - lean, end.y + (down ? -2 : BOX.height + 2)];
+  return `M${x1} ${y1} C${x1} ${(y1 + y2) / 2} ${x2} ${(y1 + y2) / 2} ${x2} ${y2}`;
+}
+
+export function graphCard({ lanes, nodes, edges }) {
+  const columns = Math.max(...nodes.map((node) => node.column));
+  const [width, height] = [GUTTER + columns * COLUMN + BOX.width + 16, lanes.length * BAND - 6];
+  const kinds = new Map(edges.map((edge) => [edge.style, edge.label]));
+  const head = (style) =>
+    svg(
+      "marker",
+      { id: `head-${style}`, viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: "auto" },
+      svg("path", { d: "M0 0L8 4L0 8z", style: { fill: `var(--${style})` } }),
+    );
+  const band = (label, index) => [
+    svg("rect", { class: "lane", y: index * BAND, width, height: BAND - 6, rx: 8 }),
+    svg("foreignObject", { y: index * BAND, width: GUTTER, height: BAND - 6 }, el("small.lane-name", label)),
+  ];
+  const arrow = ({ source, target, style, label, exact }) =>
+    svg(
+      "path",
+      {
+        class: exact ? "edge" : "edge inferred",
+        d: route(nodes[source], nodes[target], nodes),
+        "marker-end": `url(#head-${style})`,
+        style: { stroke: `var(--${style})` },
+      },
+      svg("title", {}, `${label}: ${nodes[source].short_name} → ${nodes[target].short_name}`),
+    );
+  const size = { "min-width": `${0.72 * width}px`, "max-width": `${1.15 * width}px` };
+  const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, style: size }, [
+    [...kinds.keys()].map(head),
+    lanes.map(band),
+    edges.map(arrow),
+    nodes.map(box),
+  ]);
+  const inferred = edges.some((edge) => !edge.exact) && " A dashed one is inferred from timing.";
+  return card(
+    "What waits for what",
+    ["Around the chosen finding. An arrow points at what has to wait.", inferred],
+    el(".graph", { tabindex: 0, role: "group", "aria-label": "Dependency graph" }, picture),
+    legend([...kinds]),
+  );
+}

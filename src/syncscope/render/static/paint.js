@@ -1,0 +1,154 @@
+// Draws a timeline on a canvas.
+import { firstAbove } from "./slices.js";
+import { amount } from "./words.js";
+
+const HEIGHTS = { heading: 24, line: 19, queue: 34 };
+const PALE_STYLES = new Set(["step", "frame", "label", "operator", "call", "mark"]);
+
+/** The rows to draw, each with its top and height. */
+export function layOut(timeline, everything) {
+  const rows = [];
+  let top = 0;
+  const add = (kind, content) => {
+    rows.push({ kind, top, height: HEIGHTS[kind], ...content });
+    top += HEIGHTS[kind];
+  };
+  const wanted = (item) => everything || !item.detail;
+  let queue = timeline.queue;
+  for (const group of timeline.groups.filter(wanted)) {
+    if (queue && group.on_gpu) {
+      add("heading", { label: "Launch queue", note: "work that the host has handed over and the GPU has not finished" });
+      add("queue", { queue, label: `0 to ${amount(queue.peak)}` });
+      queue = null;
+    }
+    if (group.label) add("heading", { label: group.label });
+    for (const line of group.lines.filter(wanted)) add("line", line);
+  }
+  return { rows, height: top + 8 };
+}
+
+/** One frame on one canvas. */
+export class Painter {
+  constructor(canvas, { from, to }) {
+    const [width, height, ratio] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
+    Object.assign(canvas, { width: width * ratio, height: height * ratio });
+    Object.assign(this, { from, to, width, height, gutter: Painter.gutter(width), styles: getComputedStyle(canvas) });
+    this.pixel = (to - from) / (width - this.gutter);
+    this.context = canvas.getContext("2d");
+    this.context.scale(ratio, ratio);
+    this.context.textBaseline = "middle";
+    this.font(400);
+  }
+
+  static gutter(width) {
+    return width < 600 ? 76 : 104;
+  }
+
+  font(weight) {
+    this.context.font = `${weight} 11px ${this.styles.fontFamily}`;
+  }
+
+  colour(name) {
+    return this.styles.getPropertyValue(`--${name}`);
+  }
+
+  use(name, alpha = 1) {
+    Object.assign(this.context, { fillStyle: this.colour(name), globalAlpha: alpha });
+  }
+
+  x(time) {
+    return Math.min(this.width, this.gutter + Math.max(0, time - this.from) / this.pixel);
+  }
+
+  /** Text cut to a width. */
+  text(text, x, y, room) {
+    let shown = text.slice(0, Math.ceil(room / 4));
+    const width = this.context.measureText(shown).width;
+    if (width > room || shown !== text) shown = `${shown.slice(0, Math.floor((shown.length * room) / Math.max(width, room)) - 2)}…`;
+    this.context.fillText(shown, x, y, room);
+  }
+
+  axis() {
+    const rough = 110 * this.pixel;
+    const decade = 10 ** Math.floor(Math.log10(rough));
+    const step = decade * [1, 2, 5, 10].find((factor) => decade * factor >= 0.8 * rough);
+    const digits = Math.max(0, 6 - Math.floor(Math.log10(step)));
+    for (let tick = Math.ceil(this.from / step); tick * step < this.to; tick++) {
+      const x = Math.round(this.x(tick * step));
+      this.use("border");
+      this.context.fillRect(x, 4, 1, this.height);
+      this.use("muted");
+      const label = `${((tick * step) / 1e6).toFixed(digits)} ms`;
+      if (x + 5 + this.context.measureText(label).width < this.width) this.context.fillText(label, x + 5, this.height / 2);
+    }
+  }
+
+  /** `chosen` is the finding whose slices are picked out. */
+  rows(rows, scrolled, chosen) {
+    this.bands(rows, chosen);
+    for (const row of rows) {
+      const top = row.top - scrolled;
+      if (top + row.height < 0 || top > this.height) continue;
+      if (row.kind === "heading") {
+        this.heading(row, top);
+        continue;
+      }
+      this.use("muted");
+      this.text(row.label, 8, top + row.height / 2, this.gutter - 12);
+      if (row.kind === "queue") this.queue(row.queue, top + 2, row.height - 4);
+      else for (const slices of row.layers) this.slices(slices, top + 1, row.height - 2);
+    }
+  }
+
+  heading({ label, note }, top) {
+    this.use("border");
+    this.context.fillRect(0, top + 3, this.width, 1);
+    this.use("text");
+    this.font(600);
+    this.text(label, 0, top + 15, this.width);
+    const after = Math.max(this.gutter, this.context.measureText(label).width + 10);
+    this.font(400);
+    this.use("muted");
+    if (note) this.text(note, after, top + 15, this.width - after);
+  }
+
+  /** Tints the whole height wherever the chosen finding leaves the GPU idle, or holds the host. */
+  bands(rows, chosen) {
+    const layers = rows.flatMap((row) => row.layers ?? []).filter((slices) => chosen && slices.finding === chosen);
+    for (const slices of layers) {
+      this.context.fillStyle = this.colour(slices.style);
+      slices.visit(this.from, this.to, this.pixel, (start, end, density) => {
+        this.context.globalAlpha = 0.1 * density;
+        this.context.fillRect(this.x(start), 0, this.x(end) - this.x(start), this.height);
+      });
+    }
+  }
+
+  slices(slices, top, height) {
+    const { context } = this;
+    const labelled = [];
+    // However short a sync is, it must not fade away.
+    const faintest = slices.style === "wait" ? 1 : slices.style.startsWith("idle") ? 0.08 : 0.3;
+    context.fillStyle = this.colour(slices.style);
+    slices.visit(this.from, this.to, this.pixel, (start, end, density, index) => {
+      const [left, width] = [this.x(start), this.x(end) - this.x(start)];
+      context.globalAlpha = faintest + (1 - faintest) * density;
+      context.fillRect(left, top, width > 4 ? width - 1 : Math.max(width, faintest === 1 ? 2 : 1), height);
+      if (width > 44 && index >= 0) labelled.push([slices.nameOf(index), left, width]);
+    });
+    this.use(PALE_STYLES.has(slices.style) ? "text" : "on-colour");
+    for (const [name, left, width] of labelled) this.text(name, left + 5, top + height / 2 + 0.5, width - 10);
+  }
+
+  queue({ times, depths, peak }, top, height) {
+    this.use("queue");
+    let index = firstAbove(times, this.from);
+    for (let x = this.gutter; x < this.width; x++) {
+      let deepest = depths[index - 1] ?? 0;
+      const end = this.from + (x + 1 - this.gutter) * this.pixel;
+      for (; times[index] <= end; index++) deepest = Math.max(deepest, depths[index]);
+      const filled = deepest && Math.max(1, (height * deepest) / peak);
+      this.context.fillRect(x, top + height - filled, 1, filled);
+    }
+  }
+}

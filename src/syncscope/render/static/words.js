@@ -1,0 +1,71 @@
+// How figures and codes are spelled for the reader.
+
+export const BOUNDS = {
+  sync: "Limited by host syncs",
+  "launch-queue": "Limited by the launch queue",
+  input: "Limited by the input pipeline",
+  host: "Limited by the host",
+  communication: "Limited by communication",
+  gpu: "Limited by the GPU",
+  unknown: "The trace cannot tell",
+};
+
+export const IDLE_CAUSES = {
+  sync: "Idle after a sync",
+  "launch-queue": "Idle after a full launch queue",
+  input: "Waiting for data",
+  "host-work": "Waiting for host work",
+  "launch-latency": "Gaps between launches",
+  communication: "Waiting for communication",
+  unknown: "Idle, cause unknown",
+};
+
+export function figure(value) {
+  const size = Math.abs(value);
+  const digits = size >= 100 || size === 0 ? 0 : size >= 10 ? 1 : 2;
+  return value.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+}
+
+export function duration(ms) {
+  if (ms == null) return "–";
+  if (ms !== 0 && Math.abs(ms) < 0.1) return `${figure(ms * 1000)} µs`;
+  return Math.abs(ms) < 10_000 ? `${figure(ms)} ms` : `${figure(ms / 1000)} s`;
+}
+
+export function speedup(factor) {
+  return factor == null ? "unknown" : `${factor.toFixed(2)}×`;
+}
+
+/** Whether a speedup is worth showing as a gain. */
+export function pays(factor) {
+  return factor >= 1.03;
+}
+
+export function percent(share) {
+  return share == null ? "–" : `${Math.round(100 * share)}%`;
+}
+
+export function amount(value) {
+  return value.toLocaleString("en-US", { maximumFractionDigits: 1 });
+}
+
+export function plural(value, noun) {
+  return `${amount(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+export function times(count) {
+  return count === 1 ? "once" : `${amount(count)} times`;
+}
+
+export function hasSteps(trace) {
+  return trace.step_source !== "none";
+}
+
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return power ? `${figure(bytes / 1024 ** power)} ${"KMGT"[power - 1]}B` : `${bytes} B`;
+}
+
+export function baseName(path) {
+  return path.split(/[\\/]/).pop();
+}

@@ -1,0 +1,104 @@
+"""The dependency graph around one event, laid out in bands and columns."""
+
+import re
+from itertools import pairwise
+
+import numpy as np
+
+from syncscope.graph import Graph
+from syncscope.graph.arrays import NONE
+from syncscope.graph.edges import EDGE_TYPES, Edges, events_around
+from syncscope.trace import NS_PER_MS, Ints, Kind
+from syncscope.view.lines import lane_label, style_of
+from syncscope.view.packing import Json, clipped
+
+# The edges that are drawn: their style and their label. Nesting shows in each call's name instead.
+_DRAWN = {
+    "thread-order": ("neutral", "Comes later"),
+    "stream-order": ("neutral", "Comes later"),
+    "launch": ("accent", "Launches"),
+    "sync": ("wait", "The host waits for it"),
+    "stream-wait": ("collective", "A stream waits for it"),
+    "backward": ("copy", "Its backward pass"),
+    "lock": ("idle-sync", "Holds up another thread"),
+}
+
+
+def neighbourhood(graph: Graph, edges: Edges, subject: int) -> Json | None:
+    trace = graph.trace
+    around = np.concatenate([events_around(graph, subject), _longest_awaited(graph, subject)])
+    near = edges.among(around)
+    columns = near.source.tolist(), near.target.tolist(), near.type.tolist(), near.exact.tolist()
+    links = {
+        (source, target, EDGE_TYPES[kind]): exact
+        for source, target, kind, exact in zip(*columns, strict=True)
+        if EDGE_TYPES[kind] in _DRAWN and EDGE_TYPES[kind] != "thread-order"
+    }
+    subjects = {subject, *graph.syncs.last_call[graph.syncs.call == subject].tolist()}
+    events = sorted(subjects.union(*(link[:2] for link in links)))
+    if len(events) < 2:
+        return None
+
+    lanes = sorted({int(trace.lane[event]) for event in events}, key=lambda lane: trace.lanes[lane].device is not None)
+    for lane in lanes:
+        order = "thread-order" if trace.lanes[lane].device is None else "stream-order"
+        for pair in pairwise(event for event in events if trace.lane[event] == lane):
+            links[*pair, order] = True
+    column = _columns(events, list(links))
+    return {
+        "lanes": [lane_label(graph, lane) for lane in lanes],
+        "nodes": [
+            _node(graph, event)
+            | {"lane": lanes.index(trace.lane[event]), "column": column[event], "subject": event in subjects}
+            for event in events
+        ],
+        "edges": [
+            {"source": events.index(source), "target": events.index(target), "exact": exact}
+            | dict(zip(("style", "label"), _DRAWN[kind], strict=True))
+            for (source, target, kind), exact in links.items()
+        ],
+    }
+
+
+def _longest_awaited(graph: Graph, subject: int) -> Ints:
+    """The work that filled most of a wait, with its launch. The last work before a sync is often trivial."""
+    work, syncs = graph.work, graph.syncs
+    sync = np.flatnonzero((syncs.call == subject) & (syncs.awaited >= 0))[:1]
+    if not len(sync):
+        return NONE
+    rows = np.flatnonzero((work.stream == work.stream[syncs.awaited[sync]]) & (work.call >= 0))
+    rows = rows[rows <= syncs.awaited[sync]]
+    longest = rows[np.argsort(work.end[rows] - np.maximum(work.start[rows], syncs.start[sync]))[-1:]]
+    return np.concatenate([work.event[longest], work.call[longest]])
+
+
+def _node(graph: Graph, event: int) -> Json:
+    trace = graph.trace
+    name = trace.name_of(event)
+    call = event if trace.on_host[event] else graph.work.call[np.flatnonzero(graph.work.event == event)[0]]
+    operator = graph.nesting.outer_op[call] if call >= 0 else -1
+    return {
+        "name": clipped(name),
+        "short_name": _short(name) if trace.kind[event] == Kind.KERNEL else clipped(name),
+        "operator": clipped(trace.name_of(operator)) if operator not in (-1, event) else None,
+        "ms": int(trace.end[event] - trace.start[event]) / NS_PER_MS,
+        "style": style_of(trace, event),
+    }
+
+
+def _short(kernel: str) -> str:
+    """`void at::native::reduce_kernel<512, …>(…)` is `reduce_kernel`."""
+    bare = re.split(r"[<(]", clipped(kernel).replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    return re.split(r"::| ", bare.strip())[-1] or clipped(kernel)
+
+
+def _columns(events: list[int], links: list[tuple[int, int, str]]) -> dict[int, int]:
+    """Each event as far left as what it waits for allows. Work stands right under its launch, if it can."""
+    launches = {(source, target) for source, target, kind in links if kind == "launch"}
+    column = dict.fromkeys(events, 0)
+    for _ in events:
+        for source, target, kind in links:
+            if (target, source) not in launches:  # A blocking call waits for its own work.
+                column[target] = max(column[target], column[source] + (kind != "launch"))
+    used = sorted(set(column.values()))
+    return {event: used.index(place) for event, place in column.items()}

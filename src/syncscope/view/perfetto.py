@@ -1,0 +1,151 @@
+"""A trace in Chrome's format, with the findings, the idle time and the critical path on tracks of their own."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, groupby, islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from syncscope.analysis.study import Study
+from syncscope.errors import FileError, SyncscopeError
+from syncscope.graph.arrays import groups
+from syncscope.replay.idle import CAUSES
+from syncscope.trace import Ints, Kind
+from syncscope.view.lines import Times, lane_label, recorded_times
+from syncscope.view.packing import Json
+
+_MARKS, _HOST, _FIRST_GPU = 1, 2, 3  # Process ids
+_CRITICAL_STEPS = 200
+
+
+def write_perfetto(study: Study, path: Path) -> None:
+    """Compressed if the name ends in .gz."""
+    times = recorded_times(study.graph)
+    tracks = _Tracks(study, times)
+    events = chain(tracks.findings(), tracks.idle(), tracks.critical_path(), tracks.recorded(), tracks.launches())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with gzip.open(path, "wb", compresslevel=3) if path.suffix == ".gz" else path.open("wb") as file:
+            opening = b'{"displayTimeUnit":"ms","traceEvents":[\n'
+            while batch := list(islice(events, 10_000)):
+                file.write(opening + msgspec.json.encode(batch)[1:-1])
+                opening = b",\n"
+            file.write(b"\n]}\n")
+    except OSError as error:
+        raise FileError(str(path), f"cannot write it: {error.strerror}") from None
+
+
+class _Tracks:
+    def __init__(self, study: Study, times: Times) -> None:
+        self._study, self._trace, self._times = study, study.trace, times
+        self._zero = min(0, int(times.start.min()))  # Perfetto drops events at negative times.
+        self._threads = len(self._trace.lanes)
+        devices = sorted({lane.device for lane in self._trace.lanes if lane.device is not None})
+        self._pids = {None: _HOST} | {device: _FIRST_GPU + number for number, device in enumerate(devices)}
+
+    def findings(self) -> Iterator[Json]:
+        yield _naming("process", _MARKS, 0, "syncscope")
+        syncs = self._study.graph.syncs
+        for finding in self._study.report.findings:
+            diagnosis = self._study.diagnosis(finding.id)
+            if len(diagnosis.syncs):
+                start, end = syncs.start[diagnosis.syncs], syncs.end[diagnosis.syncs]
+            else:
+                start, end = self._times.start[diagnosis.events], self._times.end[diagnosis.events]
+            frame = finding.location or finding.library_frame
+            notes = {field: getattr(finding, field) for field in ("id", "rule", "cause", "fix", "predicted_speedup")}
+            notes["place"] = f"{frame.file}:{frame.line} in {frame.function}" if frame else finding.op
+            marks = [
+                (first, last, finding.title, notes) for first, last in zip(start.tolist(), end.tolist(), strict=True)
+            ]
+            yield from self._track(f"Finding: {finding.title}", "finding", sorted(marks, key=lambda mark: mark[0]))
+
+    def idle(self) -> Iterator[Json]:
+        idle = self._study.idle
+        owners = {sync: each for each, diagnosis in self._study.diagnoses.items() for sync in diagnosis.syncs.tolist()}
+        gaps = zip(idle.start.tolist(), idle.end.tolist(), idle.cause.tolist(), idle.sync.tolist(), strict=True)
+        marks = [(start, end, CAUSES[cause], {"finding": owners.get(sync)}) for start, end, cause, sync in gaps]
+        return self._track("GPU idle, by cause", "idle", marks)
+
+    def critical_path(self) -> Iterator[Json]:
+        marks: list[tuple[int, int, str, Json]] = []
+        for step in range(min(len(self._study.graph.steps), _CRITICAL_STEPS)):
+            with suppress(SyncscopeError):  # A trace that cannot be replayed has no critical path.
+                for (on_gpu, event), alike in groupby(self._study.critical_path(step), lambda s: (s.on_gpu, s.event)):
+                    parts = list(alike)
+                    name = self._trace.name_of(event) if event >= 0 else "end of the step"
+                    notes = {"step": step + 1, "waits_for": parts[-1].link.name.lower()}
+                    marks.append((parts[0].start, parts[-1].end, f"{'GPU' if on_gpu else 'Host'}: {name}", notes))
+        return self._track("Critical path", "critical_path", marks)
+
+    def recorded(self) -> Iterator[Json]:
+        trace = self._trace
+        for device, pid in self._pids.items():
+            yield _naming("process", pid, 0, "Host" if device is None else f"GPU {device}")
+        for number, lane in enumerate(trace.lanes):
+            yield _naming("thread", self._pids[lane.device], number + 1, lane_label(self._study.graph, number))
+        events = np.flatnonzero(self._times.shown)
+        kinds = [kind.name.lower() for kind in Kind]
+        for chunk in np.array_split(events, len(events) // 10_000 + 1):
+            columns = (trace.name, trace.kind, trace.nbytes, self._times.start, self._nested_ends)
+            for place, name, kind, nbytes, start, end in zip(
+                self._places(chunk), *(column[chunk].tolist() for column in columns), strict=True
+            ):
+                span = self._span(trace.names[name], kinds[kind], start, end) | place
+                yield span | {"args": {"bytes": nbytes}} if nbytes >= 0 else span
+
+    def launches(self) -> Iterator[Json]:
+        """An arrow from each call to its work."""
+        work = self._study.graph.work
+        for phase, events in (("s", work.call[work.linked]), ("f", work.event[work.linked])):
+            for number, (place, start) in enumerate(
+                zip(self._places(events), self._times.start[events].tolist(), strict=True)
+            ):
+                yield {
+                    "ph": phase,
+                    "id": number + 1,
+                    "name": "launch",
+                    "cat": "launch",
+                    "bp": "e",
+                    "ts": self._us(start),
+                } | place
+
+    @cached_property
+    def _nested_ends(self) -> Ints:
+        """Perfetto drops a slice that outlasts its parent, as a label does that opens inside `__enter__`."""
+        parent, depth = self._study.graph.nesting.parent, self._study.graph.nesting.depths()
+        end = self._times.end.copy()
+        for _, events in groups(depth):
+            inner = events[parent[events] >= 0]
+            end[inner] = np.maximum(np.minimum(end[inner], end[parent[inner]]), self._times.start[inner])
+        return end
+
+    def _places(self, events: Ints) -> Iterator[Json]:
+        lanes = self._trace.lanes
+        return ({"pid": self._pids[lanes[lane].device], "tid": lane + 1} for lane in self._trace.lane[events].tolist())
+
+    def _track(self, title: str, category: str, marks: list[tuple[int, int, str, Json]]) -> Iterator[Json]:
+        """Marks come in time order. Where they overlap, the later one gives way."""
+        self._threads += 1
+        place = {"pid": _MARKS, "tid": self._threads}
+        if marks:
+            yield _naming("thread", _MARKS, self._threads, title)
+        reached = self._zero
+        for start, end, name, notes in marks:
+            if end >= reached:
+                yield self._span(name, category, max(start, reached), end) | place | {"args": notes}
+                reached = end
+
+    def _span(self, name: str, category: str, start: int, end: int) -> Json:
+        return {"ph": "X", "name": name, "cat": category, "ts": self._us(start), "dur": (end - start) / 1000}
+
+    def _us(self, ns: int) -> float:
+        return (ns - self._zero) / 1000
+
+
+def _naming(what: str, pid: int, tid: int, name: str) -> Json:
+    return {"ph": "M", "name": f"{what}_name", "pid": pid, "tid": tid, "args": {"name": name}}

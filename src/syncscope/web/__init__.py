@@ -1,0 +1,1 @@
+"""The WSGI application behind `syncscope serve` and the TensorBoard tab."""

@@ -1,0 +1,74 @@
+"""Makes products, inside a worker process."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from syncscope.analysis import Analysis, analyze_paths
+from syncscope.analysis.study import Study
+from syncscope.errors import SyncscopeError
+from syncscope.findings.document import encode_report
+from syncscope.render.html import packed, render_html
+from syncscope.render.overview import traces_by_interest
+from syncscope.view.perfetto import write_perfetto
+from syncscope.view.trace_view import TraceView
+from syncscope.web.tasks import REPORT, Product, Run
+
+
+class Maker:
+    """Holds on to the latest analysis, so that further questions about it are quick."""
+
+    def __init__(self, progress: Callable[[float], None]) -> None:
+        self._progress = progress
+        self._latest: dict[Run, Analysis] = {}
+
+    def make(self, run: Run, product: Product, target: Path) -> None:
+        analysis = self._analysis(run)
+        _store(analysis, product, target)
+        if product == REPORT:
+            # A page asks for this next. If it fails here, it fails again then, and the page hears why.
+            with suppress(Exception):
+                _store(analysis, Product("view", traces_by_interest(analysis.report)[0]), target)
+
+    def _analysis(self, run: Run) -> Analysis:
+        if run not in self._latest:
+            self._latest.clear()
+            try:
+                os.chdir(run.folder)
+            except OSError as error:
+                raise SyncscopeError(f"{run.name}: {error.strerror}") from None
+            self._latest[run] = analyze_paths(run.files, self._progress, workers=1)
+        return self._latest[run]
+
+
+def _store(analysis: Analysis, product: Product, target: Path) -> None:
+    """A product appears whole, or not at all."""
+    draft = target / f"draft-{os.getpid()}.gz"  # The suffix makes the Perfetto export compress.
+    try:
+        _write(analysis, product, draft)
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target / product.file_name)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write(analysis: Analysis, product: Product, path: Path) -> None:
+    match product.kind:
+        case "report":
+            path.write_bytes(encode_report(analysis.report))
+        case "view":
+            path.write_bytes(packed(TraceView(_study(analysis, product)).recorded()))
+        case "what-if":
+            path.write_bytes(packed(TraceView(_study(analysis, product)).predicted(product.findings)))
+        case "html":
+            path.write_bytes(render_html(analysis).encode())
+        case "perfetto":
+            write_perfetto(_study(analysis, product), path)
+
+
+def _study(analysis: Analysis, product: Product) -> Study:
+    if product.trace >= len(analysis.report.traces):
+        raise SyncscopeError(f"There is no trace {product.trace} in this report.")
+    return analysis.study(product.trace)

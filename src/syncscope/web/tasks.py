@@ -1,0 +1,49 @@
+"""What the server asks of a worker process, and what it hears back: one JSON message a line."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+
+class Run(Struct, frozen=True):
+    """Trace files that are analyzed together. `key` changes whenever their content does."""
+
+    key: str
+    name: str
+    folder: str
+    files: tuple[str, ...]  # Relative to `folder`, so that reports tell nothing of the server's own paths
+
+
+class Product(Struct, frozen=True):
+    """A file that can be made from a run at any time."""
+
+    kind: Literal["report", "view", "what-if", "html", "perfetto"]
+    trace: int = 0
+    findings: tuple[str, ...] = ()
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.kind}-{hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:24]}"
+
+
+REPORT = Product("report")
+
+
+class Task(Struct):
+    run: Run
+    product: Product
+    target: str  # The folder that takes the product
+
+
+class Progress(Struct, tag=True):
+    done: float
+
+
+class Done(Struct, tag=True):
+    pass
+
+
+class Failed(Struct, tag=True):
+    message: str
