@@ -1,6 +1,7 @@
 """Bytes to `Trace`. Every vendor's and version's spelling ends here."""
 
 import os
+from contextlib import closing
 
 from syncscope.read import kineto, xplane
 from syncscope.read.damage import Damage
@@ -25,7 +26,8 @@ def read_trace(path: str | os.PathLike[str], progress: Progress | None = None) -
             head, blocks = peek(content)
             text = xplane.as_json(source, blocks, damage) if xplane.is_xplane(head) else as_utf8(head, blocks)
             scanner = Scanner(text, damage)
-            table = collect(scanner.batches(), damage)
+            with closing(scanner.batches()) as batches:
+                table = collect(batches, damage)
         join_pairs(table, damage)
         if not len(table):
             raise Unreadable(f"{damage.cut.lower()} before its first event" if damage.cut else "it holds no events")

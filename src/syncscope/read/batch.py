@@ -1,6 +1,5 @@
 """A run of decoded events as columns. This is the hot path: each pass over the events is one loop in C."""
 
-import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from syncscope.read.collectives import collective_info, may_describe_collective
 from syncscope.read.damage import Repair
 from syncscope.read.events import DECODE_ERRORS, Args, Event, decode_events, decode_events_exactly
+from syncscope.read.limits import MAX_NAME_LENGTH
 from syncscope.read.values import PrecisionLost, int_column, time_column, to_int, to_text
 from syncscope.trace import CollectiveInfo
 
@@ -93,9 +93,13 @@ _LABEL_FIELDS = attrgetter("ph", "cat", "name", "pid", "tid")
 _PLACE_FIELDS = attrgetter("device", "stream")
 _DETAIL_FIELDS = attrgetter(*Detail._fields[:-1])
 _INTEGER_DETAILS = Detail._fields.index("kind")
+_MAX_WORD_LENGTH = 200
+_MAX_DESCRIPTIONS = 8192
+_MAX_MEMO_LENGTH = 2000
+_descriptions: dict[tuple[object, ...], tuple[Label, _Use]] = {}
 
 
-def decode_batch(text: bytes) -> Batch | None:
+def decode_batch(text: bytes | memoryview) -> Batch | None:
     """The batch for a JSON array of events, or None unless that is exactly what `text` is."""
     try:
         try:
@@ -108,7 +112,7 @@ def decode_batch(text: bytes) -> Batch | None:
 
 def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
     label, distinct = _intern(_LABEL_FIELDS, events)
-    described = [_describe(*fields) for fields in distinct]
+    described = list(map(_describe, distinct))
     batch = Batch([label for label, _ in described])
     use = np.array([use for _, use in described], np.uint8)[label]
 
@@ -148,26 +152,28 @@ def _intern(fields_of: Callable[[Any], tuple[Any, ...]], items: list[Any]) -> tu
         return index(tuple(None if isinstance(v, list | dict) else v for v in fields_of(item)) for item in items)
 
 
+def _word(value: object) -> str:
+    return to_text(value)[:_MAX_WORD_LENGTH]
+
+
 def _identifier(value: object) -> Id:
     number = to_int(value)
-    return to_text(value)[:_MAX_ID_LENGTH] if number is None else number
+    return _word(value) if number is None else number
 
 
-_MAX_ID_LENGTH = 200
-_MAX_CACHED_NAME = 2000
-
-
-def _describe(phase: object, category: object, name: object, pid: object, tid: object) -> tuple[Label, _Use]:
-    describe = _cached_description if len(to_text(name)) < _MAX_CACHED_NAME else _description
-    return describe(phase, category, name, pid, tid)
-
-
-def _description(phase: object, category: object, name: object, pid: object, tid: object) -> tuple[Label, _Use]:
-    label = Label(to_text(phase), to_text(category).lower(), to_text(name), _identifier(pid), _identifier(tid))
-    return label, _use_of(label)
-
-
-_cached_description = functools.lru_cache(maxsize=8192)(_description)
+def _describe(fields: tuple[object, ...]) -> tuple[Label, _Use]:
+    """Most labels recur in every batch. The memo outlives the file, so it keeps only a few, and only short ones."""
+    if known := _descriptions.get(fields):
+        return known
+    phase, category, name, pid, tid = fields
+    name = to_text(name)[:MAX_NAME_LENGTH]
+    label = Label(_word(phase), _word(category).lower(), name, _identifier(pid), _identifier(tid))
+    described = label, _use_of(label)
+    if len(_descriptions) >= _MAX_DESCRIPTIONS:
+        _descriptions.clear()
+    if sum(len(to_text(value)) for value in fields) < _MAX_MEMO_LENGTH:
+        _descriptions[fields] = described
+    return described
 
 
 def _use_of(label: Label) -> _Use:
@@ -188,7 +194,7 @@ def _use_of(label: Label) -> _Use:
 
 def _note_track_names(batch: Batch, events: list[Event]) -> None:
     for event in events:
-        pid, name = _identifier(event.pid), to_text(event.args.name).strip()[:_MAX_ID_LENGTH]
+        pid, name = _identifier(event.pid), _word(event.args.name).strip()
         if event.name == "process_name":
             batch.process_names.add((pid, name))
         else:
@@ -205,7 +211,7 @@ def _note_memory(batch: Batch, events: list[Event]) -> None:
 
 
 def _detail(fields: tuple[Any, ...]) -> Detail:
-    converted: list[Any] = [*map(to_int, fields[:_INTEGER_DETAILS]), *map(to_text, fields[_INTEGER_DETAILS:])]
+    converted: list[Any] = [*map(to_int, fields[:_INTEGER_DETAILS]), *map(_word, fields[_INTEGER_DETAILS:])]
     return Detail(*converted)
 
 

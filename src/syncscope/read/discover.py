@@ -18,7 +18,8 @@ _TRACE_SIGN = re.compile(rb'(?<!\\)"(?:traceEvents|deviceProperties|distributedI
 def find_traces(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Paths that `read_trace` can open. A file that is named outright is kept, whatever it holds."""
     found: list[str] = []
-    for path in map(os.fspath, paths):
+    for given in paths:
+        path = os.fspath(given)
         with named_errors(path):
             files = None if path == STDIN else _files_under(path)
             traces = _traces_in_file(path) if files is None else _traces_among(files)

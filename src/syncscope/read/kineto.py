@@ -14,6 +14,7 @@ from syncscope.read.draft import DROPPED, Draft, look_up, unmodelled
 from syncscope.read.limits import Unreadable
 from syncscope.read.table import Table
 from syncscope.read.values import to_int, to_text
+from syncscope.read.whole_part import keep_whole_part
 from syncscope.trace import Anomaly, Kind, Recording, Role, SyncRecords, Trace
 
 _SYNC_RECORD = 254  # In place of a Kind, until the records have been moved to their own table
@@ -37,6 +38,7 @@ _OVERHEADS = {
     **dict.fromkeys(["Activity Buffer Request", "Buffer Flush", "Instrumentation", "Resource"], Role.PROFILER_STALL),
 }
 _LEGACY_HOST = "CPU functions"
+_LATEST_BASE_NS = 2**62
 _NO_STREAM = (None, -1, 2**32 - 1)
 
 
@@ -56,7 +58,7 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
     _take_sync_records(draft)
     runtime.reconcile_calls(draft)
     if damage.events_cut:
-        _keep_whole_part(draft)
+        keep_whole_part(draft)
 
     is_legacy = any(label.pid == _LEGACY_HOST for label in table.labels)
     if is_legacy:
@@ -67,17 +69,18 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         draft.anomalies.append(Anomaly("legacy-profiler", message, lowers_confidence=True))
     if counter_ranges:
         message = (
-            f"The profiler collected hardware counters for {counted(counter_ranges, 'kernel')} in place of their times, "
-            "which also slows every launch. Record without profiler_metrics."
+            f"The profiler collected hardware counters for {counted(counter_ranges, 'kernel')} in place of their "
+            "times, which also slows every launch. Record without profiler_metrics."
         )
         draft.anomalies.append(Anomaly("counter-mode", message, lowers_confidence=True))
     vendor = _vendor(draft)
     recording = _recording(metadata["syncscope"], draft) if "syncscope" in metadata else None
     draft.anomalies[:0] = damage.anomalies()
+    base_ns = _natural(metadata.get("baseTimeNanoseconds")) or 0
     job = _mapping(metadata.get("distributedInfo"))
     return draft.finish(
         torch_names.source_frame,
-        base_ns=to_int(metadata.get("baseTimeNanoseconds")) or 0,
+        base_ns=base_ns if base_ns < _LATEST_BASE_NS else 0,
         source=source,
         dialect="legacy" if is_legacy else "kineto",
         framework="torch",
@@ -211,21 +214,6 @@ def _take_sync_records(draft: Draft) -> None:
         record_lane=draft.by_label_and_detail(rows, lambda label, detail: lane(label, detail, detail.wait_on_stream)),
     )
     draft.kind[rows] = DROPPED
-
-
-def _keep_whole_part(draft: Draft) -> None:
-    """Kineto writes all operators first and the calls and kernels after them, so a cut leaves steps with operators
-    and no GPU work. Those would pass for an idle GPU."""
-    table, calls = draft.table, draft.kind == Kind.API
-    if not calls.any():
-        return
-    horizon = draft.end(calls).max()
-    draft.kind[draft.on_host & (table.start > horizon)] = DROPPED
-    is_open = draft.on_host & (table.start + table.duration > horizon)
-    is_step = (draft.role == Role.STEP) & draft.on_host
-    if (is_step & ~is_open).any():
-        draft.kind[is_step & is_open] = DROPPED
-    table.duration[is_open] = horizon - table.start[is_open]
 
 
 def _vendor(draft: Draft) -> str:

@@ -21,12 +21,13 @@ _CONTROL = re.compile("[\x00-\x1f]")
 
 # What follows the quote that really ends a string. The end of the data always passes, since more may come.
 _AFTER_MEMBER = re.compile(
-    rb'\s*+(?:\Z|,[\s,]*+(?:\Z|\}|"(?:[^"\\]++|\\.)*+(?:\\?\Z|"\s*+(?::|\Z)))'
+    rb'[ \t]*+[\r\n]\s*+\}|\s*+(?:\Z|,[\s,]*+(?:\Z|\}|"(?:[^"\\]++|\\.)*+(?:\\?\Z|"\s*+(?::|\Z)))'
     rb'|\}[\s}\]]*+(?:\Z|,\s*+(?:\Z|[-\w"{}\[\]])|\{)|(?<=\s)"[\w ]++"\s*+:)',
     re.DOTALL,
 )
 _AFTER_ITEM = re.compile(rb'\s*+(?:\Z|,\s*+(?:\Z|[-\d"{\[\]]|true|false|null|[a-z]{1,4}\Z)|\]\s*+(?:\Z|[,}\]]))')
 _MAX_BARE_QUOTES = 1000
+_SWALLOWED_FIELD = re.compile(rb'"(?:ts|pid|ph)"\s*+:')  # Shows that the closing quote is missing altogether
 
 # No key starts with a digit, so in an object a comma between digits is part of the number.
 _WORD_IN_OBJECT = re.compile(rb'(?:[^\s,:"{}\[\]]++|(?<=\d),(?=\d))*+')
@@ -59,7 +60,7 @@ class Parser:
             raise Unreadable(f"its JSON is nested deeper than the limit of {limits.MAX_DEPTH} levels")
         first = self._next_byte()
         if first == b"{":
-            members = {}
+            members: dict[str, object] = {}
             while self._has_item(b"}", is_first=not members):
                 key = self.key()
                 members[key] = self.value(depth + 1)
@@ -120,6 +121,8 @@ class Parser:
         end, has_bare_quotes = self._closing_quote(start, after)
         self.position = end + 1
         if has_bare_quotes:
+            if _SWALLOWED_FIELD.search(self.data, start, end):
+                raise Malformed
             self.repairs[Repair.BARE_QUOTE] += 1
         return self._text(self.data[start:end])
 
@@ -147,7 +150,7 @@ class Parser:
                 if inner_quotes % 2 == 0 or (open_brackets <= 0 and fallback is None):
                     return position - 1, inner_quotes > 0
                 fallback = fallback or position - 1
-            if fallback and open_brackets < 0:
+            if fallback and (open_brackets < 0 or _SWALLOWED_FIELD.match(data, position - 1)):
                 break
         if fallback:
             return fallback, True

@@ -13,12 +13,14 @@ MAX_UNPACKED_GIB = 64
 MAX_UNPACKED_VARIABLE = "SYNCSCOPE_MAX_UNPACKED_GIB"
 # Real traces unpack to 10-50 times their size. The ratio catches a bomb long before the size limit would.
 MAX_PACKING_RATIO = 250
-RATIO_APPLIES_FROM = 256 * MIB
+RATIO_APPLIES_FROM = 64 * MIB
 MAX_LAYERS = 3  # Of compression
 MAX_DEPTH = 200
 MAX_VALUE_BYTES = 32 * MIB  # One string, one event or one item of metadata
-MAX_NAME_BYTES = 512 * MIB  # All distinct names together
+MAX_NAME_LENGTH = 16_384  # A longer name is shortened, not refused.
+MAX_NAME_BYTES = GIB  # All distinct names together
 MAX_TOP_LEVEL_KEYS = 10_000
+MAX_LOST_EVENTS = 1000  # More than this, and more than could be read around them, is no longer a trace.
 MAX_ZIP_MEMBERS = 100_000
 
 

@@ -46,7 +46,8 @@ def join_pairs(table: Table, damage: Damage) -> None:
 
 def _pairs_in_file_order(times: list[int], closes: list[bool]) -> Pairs:
     """The pairs, if the file's order makes sense. Only that order can settle events that share a time."""
-    pairs, opened = [], []
+    pairs: Pairs = []
+    opened: list[int] = []
     for index, is_end in enumerate(closes):
         if not is_end:
             if opened and times[index] < times[index - 1]:
@@ -60,7 +61,8 @@ def _pairs_in_file_order(times: list[int], closes: list[bool]) -> Pairs:
 
 
 def _pairs_in_time_order(times: list[int], closes: list[bool]) -> Pairs:
-    pairs, opened = [], []
+    pairs: Pairs = []
+    opened: list[int] = []
     early_ends: list[int] = []  # Ends sort before the begins of the same instant, which a span of no length undoes.
     for index in sorted(range(len(times)), key=lambda index: (times[index], not closes[index])):
         if closes[index]:

@@ -14,6 +14,8 @@ from syncscope.read.damage import Damage
 from syncscope.read.limits import Unreadable
 from syncscope.trace import Mask
 
+_LABEL_OVERHEAD_BYTES = 300
+
 
 @dataclass(slots=True)
 class Table:
@@ -69,10 +71,10 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
             label = batch.labels[local]
             if (index := labels.get(label)) is None:
                 index = labels[label] = len(labels)
-                name_bytes += len(label.name) + len(label.category)
+                name_bytes += len(label.name) + _LABEL_OVERHEAD_BYTES
             label_index[local] = index
         if name_bytes > limits.MAX_NAME_BYTES:
-            raise Unreadable(f"its event names take more than the limit of {limits.MAX_NAME_BYTES // limits.MIB} MiB")
+            raise Unreadable(f"its event names take more than the limit of {limits.MAX_NAME_BYTES / limits.GIB:g} GiB")
         detail_index = np.array([details.setdefault(detail, len(details)) for detail in batch.details], np.int32)
         renumbered = {"label": label_index[batch.columns["label"]], "detail": detail_index[batch.columns["detail"]]}
         for name, column in (batch.columns | renumbered).items():

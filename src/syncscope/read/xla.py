@@ -154,6 +154,8 @@ def _mark_steps(draft: Draft) -> None:
         time_by_lane = np.bincount(draft.lane[steps], weights=table.duration[steps])
         steps = steps[draft.lane[steps] == time_by_lane.argmax()]
         draft.kind[steps], draft.role[steps] = Kind.ANNOTATION, Role.STEP
+        for label in set(table.label[steps].tolist()):  # xprof appends the number, and JAX does not.
+            draft.names[label] = re.sub(r" \d+$", "", draft.names[label])
         return
     for opener, closer in _KERAS_STEPS:
         openers = draft.outermost(draft.rows_named(opener))

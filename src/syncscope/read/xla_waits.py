@@ -16,7 +16,7 @@ _DISPATCH = r"PjitFunction|JaxCompiledFunction"
 _NATIVE = rf"{_DISPATCH}|\w+::|\$\S+(?<!\d) "
 _TF_EXECUTOR = r"ExecutorState::Process|Eager\w*Execute|FunctionRun"
 _SHORTEST_SILENCE_NS = 300_000
-_WAKE_UP_NS = 300_000  # From the last kernel's end to the thread's next event
+_LONGEST_WAKE_UP_NS = 1_000_000  # From the last kernel's end to the thread's next event
 
 
 def mark_waits(draft: Draft, is_jax: bool) -> None:
@@ -74,7 +74,7 @@ def _infer_silent_waits(draft: Draft) -> None:
     last = np.searchsorted(table.start[work], end) - 1
     drained = np.where(last >= 0, np.maximum.accumulate(draft.end(work))[last], start)
     outlasts = drained > start + _SHORTEST_SILENCE_NS
-    is_wait = outlasts & (drained <= end) & (end - drained < _WAKE_UP_NS)
+    is_wait = outlasts & (drained <= end) & (end - drained < np.minimum(_LONGEST_WAKE_UP_NS, (end - start) // 4))
     # Untraced Python is silent too, and can end there by chance. Only a habit counts then.
     is_traced = (draft.kind == Kind.FRAME).any()
     if not is_wait.any() or not (is_traced or is_wait.sum() >= max(3, outlasts.sum() / 3)):
