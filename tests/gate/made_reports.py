@@ -49,6 +49,7 @@ def trace(*findings, durations=None, **fields):
     whole = TraceReport(
         path="run.pt.trace.json",
         steps=len(durations) if durations else 5,
+        step_source="annotations",
         verdict=VERDICT,
         shows_syncs=True,
         has_stacks=any(finding.location for finding in findings),

@@ -147,8 +147,30 @@ def test_a_recording_with_no_operators_is_compared_by_its_total_and_never_passes
 
 
 def test_a_recording_with_no_steps_does_not_compare_with_one_that_has_them():
-    assert judge(report(sync(), steps=0), report(sync(counts=TWICE))).outcome == "cannot-tell"
-    assert judge(report(sync(), steps=0), report(sync(counts=(6,)), steps=0)).outcome == "failed"
+    def whole(count):
+        return report(sync(counts=(count,)), steps=1, step_source="none")
+
+    assert judge(whole(5), report(sync(counts=TWICE))).outcome == "cannot-tell"
+    assert judge(whole(5), whole(6)).outcome == "failed"
+
+
+def test_a_site_that_one_slow_step_splits_in_two_is_not_new():
+    baseline = report(sync(related_op="aten::cat"))
+    split = report(sync(counts=(0, 1, 1, 1, 1), related_op="aten::cat"), sync(counts=(1, 0, 0, 0, 0), suffix="x"))
+    assert judge(baseline, split).outcome == "passed"
+    assert judge(baseline, report(sync())).outcome == "failed"
+
+
+def test_a_counter_in_an_occasional_scope_is_not_a_new_site():
+    def once(scope):
+        return report(sync(counts=(0, 0, 1, 0, 0), scopes=[scope]))
+
+    assert judge(once("evaluate 100"), once("evaluate 200")).outcome == "passed"
+    assert judge(report(sync(scopes=["layer 1"])), report(sync(scopes=["layer 2"]))).outcome == "failed"
+
+
+def test_a_rule_that_only_the_stack_reveals_is_not_a_new_site():
+    assert judge(report(sync()), report(sync(function("step"), rule="grad-scaler"))).outcome == "passed"
 
 
 def test_a_sync_on_one_rank_fails_the_job_with_the_jobs_own_finding():
@@ -171,6 +193,10 @@ def test_an_incomplete_baseline_or_trace_cannot_tell(incomplete):
     result = judge(report(sync()), incomplete)
     assert result.outcome == "cannot-tell"
     assert not result.sites  # Nothing is called fixed
+
+
+def test_what_a_trace_that_cannot_show_syncs_hints_at_is_not_judged():
+    assert judge(report(), report(sync(), shows_syncs=False)).outcome == "cannot-tell"
 
 
 def test_a_new_site_in_a_cut_off_trace_still_fails():

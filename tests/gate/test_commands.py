@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from gate.made_reports import report, sync
+from gate.made_reports import line, report, sync
 
 from syncscope.findings.document import encode_report
 
@@ -71,6 +71,19 @@ def test_options_override_the_settings(syncscope, two_sites):
     assert syncscope("check", two_sites("before"), "--max-syncs-per-step", 1).exit_code == 1
     assert syncscope("check", two_sites("before"), "--max-predicted-loss", "10%").exit_code == 1
     assert syncscope("check", two_sites("before"), "--max-gpu-idle-share", 0.9).exit_code == 0
+
+
+def test_the_suggested_acceptance_follows_its_line(syncscope):
+    kept = 'metrics["loss"] = ' + "long_name + " * 20 + "loss.item()"
+    Path("first.json").write_bytes(encode_report(report(sync(line(5, kept)))))
+    failure = syncscope("check", "first.json").stdout
+    Path("pyproject.toml").write_text(failure[failure.index("[[tool") :].replace('""', '"Needed"'))
+    Path("next.json").write_bytes(encode_report(report(sync(line(5, "x.item()")), sync(line(9, kept), suffix="-2"))))
+    sites = json.loads(syncscope("check", "next.json", "--format", "json").stdout)["sites"]
+    assert [(site["status"], site["finding"]["location"]["line"]) for site in sites] == [
+        ("over-budget", 5),
+        ("accepted", 9),
+    ]
 
 
 def test_the_suggested_acceptance_works_once_it_has_a_reason(syncscope, two_sites):

@@ -46,6 +46,20 @@ def test_the_prediction_is_for_just_what_was_fixed(left, predicted, span):
     assert (diff.predicted_speedup, diff.predicted_range) == (predicted, span)
 
 
+def test_fixes_of_several_kinds_gain_at_least_what_the_best_does():
+    loader = nonzero(category="input-pipeline", predicted_speedup=3.0)
+    unpriced = nonzero(category="host-work", predicted_speedup=None, title="Host work", id="1")
+    unpriced.rule = "slow-host-work"
+    diff = diff_reports(report(A, loader, unpriced), report(step_ms=5))
+    assert diff_gains(diff) == "Speedup: predicted at least 3.00x, achieved 4.00x."
+    assert diff.notes == ['The prediction leaves out "Host work".']
+
+
+def test_a_sync_that_became_harmless_counts_as_its_fix():
+    diff = diff_reports(report(sync()), report(sync(predicted_speedup=1.0, harmless=True)))
+    assert (diff.changes[0].status, diff.predicted_speedup) == ("changed", 1.25)
+
+
 def test_the_step_time_comes_with_its_spread():
     before = report(A, durations=[20, 21, 22, 23, 90], step_ms=20)
     diff = diff_reports(before, report(durations=[17, 17, 18, 18, 19], step_ms=16))

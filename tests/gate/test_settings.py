@@ -48,9 +48,11 @@ def test_bad_settings_name_the_file_and_the_key(tmp_path, text, cause):
         ({"scope": "log", "op": "aten::item"}, True),
         ({"scope": "log", "op": "aten::nonzero"}, False),
         ({"function": "evaluate"}, False),
+        ({"source": "loss.item()"}, True),
+        ({"source": "accuracy.item()"}, False),
         ({"id": "0123"}, False),
     ],
 )
 def test_an_acceptance_must_fit_in_every_field(fields, fits):
-    finding = sync(line(3, file="pkg/train.py"), scopes=["epoch", "log"])
+    finding = sync(line(3, "total += loss.item()", file="pkg/train.py"), scopes=["epoch", "log"])
     assert Accepted(reason="Needed", **fields).names(finding) == fits

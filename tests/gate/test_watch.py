@@ -78,7 +78,7 @@ def test_a_half_written_file_is_waited_for(logs, packed, name):
 
 
 def test_an_abandoned_file_is_reported_as_cut_off_and_again_if_it_grows(logs, packed):
-    logs.write("w.pt.trace.json.gz", packed[: len(packed) // 2])
+    logs.write("w.pt.trace.json.gz", packed[: len(packed) * 9 // 10])
     assert logs.scan() == {"w.pt.trace.json.gz": "waiting"}
     assert logs.scan(after=60) == {"w.pt.trace.json.gz": "cut-off"}
     logs.write("w.pt.trace.json.gz", packed)
@@ -105,6 +105,7 @@ def test_a_restart_makes_what_is_missing(logs, packed):
     logs.scan()
     logs.restart(formats=["markdown"])
     assert logs.scan() == {"w.pt.trace.json.gz": "reported"}
+    assert list(logs.index()["w.pt.trace.json.gz"]["reports"]) == ["json", "markdown"]
     (logs.reports / "w.pt.trace.json.gz.report.md").unlink()
     logs.restart(formats=["markdown"])
     assert logs.scan() == {"w.pt.trace.json.gz": "reported"}
@@ -118,6 +119,14 @@ def test_a_failure_that_is_not_the_files_fault_is_tried_again_after_a_restart(lo
     assert logs.scan() == {}
     logs.restart()
     assert logs.scan() == {"w.pt.trace.json.gz": "reported"}
+
+
+def test_a_report_that_cannot_be_written_stops_nothing(logs, packed):
+    logs.write("a.pt.trace.json.gz", packed)
+    logs.write("b.pt.trace.json.gz", packed)
+    (logs.reports / "a.pt.trace.json.gz.report.json").mkdir(parents=True)
+    assert list(logs.scan().values()) == ["failed", "reported"]
+    assert "cannot write it" in logs.index()["a.pt.trace.json.gz"]["message"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any name")

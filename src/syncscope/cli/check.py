@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from syncscope.cli.output import emit, output_option, progress_bar
+from syncscope.cli.output import emit, output_option, progress_bar, terminal_style
 
 if TYPE_CHECKING:
     from syncscope.findings.document import Report
@@ -85,7 +85,7 @@ def _render(report: "Report", result: "GateResult", format_name: str, output: Pa
     from syncscope.render.changes import render_json
 
     return {
-        "text": lambda: changes_text.render_check_text(result),
+        "text": lambda: changes_text.render_check_text(result, *terminal_style(output)),
         "json": lambda: render_json(result),
         "markdown": lambda: markdown.render_check_markdown(result),
         "sarif": lambda: sarif.render_sarif(report, result),

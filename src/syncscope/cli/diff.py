@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from syncscope.cli.output import emit, output_option, progress_bar
+from syncscope.cli.output import emit, output_option, progress_bar, terminal_style
 
 
 @click.command("diff", short_help="Show what a change did.")
@@ -29,7 +29,7 @@ def command(before: str, after: str, format_name: str, output: Path | None) -> N
     with progress_bar() as progress:
         diff = diff_reports(load_or_analyze([before], progress), load_or_analyze([after], progress))
     if format_name == "text":
-        text = render_diff_text(diff)
+        text = render_diff_text(diff, *terminal_style(output))
     else:
         text = {"json": render_json, "markdown": render_diff_markdown, "csv": render_diff_csv}[format_name](diff)
     emit(text, output)

@@ -4,6 +4,7 @@ from collections.abc import Set
 
 from syncscope.findings.document import Report
 from syncscope.findings.report import TraceReport
+from syncscope.findings.units import counted
 from syncscope.gate.result import Check, outcome_of
 from syncscope.gate.settings import Settings
 
@@ -14,11 +15,11 @@ _ROUNDING = 1e-3  # So that a budget of 0.333 allows one sync in three steps
 
 def sync_budget(report: Report, limit: float, accepted: Set[str], *, is_whole: bool) -> Check:
     """`accepted` holds the ids of the findings that do not count."""
-    counts = [_syncs_per_step(trace, accepted) for trace in report.traces if trace.shows_syncs]
+    counts = [_syncs_per_step(trace, accepted) for trace in report.traces]
     if not counts:
         return _unknown(SYNC_BUDGET, "The number of syncs", limit)
     count = max(counts)
-    found = f"{'' if is_whole else 'At least '}{count:.4g} sync{'' if count == 1 else 's'} a step"
+    found = f"{'' if is_whole else 'At least '}{counted(count, 'sync')} a step"
     return Check(
         name=SYNC_BUDGET,
         outcome=outcome_of(failed=count > limit + (_ROUNDING if limit else 0), is_whole=is_whole),
@@ -45,11 +46,9 @@ def time_budgets(report: Report, settings: Settings, *, is_whole: bool) -> list[
 
 
 def _syncs_per_step(trace: TraceReport, accepted: Set[str]) -> float:
-    kept = [finding for finding in trace.findings if finding.id in accepted]
-    if trace.steps < 1:
-        return max(trace.host_syncs - sum(finding.count for finding in kept), 0)
-    per_step = trace.host_syncs_per_step - sum(finding.count_per_step for finding in kept)
-    return max(round(per_step * trace.steps), 0) / trace.steps
+    kept = sum(finding.count_per_step for finding in trace.findings if finding.id in accepted)
+    steps = max(trace.steps, 1)
+    return max(round((trace.host_syncs_per_step - kept) * steps), 0) / steps
 
 
 def _share_budget(name: str, subject: str, limit: float, shares: list[float | None]) -> Check:

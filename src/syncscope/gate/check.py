@@ -3,29 +3,33 @@
 from collections import Counter
 from typing import get_args
 
+from msgspec.structs import replace
+
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC
 from syncscope.gate.budgets import sync_budget, time_budgets
 from syncscope.gate.evidence import MISSING_RANKS, gaps_in, has_steps
-from syncscope.gate.matching import Match, comparison_doubts, comparison_notes, match_sites
+from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
+from syncscope.gate.pairs import Match
 from syncscope.gate.result import Check, GateResult, JudgedSite, SiteStatus, outcome_of
 from syncscope.gate.settings import Accepted, Settings
 from syncscope.gate.sites import Site, sites_of
 
 
 def check_report(report: Report, settings: Settings, baseline: Report | None = None) -> GateResult:
-    """With neither a baseline nor a budget, the budget is no sync at all."""
     missing = _missing(report, settings)
     is_whole = not missing
+    checks = time_budgets(report, settings, is_whole=is_whole)
+    report = replace(report, traces=[trace for trace in report.traces if trace.shows_syncs])
     sites = [site for site in sites_of(report) if site.finding.category == HOST_SYNC]
     notes = _acceptance_notes(settings.accept, sites) if is_whole else []
     if sites and not has_steps(report):
         notes.append("No steps were found, so the whole recording counts as one step.")
 
-    checks = time_budgets(report, settings, is_whole=is_whole)
     limit = settings.max_syncs_per_step
     if limit is None and baseline is None and not checks:
         limit = 0
+        notes += ["With no baseline and no budget given, the budget is no sync at all."] if sites else []
     status: SiteStatus = "present"
     if limit is not None:
         accepted = {site.finding.id for site in sites if _reason(site, settings)}

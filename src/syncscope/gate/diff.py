@@ -8,7 +8,8 @@ from msgspec import Struct
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC, Finding, Verdict
 from syncscope.gate.evidence import gaps_in, has_steps
-from syncscope.gate.matching import Match, comparison_doubts, comparison_notes, match_sites
+from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
+from syncscope.gate.pairs import Match
 from syncscope.gate.sites import findings_of
 
 # A finding on one side alone is "unknown" where the other recording could not have shown it.
@@ -62,7 +63,7 @@ class Diff(Struct, kw_only=True):
     achieved_speedup: float | None  # Of the two `step_ms`, so that it compares with the prediction
     within_noise: bool  # The recorded steps of the two runs do not tell them apart
     predicted_speedup: float | None  # For just the findings that were fixed; null if the report has no such figure
-    predicted_range: tuple[float, float] | None
+    predicted_range: tuple[float, float | None] | None  # It has no top where only the least gain is known
     changes: list[Change]  # In the order of `ChangeStatus`, then largest gain first
     notes: list[str]
 
@@ -92,8 +93,10 @@ def diff_reports(before: Report, after: Report) -> Diff:
 
     old, new = _side(before), _side(after)
     comparable = has_steps(before) and has_steps(after)
-    fixed = [finding for change in changes if change.status == "fixed" for finding in change.before]
-    predicted, predicted_range = _prediction(before, fixed)
+    cured = _cured(changes)
+    predicted, predicted_range = _prediction(before, [finding for finding in cured if finding.predicted_speedup])
+    if predicted_range or predicted:
+        notes += [f'The prediction leaves out "{each.title}".' for each in cured if not each.predicted_speedup]
     return Diff(
         before=old,
         after=new,
@@ -144,7 +147,7 @@ def _step_time(report: Report) -> StepTime | None:
     cycle_of = {rank.trace: rank.cycle for rank in report.job.ranks} if report.job else {}
     slowest: dict[tuple[int, int], float] = {}
     for index, trace in enumerate(report.traces):
-        for number, step in enumerate(trace.step_details if trace.steps else ()):
+        for number, step in enumerate(trace.step_details if trace.step_source != "none" else ()):
             key = cycle_of.get(index, -1 - index), number
             slowest[key] = max(slowest.get(key, 0), step.duration_ms)
     times = list(slowest.values())
@@ -162,27 +165,33 @@ def _gpus(report: Report) -> str:
     return ", ".join(sorted({device.name for trace in report.traces for device in trace.devices if device.name}))
 
 
-def _prediction(before: Report, fixed: list[Finding]) -> tuple[float | None, tuple[float, float] | None]:
-    """Gains do not add up, so only a figure that was replayed for this very set of fixes will do."""
-    if not fixed:
-        return None, None
-    paying = [finding for finding in fixed if not finding.harmless] or fixed
-    ids = {finding.id for finding in paying}
-    syncs = [finding for finding in findings_of(before) if finding.category == HOST_SYNC]
-    only_syncs = all(finding.category == HOST_SYNC for finding in paying)
-    trace = max(before.traces, key=lambda trace: trace.step_ms or 0)
-    all_fixed = (before.job or trace).predicted_speedup
+def _cured(changes: list[Change]) -> list[Finding]:
+    """The findings that are gone, or that are still there and cost nothing now."""
+    return [
+        finding
+        for change in changes
+        if change.status == "fixed" or (change.status == "changed" and all(later.harmless for later in change.after))
+        for finding in change.before
+    ]
 
-    if only_syncs and {finding.id for finding in syncs} <= {finding.id for finding in fixed}:
+
+def _prediction(before: Report, cured: list[Finding]) -> tuple[float | None, tuple[float, float | None] | None]:
+    """Gains do not add up, so a figure is given only if this very set of fixes was replayed. Otherwise, its bounds."""
+    if not cured:
+        return None, None
+    paying = [finding for finding in cured if not finding.harmless]
+    ids = {finding.id for finding in paying}
+    trace = max(before.traces, key=lambda trace: trace.step_ms or 0)
+    syncs = {finding.id for finding in findings_of(before) if finding.category == HOST_SYNC}
+    all_fixed = (before.job or trace).predicted_speedup if ids <= syncs else None
+    if all_fixed is not None and syncs and syncs <= {finding.id for finding in cured}:
         return all_fixed, None if before.job else trace.speedup_range
-    if len(paying) == 1 or all(finding.harmless for finding in paying):
-        best = max(paying, key=lambda finding: finding.predicted_speedup or 0)
+    if len(paying) <= 1:
+        best = max(paying or cured, key=lambda finding: _gain([finding]))
         return best.predicted_speedup, best.speedup_range
     planned: set[str] = set()
     for step in () if before.job else trace.plan:
         planned.update(step.findings)
         if planned == ids:
             return step.cumulative_speedup, None
-    if only_syncs and all_fixed is not None:
-        return None, (min(_gain(paying), all_fixed), all_fixed)
-    return None, None
+    return None, (_gain(paying), all_fixed and max(all_fixed, _gain(paying)))

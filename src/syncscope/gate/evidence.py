@@ -6,7 +6,9 @@ from syncscope.findings.report import Notice
 MISSING_RANKS = "missing-ranks"
 
 # After these warnings, part of the recording is gone.
-_LOSSES = frozenset({"truncated", "unreadable-events", "gpu-recording-stopped"})
+_LOSSES = frozenset({"truncated", "unreadable-events", "unpaired-events", "gpu-recording-stopped"})
+# These say why a trace cannot show syncs, and how to record one that can.
+_BLIND_SPOTS = frozenset({"no-gpu-activity", "no-launches", "unmodelled-device"})
 
 
 def gaps_in(report: Report) -> list[Notice]:
@@ -15,7 +17,8 @@ def gaps_in(report: Report) -> list[Notice]:
         gaps.append(Notice(code="no-traces", message="The report holds no trace."))
     for trace in report.traces:
         if not trace.shows_syncs:
-            message = f"{trace.path} cannot show syncs. {trace.verdict.summary}"
+            advice = [warning.message for warning in trace.warnings if warning.code in _BLIND_SPOTS]
+            message = f"{trace.path} cannot show syncs. {' '.join(advice) or trace.verdict.summary}"
             gaps.append(Notice(code="shows-no-syncs", message=message))
         gaps += [
             Notice(code=warning.code, message=f"{trace.path}: {warning.message}")
@@ -28,4 +31,4 @@ def gaps_in(report: Report) -> list[Notice]:
 
 
 def has_steps(report: Report) -> bool:
-    return all(trace.steps > 0 for trace in report.traces)
+    return all(trace.step_source != "none" for trace in report.traces)

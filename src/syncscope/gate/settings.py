@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from syncscope.errors import FileError
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, Frame
 from syncscope.gate.sites import Site
 
 _Count = Annotated[float, Meta(ge=0)]
@@ -26,26 +26,31 @@ class Accepted(Struct, kw_only=True, rename="kebab"):
     scope: str | None = None
     file: str | None = None
     function: str | None = None
+    source: str | None = None  # Part of the line's text
     max_per_step: _Count | None = None
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
             raise ValueError("`reason` is empty: say why this sync may stay")
-        if not any((self.id, self.rule, self.op, self.scope, self.file, self.function)):
-            raise ValueError("An accepted finding needs one of id, rule, op, scope, file or function")
+        if not any((self.id, self.rule, self.op, self.scope, self.file, self.function, self.source)):
+            raise ValueError("An accepted finding needs one of id, rule, op, scope, file, function or source")
 
     def names(self, finding: Finding) -> bool:
         frames = [frame for frame in (finding.location, finding.library_frame) if frame]
-        in_frame = any(
-            self.function in (None, frame.function) and (self.file is None or _ends_with(frame.file, self.file))
-            for frame in frames
-        )
+        needs_frame = any(field is not None for field in (self.file, self.function, self.source))
         return (
             self.id in (None, finding.id)
             and self.rule in (None, finding.rule)
             and self.op in (None, finding.op)
             and self.scope in (None, *finding.scopes)
-            and (in_frame or (self.file is None and self.function is None))
+            and (not needs_frame or any(map(self._fits, frames)))
+        )
+
+    def _fits(self, frame: Frame) -> bool:
+        return (
+            self.function in (None, frame.function)
+            and (self.file is None or _ends_with(frame.file, self.file))
+            and (self.source or "") in (frame.source or "")
         )
 
     def covers(self, site: Site) -> bool:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding, Frame, TraceReport
+from syncscope.findings.report import HOST_SYNC, Finding, Frame, TraceReport
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,10 @@ class Site:
     @property
     def per_step(self) -> float:
         return self.count / self.steps
+
+    @property
+    def is_regular(self) -> bool:
+        return self.steps_seen == self.steps > 1 and self.count % self.steps == 0
 
     def explains(self, steps: int) -> int:
         """The highest count that the same code could give in a recording of that many steps.
@@ -52,7 +56,8 @@ def sites_of(report: Report) -> list[Site]:
             if finding.id not in sites or site.per_step > sites[finding.id].per_step:
                 sites[finding.id] = site
     for finding in merged.values():
-        sites.setdefault(finding.id, Site(finding, round(finding.count_per_step), 1, 0))
+        if finding.category != HOST_SYNC:  # Such as a straggler, which no single rank shows
+            sites.setdefault(finding.id, Site(finding, round(finding.count_per_step), 1, 0))
     return sorted(sites.values(), key=lambda site: -(site.finding.predicted_speedup or 0))
 
 
@@ -65,6 +70,5 @@ def frame_of(finding: Finding) -> Frame | None:
 
 
 def _site(shown: Finding, counted: Finding, trace: TraceReport) -> Site:
-    if trace.steps < 1:
-        return Site(shown, counted.count, 1, 1)
-    return Site(shown, round(counted.count_per_step * trace.steps), trace.steps, counted.steps_seen)
+    steps = max(trace.steps, 1)
+    return Site(shown, round(counted.count_per_step * steps), steps, counted.steps_seen)

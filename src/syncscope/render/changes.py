@@ -4,20 +4,15 @@ from collections import Counter
 
 import msgspec
 
-from syncscope.findings.report import Finding
+from syncscope.findings.report import HOST_SYNC, Finding
+from syncscope.findings.units import counted, ms
 from syncscope.gate.diff import Change, Diff, Side
 from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.render.plain import place_text, speedup_text
 
-OUTCOME_WORDS = {"passed": "passed", "failed": "failed", "cannot-tell": "cannot tell"}
-
 
 def render_json(result: GateResult | Diff) -> str:
     return msgspec.json.format(msgspec.json.encode(result), indent=2).decode() + "\n"
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:.4g} {noun}{'' if number == 1 else 's'}"
 
 
 def gain_text(finding: Finding) -> str:
@@ -80,9 +75,10 @@ def diff_gains(diff: Diff) -> str:
     achieved = f"achieved {speedup_text(diff.achieved_speedup)}"
     if diff.within_noise and diff.achieved_speedup is not None:
         achieved += " (within the spread of the steps)"
-    span = (
-        diff.predicted_range and f"{speedup_text(diff.predicted_range[0])} to {speedup_text(diff.predicted_range[1])}"
-    )
+    span = ""
+    if diff.predicted_range:
+        low, high = diff.predicted_range
+        span = f"{speedup_text(low)} to {speedup_text(high)}" if high else f"at least {speedup_text(low)}"
     if diff.predicted_speedup is not None:
         predicted = speedup_text(diff.predicted_speedup) + (f" ({span})" if span else "")
     elif span or any(change.status == "fixed" for change in diff.changes):
@@ -101,18 +97,16 @@ def diff_figures(diff: Diff) -> list[tuple[str, str, str]]:
 def change_cells(change: Change) -> tuple[str, str]:
     """The count per step and the gain of fixing the site, each as it changed."""
     gains = [gain_text(findings[0]) for findings in (change.before, change.after) if findings]
-    if change.status == "unknown":
-        return f"{change.before_per_step:.4g} → ?" if change.before else f"? → {change.after_per_step:.4g}", gains[0]
-    shown = gains[-1] if change.status == "unchanged" else " → ".join(dict.fromkeys(gains))
-    return rate_text(change.before_per_step, change.after_per_step), shown
+    gain = gains[-1] if change.status == "unchanged" else " → ".join(dict.fromkeys(gains))
+    if change.finding.category != HOST_SYNC:
+        return "", gain
+    if change.status == "unknown" and not (change.before and change.after):
+        return f"{change.before_per_step:.4g} → ?" if change.before else f"? → {change.after_per_step:.4g}", gain
+    return rate_text(change.before_per_step, change.after_per_step), gain
 
 
-def ms_text(ms: float | None) -> str:
-    return "unknown" if ms is None else f"{_figure(ms)} ms"
-
-
-def _figure(ms: float) -> str:
-    return f"{ms:.3g}" if ms < 10 else f"{ms:,.1f}"
+def ms_text(value: float | None) -> str:
+    return "unknown" if value is None else ms(value)
 
 
 def _figures(side: Side) -> dict[str, str]:
@@ -120,7 +114,7 @@ def _figures(side: Side) -> dict[str, str]:
     return {
         "Step with no profiler, estimated": ms_text(side.step_ms),
         "Step as recorded, median": ms_text(steps.median_ms if steps else None),
-        "Middle half of the steps": f"{_figure(steps.low_ms)} to {ms_text(steps.high_ms)}" if steps else "unknown",
+        "Middle half of the steps": f"{ms(steps.low_ms)} to {ms(steps.high_ms)}" if steps else "unknown",
         "Steps recorded": str(steps.steps) if steps else "none",
         "Syncs a step": "unknown" if syncs is None else f"{syncs:.4g}",
         "GPU idle": "unknown" if idle is None else f"{idle:.0%}",

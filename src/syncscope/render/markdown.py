@@ -1,16 +1,17 @@
 """Markdown that fits a pull-request comment or a job summary."""
 
-import re
+import html
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding, TraceReport
+from syncscope.findings.report import HOST_SYNC, Finding, TraceReport
+from syncscope.findings.units import counted, rank_list
 from syncscope.gate.diff import Diff
-from syncscope.gate.result import GateResult
+from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.gate.sites import findings_of, frame_of
 from syncscope.render import changes
 from syncscope.render.markdown_text import code, prose
-from syncscope.render.plain import place_text, speedup_text
+from syncscope.render.plain import place_text, printable, speedup_text
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters
 
@@ -36,9 +37,9 @@ def render_diff_markdown(diff: Diff) -> str:
 def _report_blocks(report: Report) -> Iterator[str]:
     yield "## syncscope"
     if job := report.job:
-        ranks = changes.counted(len({rank.rank for rank in job.ranks}), "rank")
+        ranks = counted(len({rank.rank for rank in job.ranks}), "rank")
         yield f"**Job of {ranks}:** {prose(job.verdict.summary)}"
-        late = ", ".join(map(str, job.straggler_ranks)) or "none"
+        late = rank_list(job.straggler_ranks) or "none"
         row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.predicted_speedup), prose(late)]
         yield _table(["Limited by", "Step", "With every sync fixed", "Straggler ranks"], [row])
     else:
@@ -49,10 +50,11 @@ def _report_blocks(report: Report) -> Iterator[str]:
 
     findings = findings_of(report)
     yield _table(
-        ["Gain", "Finding", "Where", "A step"],
-        [[changes.gain_text(f), *_title_and_place(f), f"{f.count_per_step:.4g}"] for f in findings],
+        ["Gain if fixed", "Finding", "Where", "Syncs a step"],
+        [_finding_row(finding) for finding in findings],
     )
-    yield from (_details(finding, is_open=finding is findings[0]) for finding in findings[:_MAX_DETAILS])
+    costly = [finding for finding in findings if not finding.harmless]
+    yield from (_details(finding, is_open=finding is costly[0]) for finding in costly[:_MAX_DETAILS])
     warnings = [*report.warnings, *(job.warnings if job else ()), *(w for t in report.traces for w in t.warnings)]
     yield _notes("Warning", [warning.message for warning in warnings])
 
@@ -61,22 +63,22 @@ def _check_blocks(result: GateResult) -> Iterator[str]:
     yield f"## {_MARKS[result.outcome]} {prose(changes.gate_headline(result))}"
     yield _table(
         ["Check", "Result", "Found"],
-        [[code(check.name), changes.OUTCOME_WORDS[check.outcome], prose(check.message)] for check in result.checks],
+        [[code(check.name), check.outcome.replace("-", " "), prose(check.message)] for check in result.checks],
     )
     yield _notes("Missing", result.missing_evidence)
     rows = [
         [
-            f"**{changes.status_text(site)}**" if site.fails else changes.status_text(site),
+            _status_cell(site),
             *_title_and_place(site.finding),
             changes.rate_text(site.baseline_per_step, site.per_step),
             changes.gain_text(site.finding),
         ]
         for site in result.sites
     ]
-    yield _table(["Site", "Sync", "Where", "A step", "Gain"], rows)
+    yield _table(["Site", "Sync", "Where", "Syncs a step", "Gain if fixed"], rows)
     failing = [site for site in result.sites if site.fails]
     yield from (_details(site.finding, is_open=site is failing[0]) for site in failing[:_MAX_DETAILS])
-    yield _notes("Note", [*filter(None, map(changes.site_remark, result.sites)), *result.notes])
+    yield _notes("Note", [*filter(None, map(changes.site_remark, failing)), *result.notes])
 
 
 def _diff_blocks(diff: Diff) -> Iterator[str]:
@@ -86,7 +88,7 @@ def _diff_blocks(diff: Diff) -> Iterator[str]:
     rows = [
         [change.status, *_title_and_place(change.finding), *changes.change_cells(change)] for change in diff.changes
     ]
-    yield _table(["Change", "Finding", "Where", "A step", "Gain"], rows)
+    yield _table(["Change", "Finding", "Where", "Syncs a step", "Gain if fixed"], rows)
     new = [finding for change in diff.changes if change.status == "new" for finding in change.after]
     yield from (_details(finding, is_open=False) for finding in new[:_MAX_DETAILS])
     yield _notes("Note", diff.notes)
@@ -103,6 +105,17 @@ def _trace_row(trace: TraceReport) -> list[str]:
     ]
 
 
+def _status_cell(site: JudgedSite) -> str:
+    if site.reason:
+        return prose(changes.site_remark(site), limit=200)
+    return f"**{changes.status_text(site)}**" if site.fails else changes.status_text(site)
+
+
+def _finding_row(finding: Finding) -> list[str]:
+    syncs = f"{finding.count_per_step:.4g}" if finding.category == HOST_SYNC else ""
+    return [changes.gain_text(finding), *_title_and_place(finding), syncs]
+
+
 def _title_and_place(finding: Finding) -> list[str]:
     return [prose(finding.title, limit=200), code(place_text(finding))]
 
@@ -110,17 +123,16 @@ def _title_and_place(finding: Finding) -> list[str]:
 def _details(finding: Finding, *, is_open: bool) -> str:
     frame = frame_of(finding)
     parts = {
-        "Where": code(place_text(finding)),
         "Line": code(frame.source.strip()) if frame and frame.source else "",
-        "Ranks": prose(", ".join(map(str, finding.ranks)), limit=200),
+        "Ranks": prose(rank_list(finding.ranks), limit=200),
         "Cause": prose(finding.cause),
         "Fix": prose(finding.fix),
         "More": f"{code(f'syncscope explain {finding.rule}')}, id {code(finding.id)}",
     }
     items = "\n".join(f"- **{label}:** {text}" for label, text in parts.items() if text)
-    # Markdown's escapes do not apply inside a tag, so the summary holds only the rule's name, made safe.
-    name = re.sub(r"[^a-z-]", "", finding.rule)[:60]
-    summary = f"<summary>How to fix {name} ({changes.gain_text(finding)})</summary>"
+    # Markdown's escapes do not apply inside a tag.
+    name = html.escape(printable(place_text(finding) or finding.rule)[:200])
+    summary = f"<summary>How to fix <code>{name}</code></summary>"
     return f"<details{' open' if is_open else ''}>{summary}\n\n{items}\n\n</details>"
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from html import escape
 from urllib.parse import quote
 
-from syncscope.render.changes import counted, ms_text
+from syncscope.findings.units import counted, ms
 from syncscope.render.plain import printable, speedup_text
 from syncscope.watch.entries import Entry, Index
 
@@ -17,13 +17,13 @@ _PAGE = """<!doctype html>
 <title>syncscope reports</title>
 <style>
 :root {{ color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif; }}
-body {{ margin: 2rem auto; max-width: 72rem; padding: 0 1rem; }}
+body {{ margin: 2rem auto; max-width: 80rem; padding: 0 1rem; }}
 h1 {{ font-size: 1.4rem; margin-bottom: 0; }}
 table {{ border-collapse: collapse; width: 100%; }}
 th, td {{ border-bottom: 1px solid #8884; padding: .6rem .7rem; text-align: right; vertical-align: top; }}
 td {{ font-variant-numeric: tabular-nums; white-space: nowrap; }}
-th {{ font-size: .85rem; vertical-align: bottom; }}
-tr > :first-child {{ overflow-wrap: anywhere; padding-left: 0; text-align: left; white-space: normal; width: 50%; }}
+th {{ font-size: .85rem; white-space: nowrap; }}
+tr > :first-child {{ min-width: 16rem; overflow-wrap: anywhere; padding-left: 0; text-align: left; white-space: normal; }}
 a {{ color: light-dark(#0b5cc4, #7db4ff); }}
 p, small {{ opacity: .75; }}
 small {{ display: block; }}
@@ -32,7 +32,7 @@ mark {{ background: #e8a13355; border-radius: .25rem; color: inherit; font-size:
 <h1>syncscope reports</h1>
 <p>{count}, newest first.</p>
 <table>
-<tr><th>Trace<th>Rank<th>Limited by<th>Step<th>Syncs a step<th>With every sync fixed<th>Written (UTC)
+<tr><th>Trace<th>Rank<th>Limited by<th>Step<th>Syncs a step<th>Gain if fixed<th>Written (UTC)
 {rows}
 </table>
 </html>
@@ -51,7 +51,7 @@ def _row(entry: Entry) -> str:
     figures = [
         "" if entry.rank is None else str(entry.rank),
         entry.bound or "",
-        "" if entry.step_ms is None else ms_text(entry.step_ms),
+        "" if entry.step_ms is None else ms(entry.step_ms),
         "" if entry.host_syncs_per_step is None else f"{entry.host_syncs_per_step:.4g}",
         "" if entry.predicted_speedup is None else speedup_text(entry.predicted_speedup),
         f"{datetime.fromtimestamp(entry.modified_ns // 10**9, UTC):%Y-%m-%d %H:%M:%S}",

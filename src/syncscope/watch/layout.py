@@ -2,4 +2,12 @@
 
 DEFAULT_FOLDER = "syncscope-reports"
 DEFAULT_FORMATS = ("html", "json")
-SUFFIXES = {"html": "html", "json": "json", "text": "txt", "markdown": "md", "sarif": "sarif", "csv": "csv"}
+SUFFIXES = {
+    "html": "html",
+    "json": "json",
+    "text": "txt",
+    "markdown": "md",
+    "sarif": "sarif",
+    "junit": "xml",
+    "csv": "csv",
+}

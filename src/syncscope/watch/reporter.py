@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from syncscope.analysis import analyze_paths
-from syncscope.errors import FileError
+from syncscope.errors import FileError, SyncscopeError
 from syncscope.render.formats import render
+from syncscope.render.plain import printable
 from syncscope.watch.entries import Entry
 from syncscope.watch.folder import ReportFolder
 from syncscope.watch.layout import SUFFIXES
@@ -26,9 +27,15 @@ def report_trace(
     """
     name = entry_name(trace, logs)
     entry = Entry(trace=name, size=stat.st_size, modified_ns=stat.st_mtime_ns, state="failed", message="")
-    for format_name, text in _analyze(trace, entry, formats, may_grow).items():
-        entry.reports[format_name] = f"{name}.report.{SUFFIXES[format_name]}"
-        folder.write(entry.reports[format_name], text)
+    try:
+        for format_name, text in _analyze(trace, entry, formats, may_grow).items():
+            report_name = f"{name}.report.{SUFFIXES[format_name]}"
+            folder.write(report_name, text)
+            entry.reports[format_name] = report_name
+    except Exception as error:  # A missing extra, a full disk or a bug: the other traces still get their turn
+        cause = str(error) if isinstance(error, SyncscopeError) else f"{type(error).__name__}: {error}"
+        entry.state, entry.message, entry.retry = "failed", cause, True
+    entry.message = printable(entry.message)
     folder.record(entry)
     return entry
 
@@ -37,25 +44,19 @@ def _analyze(trace: Path, entry: Entry, formats: Sequence[str], may_grow: bool) 
     """Fills in the entry, and gives the text of each format."""
     try:
         analysis = analyze_paths([str(trace)], workers=1)
-        report = analysis.report.traces[0]
-        is_cut_off = any(warning.code == "truncated" for warning in report.warnings)
-        if is_cut_off and may_grow:
-            entry.state, entry.message = "waiting", "The file is not whole yet."
-            return {}
-        texts = {format_name: render(analysis, format_name) for format_name in formats}
     except FileError as error:
         entry.state = "waiting" if may_grow else "failed"
         entry.message = f"Not readable yet: {error.cause}" if may_grow else error.cause
         entry.retry = not os.access(trace, os.R_OK)
         return {}
-    except Exception as error:  # A missing extra, no memory or a bug: the other traces still get their reports
-        entry.message, entry.retry = f"{type(error).__name__}: {error}", True
+    report = analysis.report.traces[0]
+    is_cut_off = any(warning.code == "truncated" for warning in report.warnings)
+    if is_cut_off and may_grow:
+        entry.state, entry.message = "waiting", "The file is not whole yet."
         return {}
-    finally:
-        entry.message = entry.message.encode(errors="backslashreplace").decode()
 
     entry.state, entry.message = "cut-off" if is_cut_off else "reported", report.verdict.summary
     entry.rank, entry.bound, entry.step_ms = report.rank, report.verdict.bound, report.step_ms
     entry.host_syncs_per_step = report.host_syncs_per_step if report.shows_syncs else None
     entry.predicted_speedup = report.predicted_speedup
-    return texts
+    return {format_name: render(analysis, format_name) for format_name in formats}

@@ -56,7 +56,8 @@ class Watcher:
             elif still_for < SETTLE_SECONDS:
                 self.is_settling = True
             elif not (entry and entry.state == "waiting" and may_grow):
-                entry = report_trace(trace, self._logs, stat, self._folder, self._formats, may_grow=may_grow)
+                formats = list(dict.fromkeys([*(entry.reports if entry else ()), *self._formats]))
+                entry = report_trace(trace, self._logs, stat, self._folder, formats, may_grow=may_grow)
                 if entry.state != "waiting":
                     self._finished[trace] = version
                 yield entry
