@@ -47,7 +47,9 @@ def predict(replay: Replay, diagnoses: dict[str, Diagnosis]) -> Predictions:
 
     alone = dict(zip(priced, gains, strict=False))
     promising = sorted(priced, key=lambda number: (-round(alone[number].speedup, 2), -findings[number].blocked_ms))
-    stages = make_plan(replay.steps_ns, promising)
+    # A CUDA graph is the hardest fix, and cannot be captured across a sync.
+    graphs = categories.get("launch-bound", [])
+    stages = make_plan(replay.steps_ns, [number for number in promising if number not in graphs], graphs)
     planned = {number for stage in stages for number in stage.fixes}
     for number in priced:
         findings[number].harmless = number not in planned and alone[number].speedup < WORTHWHILE

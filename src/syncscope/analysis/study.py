@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 
 from syncscope.analysis.naming import assign_ids
-from syncscope.analysis.prediction import Predictions, gpu_step_ns, predict
+from syncscope.analysis.prediction import Predictions, predict
 from syncscope.analysis.reporting import trace_report
 from syncscope.errors import SyncscopeError
 from syncscope.findings.report import TraceReport
@@ -24,8 +24,8 @@ from syncscope.rules.base import Context, Diagnosis
 from syncscope.rules.sites import diagnose_syncs
 from syncscope.trace import Ints, Trace
 
-# The host sets the pace where the step is this much longer than the GPU's own work.
-HOST_BOUND = 1.08
+# The host sets the pace where an infinitely fast one would save this share of the step.
+_HOST_BOUND = 0.075
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,7 @@ def study_trace(trace: Trace) -> Study:
 
     replay = _replay(context, diagnoses) if modelled else None
     if replay is not None:
-        fixed_ns = replay.steps_ns([range(len(replay.remedies))])[0]
-        context = replace(context, replay=replay, host_limits=fixed_ns > HOST_BOUND * gpu_step_ns(replay))
+        context = replace(context, replay=replay, host_limits=_host_limits(replay))
     on_host = [found for rule in HOST_RULES for found in rule.check(context)]
     diagnoses += on_host
     if replay is not None and _remedies(on_host):
@@ -112,6 +111,13 @@ def study_trace(trace: Trace) -> Study:
     by_id = assign_ids(diagnoses)
     predictions = predict(replay, by_id) if replay is not None else None
     return Study(graph, collectives, context.idle, by_id, predictions, trace_report(context, by_id, predictions))
+
+
+def _host_limits(replay: Replay) -> bool:
+    """With everything fixed that has been found so far."""
+    fixed = [range(len(replay.remedies))]
+    instant_host = Edit(host=[(replay.script.graph.steady, 0)])
+    return bool(replay.steps_ns(fixed)[0] - replay.steps_ns(fixed, instant_host)[0] > _HOST_BOUND * replay.step_ns)
 
 
 def _remedies(diagnoses: list[Diagnosis]) -> list[Remedy]:

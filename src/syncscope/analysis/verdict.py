@@ -7,7 +7,7 @@ from syncscope.rules.base import Context
 
 _BOUND_OF: dict[str, Bound] = {HOST_SYNC: "sync", "launch-queue": "launch-queue", "input-pipeline": "input"}
 # Shares of the step. A cause below the first is never the limit, and one above the second always beats the host's pace.
-_LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.25
+_LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.12
 _MOSTLY_WARM_UP = 0.3
 
 
@@ -26,12 +26,16 @@ def judge(context: Context, findings: list[Finding], predictions: Predictions | 
 
     gains = predictions.by_category
     loss = {bound: 1 - 1 / gains[category].speedup for category, bound in _BOUND_OF.items() if category in gains}
-    if len(context.collectives):
-        loss["communication"] = context.share(waiting_for_peers(graph, context.collectives))
     busy = min(gpu_step_ns(predictions.replay) / predictions.replay.step_ns, 1)
+    if len(context.collectives):
+        exposed = context.share(waiting_for_peers(graph, context.collectives))
+        if not context.host_limits or exposed > context.share(context.idle.caused_by("host-work")):
+            loss["communication"] = exposed
     bound = max(loss, key=loss.__getitem__)
     host_loss = 1 - busy - loss[bound]
-    if loss[bound] < _LEAST_LOSS or loss[bound] < min(_DECISIVE_LOSS, host_loss / 2):
+    # Loading is host work like any other, so it is the limit only where it is a large part of that.
+    decisive = bound != "input" and loss[bound] >= _DECISIVE_LOSS
+    if not decisive and loss[bound] < max(_LEAST_LOSS, host_loss / 2):
         bound = "host" if context.host_limits else "gpu"
     return Verdict(bound=bound, summary=_summary(bound, findings, predictions, busy, loss.get(bound, 0)))
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.graph.arrays import NEVER
 from syncscope.graph.work import Work
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
@@ -29,7 +28,7 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
         return
 
     # Work from before the window opened has no launch either, which is normal.
-    if orphans := int(((work.call < 0) & (work.launched > -NEVER)).sum()):
+    if orphans := int(((work.call < 0) & (work.launched > work.launched[work.linked].min())).sum()):
         message = f"{orphans:,} of {len(work):,} pieces of GPU work have no launch in the trace."
         yield Anomaly("missing-launches", message, True)
     lost = launches[~np.isin(launches, work.call) & (trace.correlation[launches] >= 0)]

@@ -15,6 +15,7 @@ from syncscope.trace import Ints, Mask, Role, Trace
 
 DEFAULT_DEPTH = 1024
 _SCALES = {"0.25x": 0.25, "0.5x": 0.5, "2x": 2, "4x": 4}
+_SLOWEST_LAUNCH_NS = 25_000  # Where most launches take longer, they are blocked
 _SMALLEST_DEPTH = 200  # Under a quarter of the default, which is the least that the driver offers
 
 
@@ -38,7 +39,7 @@ def measure_queue(trace: Trace, work: Work) -> LaunchQueue:
     pending = np.where(work.call >= 0, entry - np.maximum(pick(entry, finished, 0), before_stream), 0)
 
     launches = trace.with_role(Role.LAUNCH)
-    typical = median(trace.end[launches] - trace.start[launches], 5_000)
+    typical = min(median(trace.end[launches] - trace.start[launches], 5_000), _SLOWEST_LAUNCH_NS)
     duration = np.where(opens_entry & (work.call >= 0), returned - called, 0)
     deepest = int(pending.max(initial=0))
     records = trace.with_role(Role.QUEUE_FULL)

@@ -105,7 +105,9 @@ class Waits:
         in_graph = (work.call >= 0) & (trace.role[work.call] == Role.GRAPH_LAUNCH)
         late = np.flatnonzero((work.start - ready > _STREAM_WAKE_NS) & (work.call >= 0))
         waker = work.last_finished(work.start[late], work.launched[late] + in_graph[late], not_on=work.stream[late])
-        waker[work.start[late] - pick(work.end, waker, -NEVER) > _STREAM_WAKE_NS] = -1
+        # It may have had to wait a little longer, for room beside a kernel that was still running.
+        woken, began = pick(work.end, waker, -NEVER), work.start[late]
+        waker[(woken < ready[late]) | (began - woken - work.busy.within(woken, began) > _STREAM_WAKE_NS)] = -1
 
         source = np.concatenate([np.where(stated >= 0, stated, self._likely_event(calls)), waker])
         target = np.concatenate([told, late])

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from syncscope.errors import SyncscopeError
 from syncscope.findings.document import encode_report
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ FORMATS = ("text", "json", "html", "markdown", "sarif", "junit", "csv")
 
 
 def render(analysis: "Analysis", format_name: str) -> str:
+    if format_name not in FORMATS:
+        raise SyncscopeError(f"there is no format '{format_name}'; choose from {', '.join(FORMATS)}")
     if format_name == "json":
         return encode_report(analysis.report).decode()
     renderer = getattr(importlib.import_module(f"syncscope.render.{format_name}"), f"render_{format_name}")

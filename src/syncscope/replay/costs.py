@@ -9,6 +9,7 @@ import numpy as np
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, look_up, pick
 from syncscope.graph.spans import Spans
+from syncscope.graph.threads import Duty
 from syncscope.replay.engine import Floats
 from syncscope.replay.host import Row
 from syncscope.replay.script import Script
@@ -71,7 +72,7 @@ def current_costs(script: Script, overhead_scale: float | None, edit: Edit) -> C
 def _shares(script: Script, spans: Spans) -> tuple[Floats, Floats]:
     """How much of each row's gap and call lies in the spans."""
     host = script.host
-    counts = script.graph.threads.in_foreground(host.thread)
+    counts = script.graph.threads.in_foreground(host.thread) | (script.graph.threads.duty[host.thread] == Duty.PEER)
     in_gap = spans.within(host.free_since, host.begin) / np.maximum(host.begin - host.free_since, 1)
     in_call = spans.within(host.begin, host.finish) / np.maximum(host.finish - host.begin, 1)
     return in_gap * counts, in_call * counts * (host.kind != Row.RETURN)

@@ -63,6 +63,8 @@ def device_rows(graph: Graph, host: HostRows) -> DeviceRows:
     np.minimum.at(slack, target, after_wait - usual_gap)
     slack = np.maximum(slack, 0)
 
+    idle_slack = slack - work.busy.within(start - slack, start)
+
     def kept(recorded: Ints, usual: int, slack: Ints) -> Ints:
         return np.where(recorded - usual <= slack, recorded, usual)
 
@@ -77,5 +79,5 @@ def device_rows(graph: Graph, host: HostRows) -> DeviceRows:
         wait_target=target,
         after_wait=kept(after_wait, usual_gap, slack[target]),
         usual_latency=usual_latency,
-        unexplained_ns=int(slack[slack > _EXPLAINED_NS].sum()),
+        unexplained_ns=int(idle_slack[idle_slack > _EXPLAINED_NS].sum()),
     )

@@ -12,6 +12,7 @@ from syncscope.graph.collectives import Collectives
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.replay.engine import CycleError, Floats, Program
 from syncscope.replay.script import Script, write_script
+from syncscope.replay.throttling import STEEPEST_SLOPE, USUAL_SLOPE, tensor_core_bound_ns, throttled
 from syncscope.replay.wiring import Wiring, wire
 from syncscope.trace import Mask
 
@@ -19,9 +20,9 @@ from syncscope.trace import Mask
 _MOST_LAUNCHES = 12_000
 _MOST_SYNCS = 600
 # The profiler's cost is known to about this factor, unless the trace has timings from before it attached.
-_OVERHEAD_DOUBT = 1.5
+_OVERHEAD_DOUBT = 1.4
 _CALIBRATED_DOUBT = 1.15
-_MODEL_DOUBT = 0.02
+_MODEL_DOUBT = 0.05
 _LARGEST_OVERHEAD_SCALE = 3.0
 
 
@@ -81,22 +82,31 @@ class Replay:
         return np.maximum(program.periods(self.scenarios(sets)) / len(self.script.steps), 1)
 
     def steps_ns(self, sets: Sequence[Iterable[int]], edit: Edit | None = None) -> Floats:
-        return self._step(self._program if edit is None else self.wiring(self.overhead_scale, edit).program, sets)
+        program = self._program if edit is None else self.wiring(self.overhead_scale, edit).program
+        return self._throttled(self._step(program, sets), self.step_ns, USUAL_SLOPE, edit)
 
     @cached_property
     def step_ns(self) -> float:
-        return float(self.steps_ns([()])[0])
+        return float(self._step(self._program, [()])[0])
+
+    @cached_property
+    def _tensor_core_ns(self) -> float:
+        return tensor_core_bound_ns(self.script)
+
+    def _throttled(self, steps: Floats, now: float, slope: float, edit: Edit | None) -> Floats:
+        return steps if edit and edit.work else throttled(steps, now, self._tensor_core_ns, slope)
 
     def gains(self, sets: Sequence[Sequence[int]], edit: Edit | None = None) -> list[Gain]:
-        """Each range spans what less and more profiler overhead would give, widened by the replay's own error."""
+        """Each range spans less and more profiler overhead and throttling, widened by the replay's own error."""
         steps = self.steps_ns(sets, edit)
         speedups = [self.step_ns / steps]
         doubt = _CALIBRATED_DOUBT if self._timed_ns else _OVERHEAD_DOUBT
         for scale in (self.overhead_scale / doubt, self.overhead_scale * doubt):
             program = self.wiring(scale).program
-            edited = program if edit is None else self.wiring(scale, edit).program
-            speedups.append(self._step(program, [()])[0] / self._step(edited, sets))
-        margin = _MODEL_DOUBT + self.error * np.minimum(np.abs(speedups[0] - 1), 1)
+            now = float(self._step(program, [()])[0])
+            edited = self._step(program if edit is None else self.wiring(scale, edit).program, sets)
+            speedups += [now / self._throttled(edited, now, slope, edit) for slope in (0, STEEPEST_SLOPE)]
+        margin = (_MODEL_DOUBT + self.error) * np.clip(2 * np.abs(speedups[0] - 1), 0.3, 1)
         low, high = np.min(speedups, axis=0) * (1 - margin), np.max(speedups, axis=0) * (1 + margin)
         if edit is None:
             low = np.maximum(low, 1)
@@ -110,10 +120,10 @@ class Replay:
         began, ended = (max(bound, graph.work.end[graph.work.launched < bound].max(initial=0)) for bound in bounds)
         looped = float(self._step(self.wiring(None).program, [()])[0])
         if steps.start > 0:
-            return (ended - began) / len(steps), looped
+            return int(ended - began) / len(steps), looped
         # The first step has no earlier one to measure from, so its one pass is checked instead.
         one_pass = self.wiring(None, loops=False).program.periods(self.scenarios([()]))[0]
-        return looped * (ended - bounds[0]) / max(one_pass, 1), looped
+        return float(looped * (ended - bounds[0]) / max(one_pass, 1)), looped
 
     @property
     def recorded_step_ns(self) -> float:

@@ -1,24 +1,27 @@
-"""The host time that the profiler added, row by row. docs/replay.md says how each constant was measured."""
+"""The host time that the profiler added, row by row. docs/replay.md says how each constant was measured.
+
+Hosts differ severalfold, and a host with cold caches is slower at the profiler's work as at its own. So the cost is a
+share of each stretch between two event boundaries. A long stretch is real work, and only its first part counts.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from syncscope.graph import Graph
-from syncscope.graph.arrays import groups, median
+from syncscope.graph.arrays import groups
 from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Floats
 from syncscope.replay.host import HostRows, Row
 from syncscope.trace import Ints, Kind, Role
 
-# Hosts differ severalfold, so costs are in units of this host's typical launch call under the profiler.
-OPERATOR_COST = 0.50
-SHAPES_COST = 0.08
-FRAME_COST = 0.10
-LAUNCH_SHARE = 0.40
-OTHER_CALL_COST = 0.05
-# The launch call is a poor yardstick outside this range: it is then blocked, or not a kernel launch at all.
-_YARDSTICK_NS = (2_000, 12_000)
+OPERATOR_SHARE, OPERATOR_REACH_NS = 0.5, 50_000
+SHAPES_SHARE = 0.55  # In place of the above, where shapes are recorded too
+PYTHON_SHARE, PYTHON_REACH_NS = 0.6, 4_000
+# Between two launches there can be thousands of CPU operators that do real work, and the share would overstate those.
+_COLD_START_NS, _MOST_FOR_EACH_BOUNDARY_NS = 100_000, 4_000
+# XLA's spans take a timestamp each, with none of the work of PyTorch's callbacks.
+_XLA_SHARE = 0.1
 _LONGEST_PROFILER_STEP_NS = 500_000
 
 
@@ -32,25 +35,19 @@ class Overhead:
     stall_call: Ints
 
 
-def estimate_overhead(graph: Graph, host: HostRows) -> Overhead:
+def estimate_overhead(graph: Graph, host: HostRows, call_ns: Ints) -> Overhead:
     trace = graph.trace
+    share = _XLA_SHARE if trace.framework != "torch" else SHAPES_SHARE if trace.has_shapes else OPERATOR_SHARE
     stalls = graph.spans(trace.with_role(Role.PROFILER_STALL))
-    duration = host.finish - host.begin
-    excess = np.maximum(duration - graph.queue.typical_launch_ns, 0)
+    excess = np.maximum(call_ns - graph.queue.typical_launch_ns, 0)
     stall_call = np.minimum(stalls.within(host.begin, host.finish), excess) * (host.kind == Row.CALL)
+    launches = np.isin(trace.role[host.event], (Role.LAUNCH, Role.COPY_ASYNC, Role.FILL)) & (host.kind != Row.RETURN)
     return Overhead(
-        gap=_event_costs(graph, host),
-        call=LAUNCH_SHARE * np.minimum(duration, 2 * _yardstick(graph)) * (host.kind != Row.RETURN),
+        gap=_in_gaps(graph, host, share),
+        call=share * np.minimum(call_ns - stall_call, OPERATOR_REACH_NS) * launches,
         stall_gap=_between_steps(graph).within(host.free_since, host.begin),
         stall_call=stall_call,
     )
-
-
-def _yardstick(graph: Graph) -> int:
-    """Blocked launches would inflate it."""
-    trace, launches = graph.trace, graph.trace.with_role(Role.LAUNCH)
-    durations = np.sort(trace.end[launches] - trace.start[launches])
-    return int(np.clip(median(durations[: len(durations) * 2 // 3 + 1], 5_000), *_YARDSTICK_NS))
 
 
 def _between_steps(graph: Graph) -> Spans:
@@ -62,16 +59,8 @@ def _between_steps(graph: Graph) -> Spans:
     return Spans.union(start, np.minimum(end, start + _LONGEST_PROFILER_STEP_NS))
 
 
-def _event_costs(graph: Graph, host: HostRows) -> Floats:
+def _in_gaps(graph: Graph, host: HostRows, operator_share: float) -> Floats:
     trace = graph.trace
-    cost = np.zeros(len(Kind))
-    cost[Kind.FRAME] = FRAME_COST
-    # XLA's spans are a timestamp each, with none of the work that PyTorch's callbacks do.
-    operator = OPERATOR_COST + SHAPES_COST * trace.has_shapes if trace.framework == "torch" else OTHER_CALL_COST
-    cost[[Kind.OP, Kind.ANNOTATION]] = operator
-    cost[Kind.API] = OTHER_CALL_COST
-    cost *= _yardstick(graph)
-
     first, last = np.searchsorted(trace.start, [host.free_since.min(), host.finish.max()])
     events = first + np.flatnonzero(trace.on_host[first:last])
     woken = np.flatnonzero(host.waker >= 0)
@@ -81,8 +70,16 @@ def _event_costs(graph: Graph, host: HostRows) -> Floats:
     total = np.zeros(len(host))
     for thread, members in groups(trace.lane[events]):
         if thread in asking:
-            rows, times = row[asking[thread]], trace.start[events[members]]
-            spent = np.concatenate([[0], np.cumsum(cost[trace.kind[events[members]]])])
-            since, until = np.searchsorted(times, host.free_since[rows]), np.searchsorted(times, host.begin[rows])
-            total[rows] += spent[until] - spent[since]
+            own, rows = events[members], row[asking[thread]]
+            boundaries = np.sort(np.concatenate([trace.start[own], trace.end[own]]), kind="stable")
+            stretch = np.diff(boundaries)
+            cost = np.where(
+                graph.spans(own[trace.kind[own] >= Kind.OP]).holds(boundaries[:-1]),
+                operator_share * np.minimum(stretch, OPERATOR_REACH_NS),
+                PYTHON_SHARE * np.minimum(stretch, PYTHON_REACH_NS),
+            )
+            spent = np.concatenate([[0], np.cumsum(cost)])
+            since, until = (np.interp(time[rows], boundaries, spent) for time in (host.free_since, host.begin))
+            passed = np.searchsorted(boundaries, host.begin[rows]) - np.searchsorted(boundaries, host.free_since[rows])
+            total[rows] += np.minimum(until - since, _COLD_START_NS + _MOST_FOR_EACH_BOUNDARY_NS * passed)
     return total * (host.kind != Row.DONE)

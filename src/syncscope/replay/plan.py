@@ -10,10 +10,10 @@ from syncscope.replay.engine import Floats
 
 StepTimes = Callable[[Sequence[Iterable[int]]], Floats]
 
-WORTHWHILE = 1.03
+WORTHWHILE = 1.04
 _MOST_STAGES = 6
 _SHORTLIST = 24
-_PAIR_SHORTLIST = 10
+_PAIR_SHORTLIST = 8
 # A stage must bring this share of what is left to gain, or else a larger group is tried.
 _FAIR_SHARE = 0.12
 
@@ -25,29 +25,32 @@ class Stage:
     best_alone: float  # The speedup of its best member, on top of the earlier stages
 
 
-def make_plan(step_times: StepTimes, candidates: Sequence[int]) -> list[Stage]:
-    """`candidates` come most promising first. Each stage takes at most four batches of replays."""
-    now, best = step_times([(), candidates])
-    done: list[int] = []
-    left = list(candidates)
+def make_plan(step_times: StepTimes, candidates: Sequence[int], last_resorts: Sequence[int] = ()) -> list[Stage]:
+    """`candidates` come most promising first. `last_resorts` are considered only once those have no more to give."""
     plan: list[Stage] = []
-    while left and now / best >= WORTHWHILE:
-        enough = now - max(_FAIR_SHARE * (now - best), now * (1 - 1 / WORTHWHILE) / 2)
-        shortlist = left[:_SHORTLIST]
-        alone = dict(zip(shortlist, step_times([[*done, fix] for fix in shortlist]), strict=True))
-        group: tuple[int, ...] = (min(alone, key=alone.__getitem__),)
-        step = alone[group[0]]
-        last_stage = len(plan) == _MOST_STAGES - 1
-        if step > enough and len(left) > 1 and not last_stage:
-            pairs = list(combinations(left[:_PAIR_SHORTLIST], 2))
-            times = step_times([[*done, *pair] for pair in pairs])
-            group, step = pairs[int(times.argmin())], times.min()
-        if step > enough or last_stage:
-            group, step = _all_that_matter(step_times, done, left, best)
-        fastest_member = min((alone[fix] for fix in group if fix in alone), default=now)
-        plan.append(Stage(group, float(step), float(now / fastest_member)))
-        done, left, now = [*done, *group], [fix for fix in left if fix not in group], step
+    done: list[int] = []
+    for offered in (candidates, [*last_resorts, *candidates])[: 1 + bool(last_resorts)]:
+        left = [fix for fix in offered if fix not in done]
+        now, best = step_times([done, [*done, *left]])
+        while left and now / best >= WORTHWHILE:
+            plan.append(_next_stage(step_times, done, left, now, best, must_finish=len(plan) >= _MOST_STAGES - 1))
+            group, now = plan[-1].fixes, plan[-1].step_ns
+            done, left = [*done, *group], [fix for fix in left if fix not in group]
     return plan
+
+
+def _next_stage(
+    step_times: StepTimes, done: list[int], left: list[int], now: float, best: float, must_finish: bool
+) -> Stage:
+    groups = [*((fix,) for fix in left[:_SHORTLIST]), *combinations(left[:_PAIR_SHORTLIST], 2)]
+    saved = dict(zip(groups, now - step_times([[*done, *group] for group in groups]), strict=True))
+    # A pair is worth naming only where it saves clearly more than its two members do apart.
+    telling = [each for each in groups if len(each) == 1 or saved[each] > 1.5 * (saved[each[:1]] + saved[each[1:]])]
+    group = max(telling, key=lambda each: saved[each] / len(each))
+    step = now - saved[group]
+    if must_finish or saved[group] < max(_FAIR_SHARE * (now - best), 0.01 * now):
+        group, step = _all_that_matter(step_times, done, left, best)
+    return Stage(group, float(step), float(now / (now - max(saved.get((fix,), 0) for fix in group))))
 
 
 def _all_that_matter(

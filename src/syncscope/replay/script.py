@@ -57,5 +57,5 @@ def write_script(graph: Graph, collectives: Collectives, steps: range) -> Script
     only_waits = is_return & (pick(graph.syncs.kind, host.sync) <= SyncKind.PAGEABLE)
     beyond = host.finish - np.maximum(awaited_end, host.begin)
     unexplained = np.where(only_waits & (beyond > _UNEXPLAINED_NS), beyond, 0)
-    device, overhead = device_rows(graph, host), estimate_overhead(graph, host)
+    device, overhead = device_rows(graph, host), estimate_overhead(graph, host, call_ns)
     return Script(graph, collectives, steps, host, device, overhead, call_ns, awaited, return_ns, unexplained)

@@ -1,0 +1,100 @@
+"""What-ifs and critical paths, from a user's words to plain answers."""
+
+import math
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from syncscope.analysis.prediction import to_ms
+from syncscope.analysis.study import Study
+from syncscope.errors import SyncscopeError
+from syncscope.findings.answers import CriticalPath, PathSegment, WhatIf
+from syncscope.findings.report import HOST_SYNC, Finding
+from syncscope.graph.nesting import named
+from syncscope.graph.spans import Spans
+from syncscope.replay.costs import Edit
+from syncscope.replay.model import Gain
+from syncscope.trace import Ints, Mask
+
+
+def choose_findings(findings: list[Finding], wanted: Iterable[str], source: str) -> list[str]:
+    """Each word is a finding's id, a rule, a category, or "syncs"."""
+    chosen: list[str] = []
+    for word in wanted:
+        word = HOST_SYNC if word == "syncs" else word
+        matches = [each for each in findings if word in (each.id, each.rule, each.category)]
+        if not matches and word != HOST_SYNC:
+            known = ", ".join(f"{each.id} ({each.rule})" for each in findings[:8]) or "none"
+            raise SyncscopeError(f"{source}: no finding has the id, rule or category '{word}'. Its findings: {known}")
+        chosen += [each.id for each in matches]
+    return chosen
+
+
+def make_edit(
+    study: Study, host: Mapping[str, float], kernels: Mapping[str, float], queue_depth: int | None
+) -> Edit | None:
+    if queue_depth is not None and queue_depth < 1:
+        raise SyncscopeError("the queue depth must be 1 or more")
+    for pattern, factor in (*host.items(), *kernels.items()):
+        if not math.isfinite(factor) or factor < 0:
+            raise SyncscopeError(f"the factor for '{pattern}' must be 0 or more, not {factor}")
+    if not (host or kernels or queue_depth):
+        return None
+    return Edit(
+        host=[(_region(study, pattern), factor) for pattern, factor in host.items()],
+        work=[(_kernels(study, pattern), factor) for pattern, factor in kernels.items()],
+        queue_depth=queue_depth,
+    )
+
+
+def _matching(study: Study, pattern: str) -> Mask:
+    return named(study.trace, lambda name: pattern in name or fnmatchcase(name, pattern))
+
+
+def _region(study: Study, pattern: str) -> Spans:
+    graph = study.graph
+    if pattern == "*":
+        return graph.steady
+    events = graph.in_foreground(np.flatnonzero(_matching(study, pattern)))
+    if not len(events):
+        regions = ", ".join(each.name for each in study.report.regions[:6]) or "none"
+        raise SyncscopeError(
+            f"{study.trace.source}: no region, function or operator matches '{pattern}'. Its regions: {regions}"
+        )
+    return graph.spans(events)
+
+
+def _kernels(study: Study, pattern: str) -> Ints:
+    rows = np.flatnonzero(_matching(study, pattern)[study.graph.work.event])
+    if not len(rows):
+        raise SyncscopeError(f"{study.trace.source}: no kernel matches '{pattern}'; `analyze --all` lists the longest")
+    return rows
+
+
+def what_if_answer(gain: Gain) -> WhatIf:
+    return WhatIf(
+        step_ms=to_ms(gain.step_ns * gain.speedup),
+        predicted_step_ms=to_ms(gain.step_ns),
+        speedup=round(gain.speedup, 4),
+        speedup_range=(round(gain.low, 4), round(gain.high, 4)),
+    )
+
+
+def critical_path_answer(study: Study, step: int | None) -> CriticalPath:
+    """With no step given, one from the middle of the steady state."""
+    graph, trace, steady = study.graph, study.trace, study.graph.steps.steady
+    step = steady[len(steady) // 2] if step is None else step
+    segments = []
+    for each in study.critical_path(step):
+        operator = graph.nesting.outer_op[each.event] if each.event >= 0 else -1
+        name = "end of a region" if each.event < 0 else trace.name_of(each.event if operator < 0 else operator)
+        segment = PathSegment(
+            start_ms=to_ms(each.start - graph.steps.bounds[step]),
+            duration_ms=to_ms(each.end - each.start),
+            side="gpu" if each.on_gpu else "host",
+            waits_for=each.link.name.lower().replace("_", "-"),
+            name=name,
+        )
+        segments.append(segment)
+    return CriticalPath(step=step, segments=segments)

@@ -1,0 +1,88 @@
+"""A study as pandas tables and as a networkx graph. Importing this costs half a second, so commands avoid it."""
+
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from syncscope.analysis.study import Study
+from syncscope.findings.report import Finding
+from syncscope.graph.arrays import pick
+from syncscope.graph.edges import EDGE_TYPES, typed_edges
+from syncscope.graph.syncs import SyncKind
+from syncscope.trace import NS_PER_MS, Kind
+
+_KINDS = [kind.name.lower() for kind in Kind]
+_FINDING_FIELDS = (
+    "id", "rule", "category", "title", "op", "module", "count", "count_per_step", "blocked_ms", "predicted_speedup",
+    "harmless", "cause", "fix",
+)  # fmt: skip
+
+
+def events_table(study: Study) -> pd.DataFrame:
+    trace, graph = study.trace, study.graph
+    launched_by = np.full(len(trace), -1)
+    launched_by[graph.work.event] = graph.work.call
+    began = np.where(launched_by >= 0, trace.start[launched_by], trace.start)
+    columns = {
+        "kind": pd.Categorical(_KINDS, categories=_KINDS)[trace.kind],
+        "name": pd.Categorical(trace.names)[trace.name],
+        "lane": pd.Categorical([*(lane.label for lane in trace.lanes), None])[trace.lane],
+        "start_ns": trace.start,
+        "duration_ns": trace.end - trace.start,
+        "step": graph.steps.at(began),
+        "parent": graph.nesting.parent,
+        "launched_by": launched_by,
+        "bytes": trace.nbytes,
+    }
+    return pd.DataFrame(columns).rename_axis("event")
+
+
+def syncs_table(study: Study) -> pd.DataFrame:
+    trace, graph, syncs = study.trace, study.graph, study.graph.syncs
+    finding = np.full(len(syncs), None)
+    for name, diagnosis in study.diagnoses.items():
+        finding[diagnosis.syncs] = name
+    names = np.array([*trace.names, None], dtype=object)
+    columns = {
+        "event": syncs.call,
+        "finding": finding,
+        "kind": np.array([kind.name.lower().replace("_", "-") for kind in SyncKind])[syncs.kind],
+        "api": names[trace.name[syncs.last_call]],
+        "op": names[pick(trace.name, graph.nesting.outer_op[syncs.call])],
+        "step": graph.steps.at(syncs.start),
+        "start_ns": syncs.start,
+        "blocked_ms": (syncs.end - syncs.start) / NS_PER_MS,
+        "waited_for": pick(graph.work.event, syncs.awaited),
+        "exact": syncs.exact,
+    }
+    return pd.DataFrame(columns)[syncs.counted].reset_index(drop=True)
+
+
+def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:
+    place = ("file", "line", "function")
+    rows = [
+        [*(getattr(each, name) for name in _FINDING_FIELDS), *(getattr(each.location, name, None) for name in place)]
+        for each in findings
+    ]
+    return pd.DataFrame(rows, columns=[*_FINDING_FIELDS, *place]).astype({"line": "Int64", "predicted_speedup": float})
+
+
+def to_networkx(study: Study, finding: str | None) -> "nx.MultiDiGraph[int]":
+    trace = study.trace
+    events, edges = study.around(finding) if finding else (np.flatnonzero(trace.lane >= 0), typed_edges(study.graph))
+    graph: nx.MultiDiGraph[int] = nx.MultiDiGraph()
+    columns = (trace.name, trace.kind, trace.lane, trace.start, trace.end)
+    for event, name, kind, lane, start, end in zip(
+        events.tolist(), *(each[events].tolist() for each in columns), strict=True
+    ):
+        label = trace.lanes[lane].label if lane >= 0 else ""
+        graph.add_node(
+            event, name=trace.names[name], kind=_KINDS[kind], lane=label, start_ns=start, duration_ns=end - start
+        )
+    for source, target, kind, exact in zip(
+        *(each.tolist() for each in (edges.source, edges.target, edges.type, edges.exact)), strict=True
+    ):
+        graph.add_edge(source, target, type=EDGE_TYPES[kind], exact=exact)
+    return graph
