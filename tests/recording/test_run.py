@@ -1,0 +1,144 @@
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from programs import content_of, only_trace, python, report_of, run_script, write_script
+
+from syncscope.cli import main
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+
+
+def test_the_script_runs_as_under_python_and_the_report_follows(tmp_path):
+    (tmp_path / "site").mkdir()
+    write_script(tmp_path / "site", "import builtins; builtins.customized = True", "sitecustomize.py")
+    source = """
+        import os, sys
+
+        print(__name__, sys.argv, sys.path[0] == os.getcwd(), "torch" in sys.modules, customized)
+        import torch
+
+        os.chdir("site")
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+        for x in torch.utils.data.DataLoader(torch.ones(20, 2), num_workers=1):
+            model(x).sum().backward()
+            optimizer.step()
+            schedule.step()
+        print("done")
+        sys.exit(7)
+    """
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    result = run_script(tmp_path, source, arguments=["-o", "--help", "a b"], env=environment)
+    assert result.returncode == 7
+    first, second, *report = result.stdout.splitlines()
+    assert (first, second) == ("__main__ ['train.py', '-o', '--help', 'a b'] True False True", "done")
+    assert "5 steps" in " ".join(report)
+    assert "Warning" not in result.stderr
+
+    events = content_of(only_trace(tmp_path / "out"))["traceEvents"]
+    steps = [(e["ts"], e["ts"] + e["dur"]) for e in events if e["name"].startswith("ProfilerStep")]
+    updates = [(e["ts"], e["ts"] + e["dur"]) for e in events if e["name"].startswith("Optimizer.step")]
+    assert [sum(begin <= start and end <= stop for start, end in updates) for begin, stop in steps] == [1] * 5
+
+
+def test_a_module_that_raises_keeps_what_was_recorded(tmp_path):
+    source = """
+        import torch
+
+        model = torch.nn.Linear(2, 2)
+        for _ in range(9):
+            model(torch.ones(2))
+        raise ValueError("its own")
+    """
+    write_script(tmp_path, source)
+    result = python("-m", "syncscope", "run", "-o", "out", "-m", "train", cwd=tmp_path)
+    assert result.returncode == 1
+    assert "ValueError: its own" in result.stderr
+    assert report_of(only_trace(tmp_path / "out")).steps == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_what_was_recorded(tmp_path, number):
+    source = """
+        import signal, time, torch
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+        torch.ones(2).neg()
+        print("ready", flush=True)
+        time.sleep(100)
+    """
+    command = [
+        sys.executable,
+        "-m",
+        "syncscope",
+        "run",
+        "-o",
+        "out",
+        "--step-on",
+        "none",
+        write_script(tmp_path, source),
+    ]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(number)
+        process.communicate(timeout=90)
+    assert process.returncode == -number
+    assert "aten::neg" in str(content_of(only_trace(tmp_path / "out")))
+
+
+def test_under_torchrun_each_rank_has_a_file_and_one_reports(tmp_path):
+    source = """
+        import torch
+
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.Linear(2, 2)
+        while True:
+            torch.distributed.all_reduce(model(torch.ones(2)).detach())
+    """
+    write_script(tmp_path, source)
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    result = python(*torchrun, "-m", "syncscope", "run", "-o", "out", "--stop", "train.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    paths = sorted((tmp_path / "out").iterdir())
+    assert [(path.name[:5], report_of(path).rank) for path in paths] == [("rank0", 0), ("rank1", 1)]
+    assert result.stdout.split() == python("-m", "syncscope", "analyze", "out", cwd=tmp_path).stdout.split()
+
+
+def test_a_script_with_no_steps_is_explained(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "earlier_1.1000.pt.trace.json.gz").touch()
+    result = run_script(tmp_path, "print('hello')")
+    assert (result.returncode, result.stdout) == (0, "hello\n")
+    assert "no trace to report on" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "message"), [("absent.py", "absent.py: no such file"), ("torchrun", "put it first")]
+)
+def test_a_missing_script_is_bad_usage(script, message):
+    result = CliRunner().invoke(main, ["run", script])
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+def test_recording_needs_only_torch(tmp_path):
+    source = """
+        import sys
+
+        sys.modules.update(dict.fromkeys(["numpy", "msgspec", "click", "rich", "isal", "pandas"]))
+        import syncscope
+
+        assert "torch" not in sys.modules
+        with syncscope.capture("out", steps=None):
+            pass
+    """
+    result = python(write_script(tmp_path, source), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert content_of(only_trace(tmp_path / "out"))["syncscope"]["version"] == 1

@@ -1,0 +1,130 @@
+import collections
+
+import pytest
+from programs import content_of, only_trace
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture
+def find_steps(tmp_path):
+    """Runs a program, and returns how often each operator ran in a recorded step."""
+    from syncscope.recording.recorder import Recorder
+    from syncscope.recording.settings import Settings
+    from syncscope.recording.step_finder import StepFinder
+
+    def run(program, step_on="auto", stop=False):
+        finder = StepFinder(Recorder(Settings(tmp_path, steps=2)), step_on, stop)
+        try:
+            program()
+        finally:
+            finder.finish()
+        if not any(tmp_path.iterdir()):
+            return None
+        names = collections.Counter(event["name"] for event in content_of(only_trace(tmp_path))["traceEvents"])
+        assert sum(name.startswith("ProfilerStep") for name in names) == 2
+        return collections.Counter({name: count / 2 for name, count in names.items()})
+
+    return run
+
+
+def new_optimizer():
+    """Of a new class, as in a new process: torch wraps each class's step only once."""
+
+    class Optimizer(torch.optim.Optimizer):
+        def step(self):
+            torch.ones(1).neg()
+
+    return Optimizer([torch.ones(1)], {})
+
+
+def batches(count):
+    return torch.utils.data.DataLoader(torch.ones(count, 2))
+
+
+def test_the_optimizer_wins_over_an_evaluation_and_accumulated_batches(find_steps):
+    def program():
+        model, optimizer = torch.nn.Linear(2, 2), new_optimizer()
+        for x in batches(20):
+            model(x)
+        for index, x in enumerate(batches(40)):
+            model(x)
+            if index % 3 == 2:
+                optimizer.step()
+
+    per_step = find_steps(program)
+    assert (per_step["aten::linear"], per_step["aten::neg"]) == (3, 1)
+
+
+def test_two_optimizers_make_one_step(find_steps):
+    def program():
+        optimizers = [new_optimizer(), new_optimizer()]
+        for optimizer in optimizers * 12:
+            optimizer.step()
+
+    assert find_steps(program)["aten::neg"] == 2
+
+
+def test_two_loaders_make_one_step_and_win_over_the_forward(find_steps):
+    def program():
+        model = torch.nn.Linear(2, 2)
+        model(torch.ones(2))
+        for x, y in zip(batches(12), batches(12), strict=True):
+            model(model(x + y))
+
+    assert find_steps(program)["aten::linear"] == 2
+
+
+def test_the_forward_that_repeats_is_the_step(find_steps):
+    def program():
+        encoder, decoder = torch.nn.Linear(2, 2), torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
+        x, activation = encoder(torch.ones(2)), torch.nn.ReLU()
+        for _ in range(14):
+            x = decoder(x)
+            for _ in range(8):
+                activation(x)
+
+    assert find_steps(program)["aten::linear"] == 3
+
+
+def test_the_source_can_be_chosen(find_steps):
+    def program():
+        model, _ = torch.nn.Linear(2, 2), new_optimizer()
+        for x in batches(12):
+            model(model(x))
+
+    assert find_steps(program, "forward")["aten::linear"] == 1
+
+
+def test_an_idle_optimizer_is_explained(find_steps, capsys):
+    assert find_steps(lambda: [new_optimizer(), *batches(12)]) is None
+    assert "--step-on loader" in capsys.readouterr().err
+
+
+def test_a_loop_that_is_over_does_not_record_without_bound(find_steps, monkeypatch):
+    monkeypatch.setattr("syncscope.recording.step_finder._LONGEST_STEP_SECONDS", 0)
+
+    def program():
+        optimizer = new_optimizer()
+        for _ in range(8):
+            optimizer.step()
+        assert torch.autograd._profiler_enabled()
+        list(batches(2))
+        assert not torch.autograd._profiler_enabled()
+        raise SystemExit
+
+    with pytest.raises(SystemExit):
+        find_steps(program)
+
+
+def test_stop_ends_the_program_and_the_hooks_are_gone(find_steps, tmp_path):
+    def hooks():
+        iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+        return torch.nn.Module.__call__, iterator.__next__, torch.optim.Optimizer.profile_hook_step
+
+    before, seen = hooks(), []
+    with pytest.raises(SystemExit) as stopped:
+        find_steps(lambda: seen.extend(batches(100)), stop=True)
+    assert (stopped.value.code, len(seen)) == (0, 8)
+    assert only_trace(tmp_path).exists()
+    assert hooks() == before
