@@ -25,6 +25,7 @@ VALUES = [None, True, -1, 0, 1.5, 2**31, 2**63 - 1, -(2**63), 2**64, 1e300, floa
 VALUES += ["", "7", "-7", "1e5", "\u00b2", "9" * 5000, "\ud800", "B", "E", "M", "kernel", "cuda_sync", "gpu_memcpy"]
 ARGS = ["device", "stream", "correlation", "bytes", "kind", "fromDevice", "toDevice", "External id", "step_num", "name"]
 ARGS += ["Collective name", "In msg nelems", "Input Dims", "memcpy_details", "correlation_id", "wait_on_stream"]
+ARGS += ["Call stack", "Sequence number", "Python id", "size"]
 METADATA = ["distributedInfo", "deviceProperties", "baseTimeNanoseconds", "host_name", "syncscope"]
 
 

@@ -148,6 +148,14 @@ def test_torch_1_9(read):
     assert (trace.lanes[-1].stream, trace.nbytes[-1], trace.host_memory[-1]) == (7, 64, HostMemory.PAGEABLE)
 
 
+def test_an_old_call_stack_becomes_the_frames_of_a_sync(read):
+    stack = {"Call stack": "lib.py(7): zeta;train.py(54): main;"}
+    events = [span("Operator", "aten::add", 1, 5, **stack), span("Operator", "aten::item", 10, 9, **stack)]
+    trace = read([*events, span("Runtime", "cudaStreamSynchronize", 12, 5)])
+    assert [row[0] for row in rows(trace)][:4] == ["aten::add", "train.py(54): main", "lib.py(7): zeta", "aten::item"]
+    assert trace.end[1] == trace.end[3]
+
+
 def test_a_call_that_kineto_cannot_name_is_a_launch_if_it_owns_a_kernel(read):
     trace = read([call("INVALID", 1, 1, correlation=5), gpu("kernel", "k", 3, 1, correlation=5), call("INVALID", 9, 1)])
     assert trace.role.tolist() == [Role.LAUNCH, Role.NONE, Role.NONE]

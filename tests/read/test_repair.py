@@ -65,7 +65,8 @@ def test_a_windows_path_that_happens_to_be_valid_json(read):
         (rb"\}\n  \],", b"},\n  ],", "commas"),
         (rb'"trace.json"', rb'"C:\\out\\"trace".json"', "quotes"),
         (rb'"Input type": \["float"', rb'"Input type": ["a "float" b"', "quotes"),
-        (rb"\Z", b"Segmentation fault", "after the end"),
+        (rb"\Z", b"Segmentation fault", "after the trace"),
+        (rb"\A", b"[W1225 kineto] a log line\n", "before or after"),
     ],
 )
 def test_faults_that_lose_nothing(read, raw, clean, small_pieces, pattern, replacement, kind):

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import sys
+import tarfile
 import threading
 import zipfile
 from types import SimpleNamespace
@@ -99,6 +100,11 @@ def test_a_zip_of_ranks_is_read_in_place(tmp_path):
         read_trace(f"{path}!/rank7.json")
 
 
+def test_a_zip_that_lost_its_index_says_what_was_read(read):
+    [anomaly] = read(zip_of({"rank0.json": TRACE, "rank1.json": TRACE})[:-40]).anomalies
+    assert (anomaly.code, "only its first member" in anomaly.message) == ("truncated", True)
+
+
 def test_urls(tmp_path):
     memory = pytest.importorskip("fsspec").filesystem("memory")
     root = f"memory://{tmp_path.name}"
@@ -133,6 +139,7 @@ def test_urls_name_their_extra(monkeypatch):
         (b'{"schemaVersion": 1, "traceEv', FileError, "cut off"),
         (b"{lr = 3}", FileError, "not valid JSON"),
         (b"\x1f\x8b" + b"?" * 99, FileError, "corrupt"),
+        (gzip.compress(tarfile.TarInfo("a.json").tobuf() + TRACE), FileError, "tar archive"),
         (zip_of({"a.txt": "", "b.txt": ""}), NotATrace, "zip holds no trace"),
         (document([op("a", "inf", 1)]), FileError, "usable time"),
     ],

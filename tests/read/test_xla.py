@@ -55,6 +55,11 @@ def test_only_stream_rows_are_streams(read):
     assert [lane.label for lane in trace.lanes] == ["thread 9 (python)", "GPU 0 stream 14"]
 
 
+def test_a_stream_that_has_lost_its_name(read):
+    trace = read([*PLANES[:3], *dispatch(0, 50), device("jit_f", 10, 50, tid=3)])
+    assert (trace.on_gpu.sum(), trace.lanes[-1].stream) == (1, 14)
+
+
 @pytest.mark.parametrize("frames", [[], [host("$train.py:4 main", 0, 300), host("$array.py:629 _value", 31, 60)]])
 def test_one_call_for_each_read_that_goes_to_the_device(read, frames):
     fetch = [host("np.asarray(jax.Array)", 30, 70), host("CommonPjRtBuffer::ToLiteral", 35, 1)]

@@ -50,6 +50,7 @@ class Detail(NamedTuple):
     memcpy_details: str = ""
     memset_details: str = ""
     collective: CollectiveInfo | None = None
+    call_stack: str = ""  # Of an operator, before torch recorded frames as events
 
 
 COLUMNS: dict[str, type[np.signedinteger]] = {
@@ -91,7 +92,7 @@ class _Use(IntEnum):
 _HOST_CATEGORIES = frozenset({"cpu_op", "operator", "user_annotation", "cuda_runtime", "runtime", "cuda_driver"})
 _LABEL_FIELDS = attrgetter("ph", "cat", "name", "pid", "tid")
 _PLACE_FIELDS = attrgetter("device", "stream")
-_DETAIL_FIELDS = attrgetter(*Detail._fields[:-1])
+_DETAIL_FIELDS = attrgetter(*Detail._fields[: Detail._fields.index("collective")])
 _INTEGER_DETAILS = Detail._fields.index("kind")
 _MAX_WORD_LENGTH = 200
 _MAX_DESCRIPTIONS = 8192
@@ -238,6 +239,12 @@ def _add_details(batch: Batch, args: list[Args], use: NDArray[np.uint8]) -> None
         has_id = np.array([arg.correlation_id is not None for arg in detailed])
         ids = int_column([arg.correlation_id for arg in _select(detailed, has_id)])
         columns["correlation"][np.flatnonzero(is_detailed)[has_id]] = ids
+
+    if any(map(attrgetter("call_stack"), args)):
+        is_plain = use == _Use.SPAN
+        index, stacks = _intern(lambda arg: (to_text(arg.call_stack)[:MAX_NAME_LENGTH],), _select(args, is_plain))
+        detail[is_plain] = index + len(details)
+        details += [Detail(call_stack=stack) for (stack,) in stacks]
 
     for row in np.flatnonzero(use == _Use.COLLECTIVE).tolist():
         if info := collective_info(batch.labels[columns["label"][row]].name, args[row]):

@@ -20,7 +20,7 @@ class Repair(Enum):
     BAD_VALUE = "missing or malformed values"
     PUNCTUATION = "missing or extra commas"
     UNCLOSED_ARRAY = "unclosed event lists"
-    TRAILING_DATA = "ignored text after the end of the trace"
+    STRAY_TEXT = "ignored text before or after the trace"
 
 
 @dataclass(slots=True)
@@ -29,13 +29,20 @@ class Damage:
     lost_events: int = 0
     unpaired_events: int = 0
     cut: str | None = None  # Why the data ends early
+    lost_zip_index: bool = False
     events_cut: bool = False  # The cut fell before the end of the event list
+
+    def note_corruption(self, error: BaseException | None) -> None:
+        self.cut = f"The compressed data is corrupt ({error})"
 
     def anomalies(self) -> list[Anomaly]:
         found = []
         if self.events_cut:
             message = f"{self.cut}. The report covers only the part that is whole."
             found.append(Anomaly("truncated", message, lowers_confidence=True))
+        elif self.lost_zip_index:
+            message = "The zip is cut off or its index is out of reach, so only its first member was read."
+            found.append(Anomaly("truncated", message))
         elif self.cut:
             found.append(Anomaly("truncated", f"{self.cut}, after the last event. Only metadata can be missing."))
         if total := self.repairs.total():

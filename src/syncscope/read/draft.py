@@ -120,12 +120,14 @@ class Draft:
         is_inside = (self.lane[holders[found]] == self.lane[rows]) & (self.end(rows) <= self.end(holders[found]))
         return np.where(is_inside, found, -1)
 
-    def add(self, name: str, kind: Kind, role: Role, lane: Ints, start: Ints, end: Ints) -> None:
-        """Append spans that the file implies but does not hold."""
+    def add(self, names: list[str], kind: Kind, role: Role, lane: Ints, start: Ints, end: Ints) -> None:
+        """Append spans that the file implies but does not hold. Of equal ones, the earlier is the outer."""
         table = self.table
-        values = {"label": len(table.labels), "detail": 0, "start": start, "duration": end - start, "serial": 0}
-        table.labels.append(Label("X", "", name, 0, 0))
-        self.names.append(name)
+        new = {name: len(self.names) + index for index, name in enumerate(dict.fromkeys(names))}
+        table.labels += [Label("X", "", name, 0, 0) for name in new]
+        self.names += new
+        values = {"label": [new[name] for name in names], "detail": 0, "serial": np.arange(len(names))}
+        values |= {"start": start, "duration": end - start}
         own = {"kind": kind, "role": role, "lane": lane, "host_memory": 0}
         for owner, columns in [(table, dict.fromkeys(COLUMNS, -1) | values), (self, own)]:
             for column, value in columns.items():

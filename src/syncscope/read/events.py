@@ -24,6 +24,7 @@ class Args(Struct, frozen=True, gc=False):
     correlation: Any = -1
     old_external_id: Any = field(default=0, name="external id")
     name: Any = None
+    call_stack: Any = field(default=None, name="Call stack")
 
     # Copies
     nbytes: Any = field(default=None, name="bytes")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from syncscope.errors import SyncscopeError
-from syncscope.read import collectives, runtime, torch_names
+from syncscope.read import collectives, old_torch, runtime, torch_names
 from syncscope.read.batch import Detail, Label
 from syncscope.read.damage import Damage, Repair, counted
 from syncscope.read.draft import DROPPED, Draft, look_up, unmodelled
@@ -50,13 +50,14 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
     counter_ranges = int(table.by_label(lambda label: label.category == "cuda_profiler_range").sum())
     draft = Draft.of(table, _kind)
     _restore_paths(draft, damage)
-    _find_old_annotations(draft)
+    old_torch.find_annotations(draft)
     _assign_roles(draft)
     draft.place_on_threads()
     _join_calls_to_operators(draft)
     _place_on_streams(draft)
     _take_sync_records(draft)
     runtime.reconcile_calls(draft)
+    old_torch.add_frames(draft)
     if damage.events_cut:
         keep_whole_part(draft)
 
@@ -109,23 +110,6 @@ def _restore_paths(draft: Draft, damage: Damage) -> None:
     if draft.names != written:
         is_restored = np.array([old != new for old, new in zip(written, draft.names, strict=True)])
         damage.repairs[Repair.BACKSLASH] += int(is_restored[draft.table.label].sum())
-
-
-def _find_old_annotations(draft: Draft) -> None:
-    """Before torch 1.12, record_function regions were written as operators."""
-    table = draft.table
-    operators = [label for label in table.labels if _kind(label) == Kind.OP]
-    known = {label.name for label in operators if torch_names.is_torch_label(label.name)}
-    is_old = not any(label.category == "user_annotation" for label in table.labels) and (
-        bool(known) or any(label.category != "cpu_op" for label in operators)
-    )
-    if not known and not is_old:
-        return
-    is_label = table.by_label(lambda label: label.name in known)
-    if is_old:
-        # A custom autograd Function has no namespace either, but it has a sequence number.
-        is_label |= table.by_label(lambda label: torch_names.looks_like_label(label.name)) & (table.sequence < 0)
-    draft.kind[is_label & (draft.kind == Kind.OP)] = Kind.ANNOTATION
 
 
 def _assign_roles(draft: Draft) -> None:

@@ -23,6 +23,9 @@ _METADATA_KEYS = frozenset(
     {"baseTimeNanoseconds", "computeProperties", "deviceProperties", "distributedInfo", "host_name"}
     | {"record_shapes", "syncscope"}
 )
+_MAX_PREAMBLE_BYTES = 16 * 1024
+_JSON_START = re.compile(rb'\{\s*+"|\[\s*+\{')
+_BEFORE_TRACE = re.compile(rb'\n[ \t]*+(?=\{\s*+"(?:schemaVersion|traceEvents|displayTimeUnit|syncscope)")')
 _EVENT_START = re.compile(rb'\{\s{0,64}+"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp)"\s{0,8}+:')
 _BEFORE_EVENT = re.compile(rb"[,\n]\s{0,64}+(?=%s)" % _EVENT_START.pattern)
 
@@ -39,6 +42,7 @@ class Scanner:
 
     def batches(self) -> Generator[Batch, None, None]:
         buffer, damage = self._buffer, self._damage
+        self._skip_preamble()
         first, _ = buffer.next_token()
         if not first:
             raise Unreadable(f"{damage.cut.lower()} before any content" if damage.cut else "it is empty")
@@ -54,15 +58,26 @@ class Scanner:
             else:
                 yield from self._document()
             if buffer.next_token()[0]:
-                damage.repairs[Repair.TRAILING_DATA] += 1
+                damage.repairs[Repair.STRAY_TEXT] += 1
         except Incomplete:
             damage.cut = damage.cut or CUT_OFF
         except Malformed:
             if not self._has_event_list:
                 raise Unreadable(f"it is not valid JSON near byte {buffer.offset:,}, and cannot be repaired") from None
-            damage.repairs[Repair.TRAILING_DATA] += 1
+            damage.repairs[Repair.STRAY_TEXT] += 1
         finally:
             self._pieces.close()
+
+    def _skip_preamble(self) -> None:
+        """A trace that went through standard output can have log lines above it."""
+        buffer = self._buffer
+        buffer.next_token()
+        buffer.fill(_MAX_PREAMBLE_BYTES)
+        if not _JSON_START.match(buffer.data, buffer.position) and (
+            found := _BEFORE_TRACE.search(buffer.data, buffer.position, buffer.position + _MAX_PREAMBLE_BYTES)
+        ):
+            buffer.position = found.end()
+            self._damage.repairs[Repair.STRAY_TEXT] += 1
 
     def _check_first_item(self) -> None:
         """Refuse another kind of array at once, however long it is."""

@@ -25,6 +25,10 @@ _READ_BYTES = 256 * 1024
 _URL = re.compile(r"(?:[a-z0-9]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
+class _ReadFailed(Unreadable):
+    pass
+
+
 def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
@@ -62,7 +66,8 @@ def open_content(path: str, damage: Damage, progress: Progress | None = None) ->
         elif member is not None:
             raise Unreadable(f"{container} is not a whole zip file")
         check_size(size, size)
-        yield unpacked(_read_blocks(file, size, damage, progress), damage)
+        blocks = _read_blocks(file, size, progress)
+        yield unpacked(_until_corrupt(blocks, damage) if archive else blocks, damage)
 
 
 def zip_members(path: str) -> list[str] | None:
@@ -98,7 +103,7 @@ def _open_file(path: str, stack: ExitStack) -> IO[bytes]:
     import tempfile
 
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    copy.writelines(_read_blocks(file, 0, Damage(), None))
+    copy.writelines(_read_blocks(file))
     copy.seek(0)
     return copy
 
@@ -165,16 +170,13 @@ def _open_member(archive: "ZipFile", member: str | None, stack: ExitStack) -> tu
         raise Unreadable(f"the zip is corrupt ({error})") from None
 
 
-def _read_blocks(file: IO[bytes], size: int, damage: Damage, progress: Progress | None) -> Blocks:
+def _read_blocks(file: IO[bytes], size: int = 0, progress: Progress | None = None) -> Blocks:
     done = 0
     while True:
         try:
             block = file.read(_READ_BYTES)
         except Exception as error:  # zipfile, zlib and each storage library have their own classes.
-            if type(file).__name__ != "ZipExtFile":
-                raise Unreadable(f"reading failed ({error})") from error
-            damage.cut = f"The compressed data is corrupt ({error})"
-            return
+            raise _ReadFailed(f"reading failed ({error})") from error
         if not block:
             return
         done += len(block)
@@ -182,3 +184,10 @@ def _read_blocks(file: IO[bytes], size: int, damage: Damage, progress: Progress 
         yield block
         if progress and size:
             progress(min(done / size, 1.0))
+
+
+def _until_corrupt(member: Blocks, damage: Damage) -> Blocks:
+    try:
+        yield from member
+    except _ReadFailed as error:
+        damage.note_corruption(error.__cause__)

@@ -73,6 +73,7 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
                 index = labels[label] = len(labels)
                 name_bytes += len(label.name) + _LABEL_OVERHEAD_BYTES
             label_index[local] = index
+        name_bytes += sum(len(detail.call_stack) for detail in batch.details if detail not in details)
         if name_bytes > limits.MAX_NAME_BYTES:
             raise Unreadable(f"its event names take more than the limit of {limits.MAX_NAME_BYTES / limits.GIB:g} GiB")
         detail_index = np.array([details.setdefault(detail, len(details)) for detail in batch.details], np.int32)

@@ -44,6 +44,8 @@ def unpacked(blocks: Blocks, damage: Damage) -> Blocks:
     for _ in range(limits.MAX_LAYERS + 1):
         head, blocks = peek(blocks)
         unpack = next((unpack for magic, unpack in _FORMATS if head.startswith(magic)), None)
+        if head[257:262] == b"ustar":
+            raise Unreadable("it is a tar archive; unpack it and name the folder")
         if unpack is None:
             return blocks
         blocks = _within_limits(unpack, blocks, damage)
@@ -103,7 +105,7 @@ def _inflate(blocks: Blocks, damage: Damage, start: Callable[[], _Decompressor],
         try:
             block = decompressor.decompress(data or b"", max_length=BLOCK_BYTES)
         except Exception as error:  # Each library has its own class for corrupt data.
-            damage.cut = f"The compressed data is corrupt ({error})"
+            damage.note_corruption(error)
             return
         if data is None and not block and not decompressor.eof:
             damage.cut = damage.cut or CUT_OFF
@@ -144,11 +146,12 @@ def _zstd(blocks: Blocks, damage: Damage) -> Blocks:
         while block := reader.read(BLOCK_BYTES):
             yield block
     except zstandard.ZstdError as error:
-        damage.cut = f"The compressed data is corrupt ({error})"
+        damage.note_corruption(error)
 
 
 def _first_zip_member(blocks: Blocks, damage: Damage) -> Blocks:
     """For a zip whose index is out of reach: a cut takes the index first, since it stands at the end."""
+    damage.lost_zip_index = True
     data = b""
     for block in blocks:
         data += block

@@ -5,14 +5,14 @@ import re
 import numpy as np
 
 from syncscope.read import collectives, runtime, xla_waits
-from syncscope.read.batch import Detail, Label
+from syncscope.read.batch import Detail, Id, Label, Track
 from syncscope.read.damage import Damage
 from syncscope.read.draft import DROPPED, Draft, unmodelled
 from syncscope.read.table import Table
 from syncscope.trace import Anomaly, Kind, Role, SourceFrame, Trace
 
 _PLANE = re.compile(r"/(host|device):(\w+)(?::(\d{1,9}))?")
-_STREAM = re.compile(r"Stream #(\d{1,18})")
+_STREAM = re.compile(r"Stream\s#(\d{1,18})")
 _FRAME = re.compile(r"\$(.+):(\d{1,9}) (.*)", re.DOTALL)
 _COPY = re.compile(r"Memcpy(?:[HDP]2[HDP]|[HDP]to[HDP]|Other)")
 _BYTES = re.compile(r"(?:size|num_bytes):(\d{1,18})")
@@ -43,11 +43,7 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
     planes = {pid: plane for pid, name in table.process_names.items() if (plane := _PLANE.search(name))}
     gpus = {pid: int(plane[3] or 0) for pid, plane in planes.items() if plane[2] == "GPU"}
     devices = {pid for pid, plane in planes.items() if plane[1] == "device" and plane[2] != "CPU"}
-    streams = {
-        track: (gpus[track[0]], int(stream[1]))
-        for track, name in table.thread_names.items()
-        if track[0] in gpus and (stream := _STREAM.match(name))
-    }
+    streams = _streams(table, gpus)
 
     def kind_of(label: Label) -> int:
         if label.pid in devices:
@@ -79,7 +75,7 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
     vendor = "other" if others and not len(work) else "rocm" if is_rocm else "cuda" if len(work) else "none"
     if vendor == "other":
         draft.anomalies.append(unmodelled(f"a {min(others)}"))
-    elif gpus and not len(work):
+    elif gpus and not len(work) and not damage.events_cut:
         message = (
             "The trace lists GPUs but holds no work on them. Either they were idle, or the profiler could not use "
             "CUPTI: look for a CUPTI error in the program's log."
@@ -88,6 +84,19 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
     draft.anomalies[:0] = damage.anomalies()
     framework = "jax" if is_jax else "tensorflow"
     return draft.finish(_source_frame, source=source, dialect="xla", framework=framework, vendor=vendor)
+
+
+def _streams(table: Table, gpus: dict[Id, int]) -> dict[Track, tuple[int, int]]:
+    """Device and stream of each row that is a stream. One that has lost its name still has correlation ids."""
+    linked = {table.labels[label].track for label in np.flatnonzero(np.bincount(table.label[table.correlation >= 0]))}
+    streams = {}
+    for pid, tid in {label.track for label in table.labels if label.pid in gpus}:
+        name = table.thread_names.get((pid, tid), "")
+        if numbered := _STREAM.match(name):
+            streams[pid, tid] = gpus[pid], int(numbered[1])
+        elif (pid, tid) in linked and isinstance(tid, int) and not name:
+            streams[pid, tid] = gpus[pid], tid
+    return streams
 
 
 def _work_kind(name: str) -> Kind:
@@ -163,5 +172,7 @@ def _mark_steps(draft: Draft) -> None:
             lane = np.bincount(draft.lane[openers]).argmax()
             starts = table.start[openers[draft.lane[openers] == lane]]
             ends = np.append(starts[1:], draft.end(np.append(draft.rows_named(closer), openers)).max())
-            draft.add("Keras step", Kind.ANNOTATION, Role.STEP, np.full(len(starts), lane), starts, ends)
+            draft.add(
+                ["Keras step"] * len(starts), Kind.ANNOTATION, Role.STEP, np.full(len(starts), lane), starts, ends
+            )
             return

@@ -79,9 +79,10 @@ def _infer_silent_waits(draft: Draft) -> None:
     is_traced = (draft.kind == Kind.FRAME).any()
     if not is_wait.any() or not (is_traced or is_wait.sum() >= max(3, outlasts.sum() / 3)):
         return
-    draft.add("block_until_ready", Kind.API, Role.ARRAY_WAIT, lane[is_wait], start[is_wait], end[is_wait])
+    names = ["block_until_ready"] * int(is_wait.sum())
+    draft.add(names, Kind.API, Role.ARRAY_WAIT, lane[is_wait], start[is_wait], end[is_wait])
     message = (
-        f"Inferred {counted(int(is_wait.sum()), 'wait')} from timing: the thread was silent until the GPU finished. "
+        f"Inferred {counted(len(names), 'wait')} from timing: the thread was silent until the GPU finished. "
         "The method x.block_until_ready() leaves no event; jax.block_until_ready(x) does."
     )
     draft.anomalies.append(Anomaly("inferred-waits", message))
@@ -114,4 +115,5 @@ def _add_eager_reads(draft: Draft, known: Ints) -> None:
     found = look_up(table.correlation[copies], table.correlation[calls])
     calls, copies = calls[found >= 0], copies[found[found >= 0]]
     start = draft.end(calls)
-    draft.add("Tensor.numpy", Kind.API, Role.ARRAY_READ, draft.lane[calls], start, np.maximum(start, draft.end(copies)))
+    end = np.maximum(start, draft.end(copies))
+    draft.add(["Tensor.numpy"] * len(calls), Kind.API, Role.ARRAY_READ, draft.lane[calls], start, end)
