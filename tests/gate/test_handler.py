@@ -15,6 +15,7 @@ import syncscope
 JOB = """
 import os, shutil, sys, types
 import syncscope
+from syncscope.watch.handler import _Analyst
 logs, recording = sys.argv[1:]
 profiler = types.SimpleNamespace(export_chrome_trace=lambda path: shutil.copyfile(recording, path))
 """
@@ -51,8 +52,8 @@ import signal
 handler = syncscope.report_handler(logs, wait_at_exit=0.2, worker_name="w" * 200)
 profiler.export_chrome_trace = lambda path: open(path, "w").close()
 handler(profiler)
-os.kill(handler._analyst._process.pid, signal.SIGSTOP)
-print(handler._analyst._process.pid)
+os.kill(_Analyst._latest.process.pid, signal.SIGSTOP)
+print(_Analyst._latest.process.pid)
 for _ in range(400):  # More than the pipe holds
     handler(profiler)
 """
@@ -65,12 +66,22 @@ def test_an_analysis_that_dies_is_started_again(tmp_path, two_sites):
     script = """
 handler = syncscope.report_handler(logs, use_gzip=True)
 handler(profiler)
-handler._analyst._process.kill()
-handler._analyst._process.wait()
+_Analyst._latest.process.kill()
+_Analyst._latest.process.wait()
 handler(profiler)
 """
     run_job(script, tmp_path, two_sites("before"))
     assert "reported" in states(tmp_path)
+
+
+def test_a_handler_for_each_epoch_needs_only_one_process(tmp_path, two_sites):
+    script = """
+for epoch in range(3):
+    syncscope.report_handler(f"{logs}/{epoch}", use_gzip=True, formats=["csv"])(profiler)
+    print(_Analyst._latest.process.pid)
+"""
+    assert len(set(run_job(script, tmp_path, two_sites("before")).stdout.split())) == 1
+    assert [states(tmp_path / str(epoch)) for epoch in range(3)] == [["reported"]] * 3
 
 
 def test_errors_are_logged_and_never_raised(tmp_path, caplog):

@@ -1,59 +1,52 @@
 """Recorded source paths as paths in this repository, although the trace may come from another machine."""
 
 import os
-from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 _NOT_SOURCE = frozenset({"site-packages", "dist-packages", "node_modules", "__pycache__", "build"})
-_ROOTS = ((), ("src",))
 
 
 class Repository:
     """The checkout around a folder, or the folder itself outside one."""
 
     def __init__(self, inside: Path) -> None:
-        inside = inside.resolve()
-        self.root = next((folder for folder in (inside, *inside.parents) if (folder / ".git").exists()), inside)
-        self._working_folder = inside
+        self._here = inside.resolve()
+        self._checkout = next((up for up in (self._here, *self._here.parents) if (up / ".git").exists()), None)
+        self._root = self._checkout or self._here
 
-    def source_path(self, recorded: str) -> str | None:
-        """None where no file fits, or several fit equally well."""
+    def source_path(self, recorded: str) -> str:
+        """Where no file fits, a relative path stays as it is, and any other is cut down to its name."""
         path = PureWindowsPath(recorded)  # Splits at both kinds of slash
-        parts = tuple(part for part in path.parts if part not in (path.anchor, ".."))
-        if not parts:
-            return None
-        candidates = [(_shared_ending(parts, file), file) for file in self._files_by_name.get(parts[-1], ())]
-        # Another checkout adds leading folders, and the profiler cuts some off. Either way one path ends the other,
-        # unless the code ran from an installed copy; then only src/ differs.
-        fitting = [(shared, file) for shared, file in candidates if shared == len(parts) or file[:-shared] in _ROOTS]
-        most = max((shared for shared, _ in fitting), default=0)
-        best = [file for shared, file in fitting if shared == most]
-        if len(best) > 1:
-            here = self._working_folder.relative_to(self.root).parts
-            best = [file for file in best if file[:-most] == here] or [file for file in best if len(file) == most]
-        return "/".join(best[0]) if len(best) == 1 else None
+        parts = [part for part in path.parts if part not in (path.anchor, "..")]
+        endings = ["/".join(parts[start:]) for start in range(len(parts))]
+        if len(parts) < len(path.parts):  # Another checkout has other leading folders
+            return self._first_file(endings, self._root, self._root / "src") or path.name
+        # The profiler cuts off the leading folders that are on sys.path.
+        return (
+            self._first_file(endings[:1], self._here, self._root, self._root / "src")
+            or self._only_file_ending_in(path.as_posix())
+            or path.as_posix()
+        )
 
     def input_path(self, given: str) -> str:
         """A path from the command line. Outside the repository, just its name."""
-        path = Path(os.path.abspath(self._working_folder / given.replace("\0", "")))
-        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
+        path = Path(os.path.abspath(self._here / given))
+        return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else path.name
+
+    def _first_file(self, endings: list[str], *folders: Path) -> str | None:
+        files = (folder / ending for ending in endings for folder in folders)
+        return next((file.relative_to(self._root).as_posix() for file in files if os.path.isfile(file)), None)
+
+    def _only_file_ending_in(self, ending: str) -> str | None:
+        fitting = [file for file in self._sources if file.endswith(f"/{ending}")]
+        return fitting[0] if len(fitting) == 1 else None
 
     @cached_property
-    def _files_by_name(self) -> dict[str, list[tuple[str, ...]]]:
-        files = defaultdict(list)
-        for folder, subfolders, names in os.walk(self.root):
-            # Outside a checkout the root may be a home folder or "/", so the walk stays shallow.
-            parts = Path(folder).relative_to(self.root).parts
-            is_deep = len(parts) >= 2 and not (self.root / ".git").exists()
-            subfolders[:] = [
-                name for name in subfolders if not (is_deep or name.startswith(".") or name in _NOT_SOURCE)
-            ]
-            for name in names:
-                if name.endswith(".py"):
-                    files[name].append((*parts, name))
+    def _sources(self) -> list[str]:
+        """Outside a checkout nothing is searched, since the folder may be a whole disk."""
+        files = []
+        for folder, subfolders, names in os.walk(self._checkout) if self._checkout else ():
+            subfolders[:] = [name for name in subfolders if not name.startswith(".") and name not in _NOT_SOURCE]
+            files += [Path(folder, name).relative_to(self._root).as_posix() for name in names if name.endswith(".py")]
         return files
-
-
-def _shared_ending(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return next(length for length in range(min(len(first), len(second)), 0, -1) if first[-length:] == second[-length:])

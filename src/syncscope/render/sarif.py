@@ -1,7 +1,7 @@
 """SARIF 2.1.0, for code scanning and editors."""
 
 import json
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -122,10 +122,7 @@ def _location(finding: Finding, trace: str, repository: Repository) -> _Json:
     frame = finding.location
     if frame is None:
         return {"physicalLocation": {"artifactLocation": _artifact(repository.input_path(trace))}}
-    recorded = PureWindowsPath(frame.file)
-    is_portable = not recorded.anchor and ".." not in recorded.parts
-    path = repository.source_path(frame.file) or (recorded.as_posix() if is_portable else recorded.name)
-    physical: _Json = {"artifactLocation": _artifact(path)}
+    physical: _Json = {"artifactLocation": _artifact(repository.source_path(frame.file))}
     if frame.line >= 1:
         physical["region"] = {"startLine": frame.line}
         if frame.source:

@@ -1,8 +1,13 @@
-"""The process behind `report_handler`. Arguments: the log directory, the folder of reports, and the formats."""
+"""The process behind `report_handler`.
+
+Each line of input is a JSON list: a trace, its log directory, the folder of reports, then the formats. An empty list
+ends the input.
+"""
 
 import json
 import os
 import sys
+from functools import cache
 from pathlib import Path
 
 from syncscope.errors import SyncscopeError
@@ -14,15 +19,15 @@ from syncscope.watch.reporter import report_trace
 def main() -> None:
     if hasattr(os, "nice"):
         os.nice(10)  # The job's own threads come first
-    logs, folder, formats = Path(sys.argv[1]), ReportFolder(Path(sys.argv[2])), sys.argv[3:]
+    folder_at = cache(ReportFolder)
     for line in sys.stdin:
-        if (name := json.loads(line)) is None:
+        if not (request := json.loads(line)):
             return
+        trace, logs, reports = map(Path, request[:3])
         try:
-            entry = report_trace(logs / name, logs, (logs / name).stat(), folder, formats, may_grow=False)
-            print(printable(f"{entry.state}: {entry.trace}: {entry.message}"), flush=True)
+            report_trace(trace, logs, trace.stat(), folder_at(reports), request[3:], may_grow=False)
         except (OSError, SyncscopeError) as error:
-            print(printable(f"failed: {name}: {error}"), flush=True)
+            print(printable(f"No report for {trace}: {error}"), flush=True)
 
 
 if __name__ == "__main__":

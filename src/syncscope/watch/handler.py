@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from syncscope.errors import SyncscopeError
 from syncscope.watch.layout import DEFAULT_FOLDER, DEFAULT_FORMATS, SUFFIXES
@@ -45,9 +45,9 @@ def report_handler(
     return _Handler(logs, reports, formats, worker_name, use_gzip, wait_at_exit)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Handler:
-    """Holds no process before its first call, so that it can be pickled for spawned ranks."""
+    """A class and not a closure, so that it can be pickled for spawned ranks."""
 
     logs: Path
     reports: Path
@@ -55,56 +55,64 @@ class _Handler:
     worker_name: str | None
     use_gzip: bool
     wait_at_exit: float
-    _analyst: "_Analyst | None" = None
 
     def __call__(self, profiler: Any) -> None:
         worker = self.worker_name or f"{socket.gethostname()}_{os.getpid()}"
-        name = f"{worker}.{time.time_ns()}.pt.trace.json{'.gz' if self.use_gzip else ''}"
+        trace = self.logs / f"{worker}.{time.time_ns()}.pt.trace.json{'.gz' if self.use_gzip else ''}"
         try:
             self.logs.mkdir(parents=True, exist_ok=True)
-            profiler.export_chrome_trace(str(self.logs / name))
-            (self.logs / name).stat()  # Kineto only logs a failure to write
-            if self._analyst is None or not self._analyst.is_usable():
-                self._analyst = _Analyst(self.logs, self.reports, self.formats, self.wait_at_exit)
-            self._analyst.submit(name)
+            profiler.export_chrome_trace(str(trace))
+            trace.stat()  # Kineto only logs a failure to write
+            self.reports.mkdir(parents=True, exist_ok=True)
+            analyst = _Analyst.running(self.reports / "handler.log")
+            analyst.wait_at_exit = self.wait_at_exit
+            analyst.submit([str(trace), str(self.logs), str(self.reports), *self.formats])
         except Exception as error:
-            _log.warning("syncscope writes no report for %s: %s", self.logs / name, error)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_analyst": None}
+            _log.warning("syncscope writes no report for %s: %s", trace, error)
 
 
 class _Analyst:
-    """A process that reads names of traces from a pipe, and reports on one at a time."""
+    """A process that reports on one trace at a time. Handlers share it, as a job may make a new one each epoch."""
 
-    def __init__(self, logs: Path, reports: Path, formats: tuple[str, ...], wait_at_exit: float) -> None:
-        reports.mkdir(parents=True, exist_ok=True)
+    _latest: ClassVar["_Analyst | None"] = None
+
+    @classmethod
+    def running(cls, log: Path) -> "_Analyst":
+        if cls._latest is None or not cls._latest._is_usable():
+            cls._latest = cls(log)
+        return cls._latest
+
+    def __init__(self, log: Path) -> None:
+        self.wait_at_exit = 0.0
         self._owner = os.getpid()
         # With the job's own output, whatever reads that output would wait for this process too.
-        with (reports / "handler.log").open("ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "syncscope.watch.analyst", logs, reports, *formats],
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "syncscope.watch.analyst"],
                 stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 bufsize=0,
                 env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,
             )
-        assert self._process.stdin is not None
-        self._pipe = self._process.stdin
+        assert self.process.stdin is not None
+        self._pipe = self.process.stdin
         with contextlib.suppress(AttributeError, OSError):  # Not on Windows before Python 3.12
             os.set_blocking(self._pipe.fileno(), False)
-        atexit.register(self._finish, wait_at_exit)
+        atexit.register(self._finish)
 
-    def is_usable(self) -> bool:
-        return self._owner == os.getpid() and self._process.poll() is None
+    def submit(self, request: list[str]) -> None:
+        try:
+            os.write(self._pipe.fileno(), json.dumps(request).encode() + b"\n")
+        except BlockingIOError:
+            raise OSError("the analysis is too far behind; `syncscope watch` can catch up") from None
 
-    def submit(self, name: str | None) -> None:
-        os.write(self._pipe.fileno(), json.dumps(name).encode() + b"\n")
+    def _is_usable(self) -> bool:
+        return self._owner == os.getpid() and self.process.poll() is None
 
-    def _finish(self, seconds: float) -> None:
+    def _finish(self) -> None:
         with self._pipe, contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            if self.is_usable():
-                self.submit(None)  # Forked data loaders hold the pipe open, so closing it would not end the process
-                self._process.wait(seconds)
+            if self._is_usable():
+                self.submit([])  # Forked data loaders hold the pipe open, so closing it would not end the process
+                self.process.wait(self.wait_at_exit)

@@ -19,11 +19,11 @@ _PAGE = """<!doctype html>
 :root {{ color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif; }}
 body {{ margin: 2rem auto; max-width: 80rem; padding: 0 1rem; }}
 h1 {{ font-size: 1.4rem; margin-bottom: 0; }}
-table {{ border-collapse: collapse; width: 100%; }}
+table {{ border-collapse: collapse; min-width: 56rem; width: 100%; }}
 th, td {{ border-bottom: 1px solid #8884; padding: .6rem .7rem; text-align: right; vertical-align: top; }}
 td {{ font-variant-numeric: tabular-nums; white-space: nowrap; }}
 th {{ font-size: .85rem; white-space: nowrap; }}
-tr > :first-child {{ min-width: 16rem; overflow-wrap: anywhere; padding-left: 0; text-align: left; white-space: normal; }}
+tr > :first-child {{ overflow-wrap: anywhere; padding-left: 0; text-align: left; white-space: normal; }}
 a {{ color: light-dark(#0b5cc4, #7db4ff); }}
 p, small {{ opacity: .75; }}
 small {{ display: block; }}
