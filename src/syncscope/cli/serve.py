@@ -21,10 +21,10 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Any but loopback needs a token.")
 @click.option("--token", envvar="SYNCSCOPE_TOKEN", show_envvar=True, help="The secret that visitors must give.")
 @click.option("--allow-host", multiple=True, metavar="NAME", help="Another name that the server is reached by.")
-@click.option("--max-upload-mb", type=_POSITIVE, default=2048, help="The largest upload.")
+@click.option("--max-upload-mb", type=_POSITIVE, default=2000, help="The largest upload.")
 @click.option("--workers", type=_POSITIVE, default=2, help="Analyses at once.")
 @click.option("--time-limit", type=click.FloatRange(0, 1e6, min_open=True), default=600, help="Seconds an analysis.")
-@click.option("--memory-limit-mb", type=_POSITIVE, default=4096, help="For each worker, on Linux.")
+@click.option("--memory-limit-mb", type=_POSITIVE, default=4000, help="For each worker, on Linux.")
 def command(
     port: int,
     data_dir: Path,

@@ -9,7 +9,6 @@ import numpy as np
 from syncscope.analysis.study import Study
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct, groups, pick
-from syncscope.graph.threads import Duty
 from syncscope.replay.idle import CAUSES
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 from syncscope.view.detail import Slices
@@ -21,7 +20,6 @@ _HOST_LINES = {
     Kind.OP: ("operator", "Operators", 1),
     Kind.API: ("call", "GPU calls", 1),
 }
-_DUTIES = {Duty.MAIN: "Host, main thread", Duty.WORKER: "Host, worker thread", Duty.COLLECTIVE: "Host, communication"}
 _IDLE_NAMES = {
     "sync": "after a sync",
     "launch-queue": "after a full launch queue",
@@ -71,8 +69,7 @@ def lane_label(graph: Graph, lane: int) -> str:
     found = graph.trace.lanes[lane]
     if found.device is not None:
         return f"GPU {found.device}, stream {found.stream}"
-    duty = Duty(graph.threads.duty[lane])
-    return _DUTIES[duty] if duty == Duty.MAIN else f"{_DUTIES.get(duty, 'Host')} ({found.label})"
+    return "Host, main thread" if lane == graph.threads.main else f"Host, {found.label}"
 
 
 def gpu_style(trace: Trace, events: Ints) -> Ints:

@@ -1,6 +1,5 @@
 """The dependency graph around one event, laid out in bands and columns."""
 
-import re
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE
 from syncscope.graph.edges import EDGE_TYPES, Edges, events_around
-from syncscope.trace import NS_PER_MS, Ints, Kind
+from syncscope.trace import NS_PER_MS, Ints
 from syncscope.view.lines import lane_label, style_of
 from syncscope.view.packing import Json, clipped
 
@@ -34,10 +33,10 @@ def neighbourhood(graph: Graph, edges: Edges, subject: int) -> Json | None:
         for source, target, kind, exact in zip(*columns, strict=True)
         if EDGE_TYPES[kind] in _DRAWN and EDGE_TYPES[kind] != "thread-order"
     }
+    if not links:
+        return None
     subjects = {subject, *graph.syncs.last_call[graph.syncs.call == subject].tolist()}
     events = sorted(subjects.union(*(link[:2] for link in links)))
-    if len(events) < 2:
-        return None
 
     lanes = sorted({int(trace.lane[event]) for event in events}, key=lambda lane: trace.lanes[lane].device is not None)
     for lane in lanes:
@@ -74,31 +73,26 @@ def _longest_awaited(graph: Graph, subject: int) -> Ints:
 
 def _node(graph: Graph, event: int) -> Json:
     trace = graph.trace
-    name = trace.name_of(event)
     call = event if trace.on_host[event] else graph.work.call[np.flatnonzero(graph.work.event == event)[0]]
     operator = graph.nesting.outer_op[call] if call >= 0 else -1
     return {
-        "name": clipped(name),
-        "short_name": _short(name) if trace.kind[event] == Kind.KERNEL else clipped(name),
+        "name": clipped(trace.name_of(event)),
         "operator": clipped(trace.name_of(operator)) if operator not in (-1, event) else None,
         "ms": int(trace.end[event] - trace.start[event]) / NS_PER_MS,
         "style": style_of(trace, event),
     }
 
 
-def _short(kernel: str) -> str:
-    """`void at::native::reduce_kernel<512, …>(…)` is `reduce_kernel`."""
-    bare = re.split(r"[<(]", clipped(kernel).replace("(anonymous namespace)", ""), maxsplit=1)[0]
-    return re.split(r"::| ", bare.strip())[-1] or clipped(kernel)
-
-
 def _columns(events: list[int], links: list[tuple[int, int, str]]) -> dict[int, int]:
-    """Each event as far left as what it waits for allows. Work stands right under its launch, if it can."""
+    """Each event as far left as what it waits for allows. A call stands right above its first piece of work."""
+    launched = {source: target for source, target, kind in sorted(links, reverse=True) if kind == "launch"}
     launches = {(source, target) for source, target, kind in links if kind == "launch"}
+    # A blocking call waits for its own work, which must not push it along.
+    after = [(source, target, kind != "launch") for source, target, kind in links if (target, source) not in launches]
+    after += [(work, call, False) for call, work in launched.items()]
     column = dict.fromkeys(events, 0)
     for _ in events:
-        for source, target, kind in links:
-            if (target, source) not in launches:  # A blocking call waits for its own work.
-                column[target] = max(column[target], column[source] + (kind != "launch"))
+        for source, target, step in after:
+            column[target] = max(column[target], column[source] + step)
     used = sorted(set(column.values()))
     return {event: used.index(place) for event, place in column.items()}

@@ -12,7 +12,7 @@ import numpy as np
 
 from syncscope.analysis.study import Study
 from syncscope.errors import FileError, SyncscopeError
-from syncscope.graph.arrays import groups
+from syncscope.graph.arrays import changes, groups
 from syncscope.replay.idle import CAUSES
 from syncscope.trace import Ints, Kind
 from syncscope.view.lines import Times, lane_label, recorded_times
@@ -116,12 +116,16 @@ class _Tracks:
 
     @cached_property
     def _nested_ends(self) -> Ints:
-        """Perfetto drops a slice that outlasts its parent, as a label does that opens inside `__enter__`."""
+        """Perfetto drops slices that overlap without nesting, as a label and the `__enter__` that opens it do."""
         parent, depth = self._study.graph.nesting.parent, self._study.graph.nesting.depths()
-        end = self._times.end.copy()
+        start, end, lane = self._times.start, self._times.end.copy(), self._trace.lane
+        host = np.flatnonzero(self._times.shown & self._trace.on_host)
+        siblings = host[np.lexsort((parent[host], lane[host]))]
+        later = np.flatnonzero(~changes(lane[siblings], parent[siblings]))
+        end[siblings[later - 1]] = np.minimum(end[siblings[later - 1]], start[siblings[later]])
         for _, events in groups(depth):
             inner = events[parent[events] >= 0]
-            end[inner] = np.maximum(np.minimum(end[inner], end[parent[inner]]), self._times.start[inner])
+            end[inner] = np.maximum(np.minimum(end[inner], end[parent[inner]]), start[inner])
         return end
 
     def _places(self, events: Ints) -> Iterator[Json]:

@@ -7,10 +7,12 @@ import numpy as np
 
 from syncscope.analysis.prediction import rounded, to_ms
 from syncscope.analysis.study import Study
-from syncscope.graph.arrays import NONE, median
+from syncscope.graph.arrays import NONE, look_up, median
 from syncscope.graph.edges import typed_edges
 from syncscope.graph.spans import Spans
 from syncscope.replay.engine import CycleError
+from syncscope.replay.model import Gain
+from syncscope.trace import Ints
 from syncscope.view.lines import Arranger, Times, recorded_times
 from syncscope.view.neighbourhood import neighbourhood
 from syncscope.view.packing import Json, pack_queue, pack_timeline
@@ -25,18 +27,20 @@ class TraceView:
     def __init__(self, study: Study, budget: int = FULL_BUDGET) -> None:
         self._study, self._budget = study, budget
         self._arranger = Arranger(study)
+        self._recorded = recorded_times(study.graph)
         steps = study.graph.steps
         shown = study.predictions.replay.script.steps if study.predictions else steps.steady
         self._origin, self._last = int(steps.bounds[shown.start]), int(steps.bounds[shown.stop])
         self._has_steps = steps.source != "none"
         self._step_ns = median(np.diff(steps.bounds[shown.start : shown.stop + 1]))
+        self._early_until = self._origin + 5 * self._step_ns // 4
         examples = {finding.id: self._example(finding.id) for finding in study.report.findings}
         self._examples = {finding: event for finding, event in examples.items() if event >= 0}
 
     def recorded(self) -> Json:
         """The timeline, where each finding is on it, and the predictions that a page with no server needs."""
         study = self._study
-        graph, times = study.graph, recorded_times(study.graph)
+        graph, times = study.graph, self._recorded
         timeline = pack_timeline(self._arranger.arrange(times), self._arranger.names, self._budget, self._sharp())
         findings = {finding: {"window": self._window(event)} for finding, event in self._examples.items()}
         graphs: Json = {}
@@ -52,22 +56,14 @@ class TraceView:
 
     def predicted(self, findings: Sequence[str]) -> Json:
         """The step, and its timeline, with these findings fixed."""
-        gain = self._study.what_if(findings)
-        return _prediction(findings, to_ms(gain.step_ns), rounded(gain)[0], self._predicted_timeline(findings))
+        return prediction(findings, self._study.what_if(findings)) | {"timeline": self._predicted_timeline(findings)}
 
     def _predictions(self) -> list[Json]:
-        """Each finding alone, and the plan's steps. The figures are the report's own."""
+        """The plan's steps, and the first findings alone."""
         report = self._study.report
-        if self._study.predictions is None or report.step_ms is None:
-            return []
-        planned = accumulate(step.findings for step in report.plan)
-        sets = {tuple(ids): step.cumulative_speedup for ids, step in zip(planned, report.plan, strict=True)}
-        drawn = len(sets) + _PREDICTED_ALONE
-        sets |= {(each.id,): each.predicted_speedup for each in report.findings if each.predicted_speedup}
-        return [
-            _prediction(ids, report.step_ms / speedup, speedup, self._predicted_timeline(ids) if rank < drawn else None)
-            for rank, (ids, speedup) in enumerate(sets.items())
-        ]
+        alone = [[each.id] for each in report.findings if each.predicted_speedup is not None][:_PREDICTED_ALONE]
+        sets = [*accumulate(step.findings for step in report.plan), *alone]
+        return [self.predicted(findings) for findings in dict.fromkeys(map(tuple, sets))]
 
     def _predicted_timeline(self, findings: Sequence[str]) -> Json | None:
         study, budget = self._study, self._budget // 20
@@ -82,25 +78,31 @@ class TraceView:
         )
         start[predicted.events], end[predicted.events] = predicted.start, np.maximum(predicted.end, predicted.start)
         shown[predicted.events] = predicted.start < self._origin + 3.5 * self._step_ns
-        times = Times(start, end, shown & recorded_times(study.graph).shown)
+        times = Times(start, end, shown & self._recorded.shown)
         groups = self._arranger.arrange(times, findings)
         timeline = pack_timeline(groups, self._arranger.names, budget, Spans(NONE, NONE))
         return timeline | {"queue": pack_queue(study.graph, times, budget // 4)}
 
     def _example(self, finding: str) -> int:
         """An occurrence soon after the prediction starts, so that both timelines show it; else the best one."""
-        trace, events = self._study.trace, self._study.diagnosis(finding).events
-        turn = (trace.end[events] - self._origin) / max(self._step_ns, 1)
-        early = events[(turn > 0.5) & (turn <= 1.5)] if self._has_steps else NONE
-        return int(early[(trace.end - trace.start)[early].argmax()]) if len(early) else self._study.example(finding)
+        events = self._study.diagnosis(finding).events
+        start, end = self._study.trace.start[events], self._ends(events)
+        early = (start >= self._origin) & (end > self._origin + self._step_ns // 4) & (end <= self._early_until)
+        if self._has_steps and early.any():
+            return int(events[early][(end - start)[early].argmax()])
+        return self._study.example(finding)
+
+    def _ends(self, events: Ints) -> Ints:
+        """A sync can span several calls, and its event is the first."""
+        syncs = self._study.graph.syncs
+        return np.maximum(self._study.trace.end[events], look_up(syncs.call, syncs.end, events))
 
     def _window(self, event: int) -> Json:
-        trace, syncs = self._study.trace, self._study.graph.syncs
-        start = int(trace.start[event])
-        end = int(syncs.end[syncs.call == event].max(initial=trace.end[event]))
-        reach = self._step_ns if self._has_steps else min(self._step_ns, max(3 * (end - start), 1_000_000))
-        first = min(start, max(end - reach, self._origin) if end > self._origin else end - reach)
-        return {"start": first, "end": max(first + 2 * reach, end)}
+        start, end = int(self._study.trace.start[event]), int(self._ends(np.array([event]))[0])
+        if self._has_steps and self._origin <= start and end <= self._early_until:
+            return {"start": self._origin, "end": end + self._step_ns}
+        reach = min(self._step_ns, max(2 * (end - start), 1_000_000))
+        return {"start": start - reach, "end": end + reach}
 
     def _sharp(self) -> Spans:
         trace = self._study.trace
@@ -110,5 +112,5 @@ class TraceView:
         return Spans.union(trace.start[reach[0]], trace.start[reach[1]])
 
 
-def _prediction(findings: Sequence[str], step_ms: float, speedup: float, timeline: Json | None) -> Json:
-    return {"findings": findings, "step_ms": step_ms, "speedup": speedup, "timeline": timeline}
+def prediction(findings: Sequence[str], gain: Gain) -> Json:
+    return {"findings": findings, "step_ms": to_ms(gain.step_ns), "speedup": rounded(gain)[0]}

@@ -73,7 +73,11 @@ def create_app(runs: Runs, workshop: Workshop, script: str) -> Flask:
 
     @route("/what-if/<int:trace>")
     def what_if(key: str, trace: int) -> Response:
-        return _packed_json(made(key, Product("what-if", trace, tuple(sorted(set(request.args.getlist("fix")))))))
+        return _packed_json(made(key, Product("what-if", trace, _ticked())))
+
+    @route("/job-what-if")
+    def job_what_if(key: str) -> Response:
+        return _packed_json(made(key, Product("job-what-if", findings=_ticked())))
 
     @route("/html")
     def html(key: str) -> Response:
@@ -108,6 +112,10 @@ def create_app(runs: Runs, workshop: Workshop, script: str) -> Flask:
         return response
 
     return app
+
+
+def _ticked() -> tuple[str, ...]:
+    return tuple(sorted(set(request.args.getlist("fix"))))
 
 
 def _not_ready(order: Order) -> Response:

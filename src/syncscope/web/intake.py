@@ -82,7 +82,7 @@ def guarded_channel(guard: Guard, max_upload_mb: int) -> type[HTTPChannel]:
             if denied := guard.refusal(Request("POST", "http", None, "", "", b"", headers, None)):
                 room, refusal = _STRANGER_BYTES, _Refusal(denied.code or 403, denied.description or "")
             else:
-                room = max_upload_mb << 20
+                room = max_upload_mb * 10**6
                 refusal = _Refusal(413, f"The upload is over this server's limit of {max_upload_mb} MB.")
             self.spool = _Spool(self.adj.inbuf_overflow, room if self.content_length <= room else 0, refusal)
             self.body_rcv.buf = self.spool

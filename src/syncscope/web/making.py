@@ -12,7 +12,7 @@ from syncscope.findings.document import encode_report
 from syncscope.render.html import packed, render_html
 from syncscope.render.overview import traces_by_interest
 from syncscope.view.perfetto import write_perfetto
-from syncscope.view.trace_view import TraceView
+from syncscope.view.trace_view import TraceView, prediction
 from syncscope.web.tasks import REPORT, Product, Run
 
 
@@ -62,6 +62,8 @@ def _write(analysis: Analysis, product: Product, path: Path) -> None:
             path.write_bytes(packed(TraceView(_study(analysis, product)).recorded()))
         case "what-if":
             path.write_bytes(packed(TraceView(_study(analysis, product)).predicted(product.findings)))
+        case "job-what-if":
+            path.write_bytes(packed(prediction(product.findings, analysis.what_if(product.findings))))
         case "html":
             path.write_bytes(render_html(analysis).encode())
         case "perfetto":

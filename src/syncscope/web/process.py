@@ -21,7 +21,7 @@ _REPLY = msgspec.json.Decoder(Progress | Done | Failed)
 class Limits:
     workers: int = 2
     seconds: float = 600
-    memory_mb: int = 4096
+    memory_mb: int = 4000
 
 
 class WorkerProcess:

@@ -19,7 +19,7 @@ class Run(Struct, frozen=True):
 class Product(Struct, frozen=True):
     """A file that can be made from a run at any time."""
 
-    kind: Literal["report", "view", "what-if", "html", "perfetto"]
+    kind: Literal["report", "view", "what-if", "job-what-if", "html", "perfetto"]
     trace: int = 0
     findings: tuple[str, ...] = ()
 

@@ -47,17 +47,17 @@ def _limit_memory(megabytes: int) -> None:
         import resource
 
         _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
-        limit = megabytes << 20 if ceiling == resource.RLIM_INFINITY else min(megabytes << 20, ceiling)
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
+        if ceiling == resource.RLIM_INFINITY or ceiling > megabytes * 10**6:
+            resource.setrlimit(resource.RLIMIT_DATA, (megabytes * 10**6, ceiling))
 
 
 def _outcome(work: Callable[[], None], memory_mb: int) -> Done | Failed:
     try:
         work()
-    except SyncscopeError as error:
+    except (SyncscopeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError):
+            return Failed(f"The analysis needs more than the memory limit of {memory_mb} MB.")
         return Failed(str(error))
-    except MemoryError:
-        return Failed(f"The analysis needs more than the memory limit of {memory_mb} MB.")
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return Failed("The server's disk is full. Free some space and try again.")

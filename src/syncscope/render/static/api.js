@@ -48,9 +48,11 @@ export function progressIn(node) {
 
 /** What a report needs beyond its overview. */
 export function remoteSource(root) {
+  const query = (ids) => new URLSearchParams(ids.map((id) => ["fix", id]));
   return {
     view: (trace) => fetchReady(`${root}/view/${trace}`),
-    whatIf: (trace, ids) => fetchReady(`${root}/what-if/${trace}?${new URLSearchParams(ids.map((id) => ["fix", id]))}`),
+    whatIf: (trace, ids) => fetchReady(`${root}/what-if/${trace}?${query(ids)}`),
+    jobWhatIf: (ids) => fetchReady(`${root}/job-what-if?${query(ids)}`),
     async download(product) {
       const response = await whenReady(`${root}/${product}`);
       const name = /filename=([\w.-]+)/.exec(response.headers.get("Content-Disposition"))?.[1];

@@ -1,6 +1,6 @@
 // Where the time goes: idle time for each step, and the tables.
 import { bar, card, el, legend, table } from "./dom.js";
-import { IDLE_CAUSES, amount, duration, figure, hasSteps, percent, size } from "./words.js";
+import { IDLE_CAUSES, amount, briefName, duration, figure, hasSteps, percent, size } from "./words.js";
 
 const DIRECTIONS = { "to-device": "To the GPU", "to-host": "To the host", "on-device": "Within a GPU", peer: "GPU to GPU" };
 
@@ -47,7 +47,7 @@ export function idleCard(trace, { onstep, suffix, longest = longestStep(trace) }
 }
 
 function clipped(text) {
-  return el("span.clipped", { title: text }, text);
+  return el("span.clipped", { title: text }, briefName(text));
 }
 
 function number(heading, cell) {

@@ -57,7 +57,7 @@ async function showTimelines(node, sides, sources) {
   const moved = shiftTimeline(after.timeline, before.window.start - after.window.start);
   const timeline = new Timeline(before.timeline, sides.flatMap((side) => side.trace.findings), { names: NAMES });
   timeline.include(moved);
-  timeline.predict(moved);
+  timeline.showBelow(moved);
   const longest = Math.max(...[before, after].map(({ window }) => window.end - window.start));
   timeline.jump({ start: before.window.start, end: before.window.start + longest });
   fill(node, timeline.node);

@@ -18,12 +18,15 @@ export function findingName(finding) {
   return el("span.finding-name", el("span", prose(finding.title)), el("small", shortPlace(finding)));
 }
 
+export function plannedUpTo(plan, index) {
+  return plan.slice(0, index + 1).flatMap((step) => step.findings);
+}
+
 /** `onstep` gets the findings of a step and of all before it. */
 export function planCard(trace, onstep) {
   if (!trace.plan.length) return null;
   const byId = new Map(trace.findings.map((finding) => [finding.id, finding]));
   const item = (step, index) => {
-    const upToHere = trace.plan.slice(0, index + 1).flatMap((earlier) => earlier.findings);
     const together =
       step.findings.length > 1 &&
       el("span.hint", `These pay only together: the best of them alone gives ${speedup(step.best_alone_speedup)}.`);
@@ -33,7 +36,7 @@ export function planCard(trace, onstep) {
       el("span.outcome", `${duration(step.step_ms)} a step`),
       gainChip(step.cumulative_speedup),
     ];
-    return el("li", button(content, () => onstep(upToHere, step.findings[0])));
+    return el("li", button(content, () => onstep(plannedUpTo(trace.plan, index), step.findings[0])));
   };
   const hint = trace.plan.length > 1 && "Fix in this order. Each gain includes the fixes before it.";
   return card("Fix plan", hint, el("ol.plan", trace.plan.map(item)));
@@ -52,7 +55,7 @@ function stackBlock(finding) {
   return el("details.stack", el("summary", "Python stack"), el("ol", finding.stack.map(item)));
 }
 
-export function findingDetail(finding, ...actions) {
+function findingDetail(finding, ...actions) {
   const facts = [
     finding.count_per_step > 0 ? `${times(finding.count_per_step)} a step` : times(finding.count),
     finding.blocked_ms > 0 && `host blocked ${duration(finding.blocked_ms)} in all`,
@@ -75,22 +78,23 @@ export function findingDetail(finding, ...actions) {
   ];
 }
 
-/** A list of findings beside the chosen one. Without `ontick` there are no boxes to tick. */
+/** A list of findings beside the chosen one. */
 export class FindingList {
   constructor(findings, { onchoose, ontick, actions }) {
     this.actions = actions;
     this.rows = new Map();
+    const hidden = findings.filter((finding) => finding.predicted_speedup != null).length < 2; // Nothing to combine
     for (const finding of findings) {
       const label = `Fix: ${finding.title}, ${finding.place}`;
-      const box = ontick && el("input", { type: "checkbox", "aria-label": label, onchange: () => ontick(this.ticked) });
-      if (box) box.disabled = finding.predicted_speedup == null;
+      const disabled = finding.predicted_speedup == null;
+      const box = el("input", { type: "checkbox", "aria-label": label, disabled, hidden, onchange: ontick });
       const gain = finding.harmless ? el("span.chip", "harmless") : gainChip(finding.predicted_speedup);
       const opener = button([findingName(finding), gain], () => onchoose(finding.id));
       this.rows.set(finding.id, { finding, box, opener, node: el(finding.harmless ? "li.harmless" : "li", box, opener) });
     }
     const items = [...this.rows.values()].map((row) => row.node);
     this.list = el("ul.finding-list", { onkeydown: (event) => this.walk(event) }, items);
-    this.combined = ontick && el("p.combined", { role: "status" });
+    this.combined = el("p.combined", { role: "status", hidden });
     this.detail = el("article.finding-detail");
     this.node = el(".findings", el(".finding-side", this.list, this.combined), this.detail);
   }
@@ -106,6 +110,7 @@ export class FindingList {
   choose(id) {
     for (const [other, row] of this.rows) row.opener.setAttribute("aria-current", other === id);
     const { finding, node } = this.rows.get(id);
+    this.chosen = finding;
     fill(this.detail, findingDetail(finding, this.actions(finding)));
     const [top, bottom] = [node.offsetTop, node.offsetTop + node.offsetHeight - this.list.clientHeight];
     this.list.scrollTop = Math.min(top, Math.max(bottom, this.list.scrollTop));

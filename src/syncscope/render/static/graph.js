@@ -1,6 +1,6 @@
 // The dependency graph around a finding: a band for each thread or stream, with time running to the right.
 import { card, el, legend, svg } from "./dom.js";
-import { duration } from "./words.js";
+import { briefName, duration } from "./words.js";
 
 const BOX = { width: 156, height: 46 };
 const [COLUMN, BAND, GUTTER] = [180, 88, 96];
@@ -13,7 +13,7 @@ function box(node) {
   const content = el(
     node.subject ? ".node.picked" : ".node",
     { title: node.name, style: { "border-color": `var(--${node.subject ? "wait" : node.style})` } },
-    el("b.clipped", node.short_name),
+    el("b.clipped", briefName(node.name)),
     el("small.clipped", [duration(node.ms), node.operator].filter(Boolean).join(" · ")),
   );
   return svg("foreignObject", { ...corner(node), ...BOX }, content);
@@ -47,7 +47,7 @@ export function graphCard({ lanes, nodes, edges }) {
     );
   const band = (label, index) => [
     svg("rect", { class: "lane", y: index * BAND, width, height: BAND - 6, rx: 8 }),
-    svg("foreignObject", { y: index * BAND, width: GUTTER, height: BAND - 6 }, el("small.lane-name", label)),
+    svg("foreignObject", { y: index * BAND, width: GUTTER, height: BAND - 6 }, el("small.lane-name", { title: label }, label.split(", ").map((part) => el("span.clipped", part)))),
   ];
   const arrow = ({ source, target, style, label, exact }) =>
     svg(
@@ -58,7 +58,7 @@ export function graphCard({ lanes, nodes, edges }) {
         "marker-end": `url(#head-${style})`,
         style: { stroke: `var(--${style})` },
       },
-      svg("title", {}, `${label}: ${nodes[source].short_name} → ${nodes[target].short_name}`),
+      svg("title", {}, `${label}: ${briefName(nodes[source].name)} → ${briefName(nodes[target].name)}`),
     );
   const size = { "min-width": `${0.72 * width}px`, "max-width": `${1.15 * width}px` };
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, style: size }, [

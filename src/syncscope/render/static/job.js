@@ -1,4 +1,5 @@
 // A job of several ranks: the rank-by-step view, and the findings of all ranks together.
+import { Combiner, reportedPredictions } from "./combining.js";
 import { bar, button, card, el, legend } from "./dom.js";
 import { FindingList } from "./findings.js";
 import { summary } from "./summary.js";
@@ -38,7 +39,7 @@ function rankGrid(job, onrank) {
   );
 }
 
-function jobFindings({ job, traces }, onrank) {
+function jobFindings({ job, traces }, source, onrank) {
   if (!job.findings.length) return null;
   const actions = (finding) => {
     const index = traces.findIndex((trace) => trace.findings.some(({ id }) => id === finding.id));
@@ -46,17 +47,20 @@ function jobFindings({ job, traces }, onrank) {
     const rank = job.ranks.find((candidate) => candidate.trace === trace)?.rank;
     return rank != null && button(`Open rank ${rank}`, () => onrank(trace, finding.id));
   };
-  const list = new FindingList(job.findings, { onchoose: (id) => list.choose(id), actions });
+  const list = new FindingList(job.findings, { onchoose: (id) => list.choose(id), ontick: () => combiner.update(), actions });
+  const combiner = new Combiner(list, source.jobWhatIf);
+  combiner.learn(reportedPredictions(job));
   list.choose(job.findings[0].id);
+  combiner.update();
   return card("Findings of the job", "Gains are for the whole job, in which every rank waits for the slowest.", list.node);
 }
 
 /** `onrank` gets the index of a trace to open, and perhaps a finding in it. */
-export function jobCards(report, onrank) {
+export function jobCards(report, source, onrank) {
   const { job } = report;
   const facts = [
     ["Ranks", amount(new Set(job.ranks.map(({ rank }) => rank)).size)],
     ["Late ranks", job.straggler_ranks.join(", ") || "None"],
   ];
-  return [summary(job, facts, [...report.warnings, ...job.warnings]), rankGrid(job, onrank), jobFindings(report, onrank)];
+  return [summary(job, facts, [...report.warnings, ...job.warnings]), rankGrid(job, onrank), jobFindings(report, source, onrank)];
 }

@@ -26,7 +26,7 @@ function dropZone(limitMb) {
   const upload = async (files) => {
     if (!files.length) return;
     const bytes = files.reduce((total, file) => total + file.size, 0);
-    const limit = limitMb * 2 ** 20;
+    const limit = limitMb * 1e6;
     try {
       if (bytes > limit) throw new Error(`That is ${size(bytes)}, over this server's limit of ${size(limit)}.`);
       const id = await send(files, (share) => fill(status, progressCard(`Uploading ${size(bytes)}: ${percent(share)}`, share)));
@@ -43,7 +43,7 @@ function dropZone(limitMb) {
     el("h1", "Find out why your GPU sits idle"),
     el("p", "Drop a profiler trace here: one file, the files of several ranks, or a zip."),
     button("Choose files", () => picker.click(), { class: "primary" }),
-    el("p.hint", `Traces of torch.profiler, JAX or TensorFlow, compressed or not, up to ${size(limitMb * 2 ** 20)} an upload.`),
+    el("p.hint", `Traces of torch.profiler, JAX or TensorFlow, compressed or not, up to ${size(limitMb * 1e6)} an upload.`),
     picker,
   );
   for (const name of ["dragover", "dragleave", "drop"]) {

@@ -1,6 +1,6 @@
 // Draws a timeline on a canvas.
 import { firstAbove } from "./slices.js";
-import { amount } from "./words.js";
+import { amount, briefName } from "./words.js";
 
 const HEIGHTS = { heading: 24, line: 19, queue: 34 };
 const PALE_STYLES = new Set(["step", "frame", "label", "operator", "call", "mark"]);
@@ -18,7 +18,7 @@ export function layOut(timeline, everything) {
   for (const group of timeline.groups.filter(wanted)) {
     if (queue && group.on_gpu) {
       add("heading", { label: "Launch queue", note: "work that the host has handed over and the GPU has not finished" });
-      add("queue", { queue, label: `0 to ${amount(queue.peak)}` });
+      add("queue", { queue, label: `Peak ${amount(queue.peak)}` });
       queue = null;
     }
     if (group.label) add("heading", { label: group.label });
@@ -134,7 +134,7 @@ export class Painter {
       const [left, width] = [this.x(start), this.x(end) - this.x(start)];
       context.globalAlpha = faintest + (1 - faintest) * density;
       context.fillRect(left, top, width > 4 ? width - 1 : Math.max(width, faintest === 1 ? 2 : 1), height);
-      if (width > 44 && index >= 0) labelled.push([slices.nameOf(index), left, width]);
+      if (width > 44 && index >= 0) labelled.push([briefName(slices.nameOf(index)), left, width]);
     });
     this.use(PALE_STYLES.has(slices.style) ? "text" : "on-colour");
     for (const [name, left, width] of labelled) this.text(name, left + 5, top + height / 2 + 0.5, width - 10);

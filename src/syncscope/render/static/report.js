@@ -1,32 +1,31 @@
 // A whole report. `source` gives each trace's view and, where a server stands behind it, what-ifs and downloads.
 import { idleCard, tableCards } from "./breakdown.js";
+import { Combiner, reportedPredictions } from "./combining.js";
 import { button, card, el, fill, problem, select } from "./dom.js";
 import { FindingList, planCard } from "./findings.js";
 import { graphCard } from "./graph.js";
 import { jobCards } from "./job.js";
 import { summary, traceFacts } from "./summary.js";
 import { Timeline } from "./timeline.js";
-import { baseName, duration, pays, plural, speedup } from "./words.js";
+import { baseName, duration } from "./words.js";
 
 const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
-
-function keyOf(ids) {
-  return JSON.stringify([...ids].sort());
-}
 
 /** One trace's findings, timeline and graph, kept in step with each other. */
 class Explorer {
   constructor(trace, index, source) {
     Object.assign(this, { trace, index, source });
-    this.known = new Map();
     this.stage = el("div", el("p.hint", "Loading the timeline…"));
     this.timelineCard = card("Timeline", trace.gpu_busy_ms > 0 && TIMELINE_HINT, this.stage);
     this.graph = el("div");
     this.list = new FindingList(trace.findings, {
       onchoose: (id) => this.choose(id),
-      ontick: () => this.predict(),
-      actions: () => button("Show on the timeline", () => this.reveal(this.view?.findings[this.chosen]?.window)),
+      ontick: () => this.combiner.update(),
+      actions: () => button("Show on the timeline", () => this.reveal(this.view?.findings[this.list.chosen.id]?.window)),
     });
+    const ask = source.whatIf && ((ids) => source.whatIf(index, ids));
+    this.combiner = new Combiner(this.list, ask, (...result) => this.showPrediction(...result));
+    this.combiner.learn(reportedPredictions(trace));
   }
 
   get cards() {
@@ -59,21 +58,22 @@ class Explorer {
     if (!this.view) {
       return fill(this.stage, el("p.hint", "This file holds the timelines of a few ranks only. Analyze this rank alone to see its own."));
     }
-    for (const prediction of this.view.predictions) this.known.set(keyOf(prediction.findings), prediction);
+    this.combiner.learn(this.view.predictions);
     this.timeline = new Timeline(this.view.timeline, findings, { onchoose: (id) => this.choose(id, false) });
+    const { recorded_step_ms } = this.trace;
+    if (recorded_step_ms != null) this.timeline.caption(`with the profiler attached: ${duration(recorded_step_ms)} a step`);
     fill(this.stage, this.timeline.node);
     this.timeline.jump(this.view.window);
-    if (this.chosen) this.choose(this.chosen);
+    if (first) this.choose(this.list.chosen.id);
   }
 
   choose(id, jump = true) {
-    this.chosen = id;
     this.list.choose(id);
     const shown = this.view?.findings[id];
     this.timeline?.choose(id);
     if (jump && shown?.window) this.timeline.jump(shown.window);
     fill(this.graph, shown?.graph && graphCard(shown.graph));
-    if (this.timeline) this.predict();
+    if (this.timeline) this.combiner.update();
   }
 
   reveal(window) {
@@ -82,33 +82,9 @@ class Explorer {
     this.timelineCard.scrollIntoView({ block: "nearest" });
   }
 
-  /** The prediction is for what is ticked, and with nothing ticked for the chosen finding. */
-  async predict() {
-    const { ticked, combined } = this.list;
-    const ids = ticked.length ? ticked : [this.chosen];
-    const key = (this.asked = keyOf(ids));
-    const tell = (...text) => fill(combined, ticked.length ? text : el("span.hint", "Tick findings to see their combined gain."));
-    const predictable = this.list.rows.get(ids[0]).finding.predicted_speedup != null;
-    if (predictable && !this.known.has(key) && this.source.whatIf) {
-      tell(el("span.hint", "Replaying the trace…"));
-      this.timeline?.predict(null);
-      try {
-        this.known.set(key, await this.source.whatIf(this.index, ids));
-      } catch (error) {
-        return key === this.asked && fill(combined, el("span.bad", error.message));
-      }
-      if (key !== this.asked) return;
-    }
-    const prediction = this.known.get(key);
-    if (!prediction) {
-      const advice = ["This file holds each fix alone and the plan's steps. For other sets, use ", el("code", "syncscope serve"), "."];
-      tell(el("span.hint", advice));
-      return this.timeline?.predict(null);
-    }
-    const fixes = ids.length > 1 ? `${plural(ids.length, "ticked finding")} fixed` : `the ${ticked.length ? "ticked" : "chosen"} finding fixed`;
-    const gain = el(pays(prediction.speedup) ? "b.good" : "b", speedup(prediction.speedup));
-    tell(gain, ` with ${fixes}: ${duration(prediction.step_ms)} a step`);
-    this.timeline?.predict(prediction.timeline, `with ${fixes}: ${speedup(prediction.speedup)}. Drawn without the profiler's overhead.`);
+  showPrediction(prediction, fixes) {
+    const steps = prediction && `${duration(prediction.step_ms)} a step instead of ${duration(this.trace.step_ms)}`;
+    this.timeline?.showBelow(prediction?.timeline, `with ${fixes} fixed and no profiler: ${steps}`);
   }
 }
 
@@ -148,6 +124,6 @@ export function showReport(main, { report, first_trace }, source) {
     choice.scrollIntoView();
   };
   fill(choice, el("h2", report.job ? "One rank on its own" : `${report.traces.length} traces`), picker);
-  fill(main, report.job && jobCards(report, onrank), !alone && choice, section);
+  fill(main, report.job && jobCards(report, source, onrank), !alone && choice, section);
   open(first_trace);
 }

@@ -42,7 +42,7 @@ function gainPanel(subject) {
 export function traceFacts(trace) {
   const gpus = [...new Set(trace.devices.map((device) => device.name).filter(Boolean))].join(", ");
   return [
-    trace.gpu_idle_share != null && ["GPU idle", percent(trace.gpu_idle_share)],
+    trace.gpu_idle_share != null && ["GPU idle, as recorded", percent(trace.gpu_idle_share)],
     trace.shows_syncs && (hasSteps(trace) ? ["Syncs a step", amount(trace.host_syncs_per_step)] : ["Syncs", amount(trace.host_syncs)]),
     hasSteps(trace) && ["Steps", amount(trace.steps)],
     ["Confidence", trace.confidence[0].toUpperCase() + trace.confidence.slice(1)],

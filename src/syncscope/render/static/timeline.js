@@ -71,7 +71,11 @@ export class Timeline {
     this.whole = { from: Math.min(this.whole.from, start), to: Math.max(this.whole.to, end) };
   }
 
-  predict(timeline, caption) {
+  caption(text) {
+    fill(this.recorded.caption, text);
+  }
+
+  showBelow(timeline, caption) {
     this.predicted.show(timeline, caption, this.everything);
     this.redraw();
   }

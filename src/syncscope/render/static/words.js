@@ -33,7 +33,7 @@ export function duration(ms) {
 }
 
 export function speedup(factor) {
-  return factor == null ? "unknown" : `${factor.toFixed(2)}×`;
+  return factor == null ? "unknown" : `${factor.toFixed(2)}x`;
 }
 
 /** Whether a speedup is worth showing as a gain. */
@@ -62,8 +62,13 @@ export function hasSteps(trace) {
 }
 
 export function size(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  return power ? `${figure(bytes / 1024 ** power)} ${"KMGT"[power - 1]}B` : `${bytes} B`;
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
+  return power ? `${amount(bytes / 1000 ** power)} ${"kMGT"[power - 1]}B` : `${bytes} B`;
+}
+
+/** A C++ kernel's name without its return type and namespaces. Its template arguments tell kernels apart. */
+export function briefName(name) {
+  return name.startsWith("void ") ? name.slice(5, 300).replace(/(\w+|\(anonymous namespace\))::/g, "") : name;
 }
 
 export function baseName(path) {

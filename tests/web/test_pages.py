@@ -1,0 +1,213 @@
+"""The pages in a real browser. The `page` fixture fails on console errors and on outside requests."""
+
+import gzip
+import json
+import re
+
+import pytest
+
+from syncscope.analysis import analyze_paths
+from syncscope.render.html import render_html
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+# The share of a canvas's width at which some pixel has the colour of a CSS variable.
+_COLUMNS_IN_COLOUR = """(canvas, name) => new Promise((resolve) => requestAnimationFrame(() => {
+  const wanted = parseInt(getComputedStyle(canvas).getPropertyValue(`--${name}`).slice(1), 16);
+  const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const columns = new Set();
+  for (let at = 0; at < data.length; at += 4)
+    if (data[at + 3] === 255 && ((data[at] << 16) | (data[at + 1] << 8) | data[at + 2]) === wanted)
+      columns.add((at / 4) % width);
+  resolve(columns.size / width);
+}))"""
+
+
+def drawn(page, panel, style):
+    canvas = page.get_by_role("img", name=f"{panel} timeline")
+    expect(canvas).to_be_visible()
+    return canvas.evaluate(_COLUMNS_IN_COLOUR, style)
+
+
+def position(page):
+    return page.locator(".toolbar output").inner_text()
+
+
+@pytest.fixture
+def open_file(page, tmp_path):
+    def open_report(*paths):
+        analysis = analyze_paths(paths, workers=1)
+        (tmp_path / "report.html").write_text(render_html(analysis), encoding="utf-8")
+        page.goto((tmp_path / "report.html").as_uri())
+        expect(page.locator(".timeline")).to_be_visible()
+        return analysis
+
+    return open_report
+
+
+@pytest.fixture
+def two_sites(traces):
+    return traces / "two_sites" / "before.stack.pt.trace.json.gz"
+
+
+def test_the_file_leads_with_the_verdict_and_draws_the_chosen_finding(page, open_file, two_sites):
+    (report,) = open_file(two_sites).report.traces
+    expect(page.get_by_role("heading", level=1)).to_have_text(report.verdict.summary)
+    expect(page.locator(".headline strong")).to_have_text(f"{report.plan[-1].cumulative_speedup:.2f}x")
+
+    page.get_by_role("button", name="Whole trace").click()
+    whole = position(page)
+    second = report.findings[1]
+    page.locator(".finding-list button").nth(1).click()
+    expect(page.locator(".finding-detail")).to_contain_text(second.fix.replace("`", ""))
+    expect(page.locator(".finding-detail")).to_contain_text(f"workloads.py:{second.location.line}")
+    expect(page.locator(".graph .picked").last).to_contain_text(second.op)
+    assert position(page) != whole
+    for style in ("kernel", "wait", "idle-sync", "queue"):
+        assert drawn(page, "Recorded", style) > 0.05
+    assert drawn(page, "Predicted", "wait") > 0  # The other sync is still there.
+
+    for box in page.locator(".finding-list input:enabled").all():
+        box.check()
+    expect(page.locator(".combined")).to_contain_text(f"{report.predicted_speedup:.2f}x with 2 findings fixed")
+    assert drawn(page, "Predicted", "wait") == 0
+    assert drawn(page, "Predicted", "kernel") > 0.2
+
+
+def test_the_keyboard_reaches_findings_and_moves_the_timeline(page, open_file, two_sites):
+    (report,) = open_file(two_sites).report.traces
+    page.locator(".finding-list button").first.focus()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".finding-detail h3")).to_have_text(report.findings[1].title)
+    page.get_by_role("button", name="Show on the timeline").press("Enter")
+    expect(page.locator(".timeline")).to_be_focused()
+
+    seen = [position(page)]
+    for key in ("+", "+", "ArrowRight", "p", "0"):
+        page.keyboard.press(key)
+        assert position(page) != seen[-1], key
+        seen.append(position(page))
+
+
+def test_the_theme_follows_the_system_and_the_switch(page, open_file, small):
+    page.emulate_media(color_scheme="dark")
+    open_file(small)
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    in_the_dark = drawn(page, "Recorded", "kernel")
+    page.get_by_role("button", name="Switch theme").click()
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")
+    assert drawn(page, "Recorded", "kernel") == pytest.approx(in_the_dark, abs=0.02)
+    assert in_the_dark > 0.5
+
+
+def test_a_narrow_screen_needs_no_sideways_scrolling(page, open_file, two_sites):
+    page.set_viewport_size({"width": 380, "height": 800})
+    open_file(two_sites)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_trace_with_no_gpu_work_promises_nothing(page, open_file, traces):
+    open_file(traces / "profiler_modes" / "cpu_activity_only.pt.trace.json.gz")
+    expect(page.locator(".summary")).to_contain_text("allows no prediction")
+    assert drawn(page, "Recorded", "operator") > 0
+    expect(page.get_by_role("img", name="Predicted timeline")).to_be_hidden()
+
+
+def test_a_job_shows_its_ranks_by_step_and_opens_the_late_one(page, open_file, traces):
+    open_file(traces / "ddp_straggler")
+    expect(page.locator(".ranks tbody th")).to_have_text(["Rank 0", "Rank 1", "Rank 2late", "Rank 3"])
+    expect(page.get_by_label("Trace", exact=True)).to_have_value("2")
+    page.get_by_role("button", name="Rank 1", exact=True).click()
+    expect(page.get_by_label("Trace", exact=True)).to_have_value("1")
+    assert drawn(page, "Recorded", "step") > 0.5
+
+
+def test_a_large_trace_is_a_small_file_that_zooms_to_single_events(page, open_file, shared, tmp_path):
+    open_file(*(shared / "captures" / "large").glob("*.gz"))
+    assert (tmp_path / "report.html").stat().st_size < 5_000_000
+    page.get_by_label("All rows").check()
+    page.get_by_role("button", name="Whole trace").click()
+    assert drawn(page, "Recorded", "frame") > 0.5
+    for _ in range(12):
+        page.get_by_role("button", name="Zoom in").click()
+    assert re.match(r"0\.\d+ ms from", position(page))
+
+
+@pytest.mark.parametrize("where", ["file", "server"])
+def test_markup_in_names_is_shown_as_text(page, open_file, server, trace_with_markup, markup, where):
+    if where == "file":
+        open_file(trace_with_markup)
+    else:
+        name = markup.replace("</script>", "").replace('"', "'")
+        key = server.upload((name, trace_with_markup.read_bytes()))
+        page.goto(server.url)
+        page.locator(f'a[href="/traces/{key}"]', has_text=name).click()
+    expect(page.get_by_role("region", name="Top operators")).to_contain_text(markup)
+    expect(page.locator(".finding-detail")).to_contain_text(markup)
+    expect(page.locator(".graph")).to_contain_text(markup)
+    expect(page.locator("img, #injected")).to_have_count(0)
+    assert page.title().endswith("syncscope")
+
+
+def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, server, traces):
+    trace = traces / "op_zoo" / "busy.pt.trace.json.gz"
+    study = analyze_paths([trace]).study(0)
+    page.goto(server.url)
+    page.locator("input[type=file]").set_input_files(trace)
+    page.wait_for_url(re.compile(r"/traces/\w+$"))
+    expect(page.locator(".timeline")).to_be_visible()
+    page.reload()
+    assert drawn(page, "Recorded", "kernel") > 0
+
+    # The last two are no step of the plan, so only the server can tell their gain.
+    tickable = [finding.id for finding in study.report.findings if finding.predicted_speedup is not None]
+    assert len(tickable) > 2
+    with page.expect_response(lambda response: response.url.count("fix=") == 2 and "what-if" in response.url):
+        while (ticked := page.locator(".finding-list input:checked")).count():
+            ticked.first.click()
+        for box in page.locator(".finding-list input:enabled").all()[-2:]:
+            box.check()
+    expect(page.locator(".combined")).to_contain_text(f"{study.what_if(tickable[-2:]).speedup:.2f}x with 2 findings")
+    assert drawn(page, "Predicted", "step") > 0
+
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Export for Perfetto").click()
+    assert json.loads(gzip.decompress(saved.value.path().read_bytes()))["traceEvents"]
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Save as one HTML file").click()
+    assert saved.value.path().read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
+
+
+def test_two_uploads_are_compared_and_one_is_deleted(page, server, traces):
+    for name in ("before", "after"):
+        key = server.upload((f"sites-{name}", (traces / "two_sites" / f"{name}.pt.trace.json.gz").read_bytes()))
+        server.report(key)
+    page.goto(server.url)
+    page.get_by_label("Compare sites-before").check()
+    page.get_by_label("Compare sites-after").check()
+    page.get_by_role("button", name="Compare two").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("as fast")
+    expect(page.locator(".changes .chip.good")).to_have_count(2)
+    assert drawn(page, "Before", "wait") > 0.1
+    assert drawn(page, "After", "wait") == 0
+    assert drawn(page, "After", "kernel") > 0.1
+
+    page.get_by_role("link", name="All traces").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete sites-after").click()
+    expect(page.get_by_role("link", name="sites-after", exact=True)).to_have_count(0)
+    assert key not in server.listed()
+
+
+def test_signing_in_and_bad_uploads_are_explained(page, start_server):
+    token = "a-token-for-this-test-only"
+    page.goto(start_server("--token", token, "--max-upload-mb", "1").url)
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    picker = page.locator("input[type=file]")
+    picker.set_input_files({"name": "big.json", "mimeType": "text/plain", "buffer": bytes(2_000_000)})
+    expect(page.get_by_role("alert")).to_contain_text("over this server's limit of 1 MB")
+    picker.set_input_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"no trace"})
+    expect(page.get_by_role("alert")).to_contain_text("notes.txt: ")
+    assert [re.search(r"status of (\d+)", error)[1] for error in page.errors] == ["401", "422"]
+    page.errors.clear()
