@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 import warnings
-from pathlib import Path
 
 import pytest
 from programs import content_of, only_trace, report_of
@@ -110,6 +109,25 @@ def test_context_holds_only_listed_variables(tmp_path, monkeypatch):
     assert 1 <= recording.usable_cores <= os.cpu_count()
 
 
+def test_too_many_threads_become_a_finding_with_evidence(tmp_path):
+    table, usual, threads = torch.ones(1 << 21), torch.get_num_threads(), 4 * os.cpu_count()
+
+    def work():
+        end = time.monotonic() + 0.03
+        while time.monotonic() < end:
+            table.tanh()
+
+    torch.set_num_threads(threads)
+    try:
+        path = record(tmp_path, work, skip=0, timed=0, loops=6)
+    finally:
+        torch.set_num_threads(usual)
+    if read_trace(path).recording.other_busy_cores is None:
+        pytest.skip("this system does not tell its CPU load")
+    [finding] = [each for each in report_of(path).findings if each.rule == "cpu-contention"]
+    assert finding.evidence["threads"] == threads
+
+
 @pytest.mark.parametrize(
     ("files", "cores"),
     [
@@ -146,10 +164,9 @@ class Net(torch.nn.Module):
 def test_a_site_has_calling_lines_text_and_its_module(tmp_path, monkeypatch, native_stacks):
     if not native_stacks:
         monkeypatch.delattr(torch._C._profiler, "gather_traceback")
-    monkeypatch.chdir(Path(__file__).parents[2])
     [site] = sites_of(tmp_path, net := Net())
     caller, library = site.stack[-2], site.stack[-3]
-    assert (caller.file, caller.function) == ("tests/recording/test_capture.py", "forward")
+    assert (caller.file.rpartition("tests/")[2], caller.function) == ("recording/test_capture.py", "forward")
     assert caller.line == Gate.forward.__code__.co_firstlineno + 1
     assert caller.text == 'warn_of_sync()  # "quotes" and a \\backslash'
     assert library.file == "site-packages/torch/nn/modules/module.py"
@@ -275,6 +292,12 @@ def test_a_missing_private_option_is_told(monkeypatch, capsys):
     assert "cuda_sync" in capsys.readouterr().err
 
 
+def test_a_torch_without_kineto_is_told(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.autograd, "kineto_available", lambda: False)
+    assert record(tmp_path) is None
+    assert "without Kineto" in capsys.readouterr().err
+
+
 def test_a_failed_write_does_not_end_the_program(tmp_path, capsys):
     with syncscope.capture(tmp_path / "out", steps=None) as recording:
         (tmp_path / "out").rmdir()
@@ -293,3 +316,18 @@ def test_misuse_is_refused_at_once(tmp_path):
         recording.step()
     with recording, pytest.raises(syncscope.SyncscopeError, match="records once"), recording:
         pass
+
+
+def test_paths_mean_the_same_on_another_machine(tmp_path, monkeypatch):
+    from syncscope.recording import paths
+
+    for repository in ("project", "project/submodule", "other"):
+        (tmp_path / repository / ".git").mkdir(parents=True)
+    monkeypatch.setattr(paths, "_WORKING_DIRECTORY", tmp_path / "project" / "scripts")
+    expected = {
+        "project/scripts/train.py": "scripts/train.py",
+        "project/submodule/net.py": "submodule/net.py",
+        "project/.venv/lib/python3.12/site-packages/timm/vit.py": "site-packages/timm/vit.py",
+        "other/src/data.py": "src/data.py",
+    }
+    assert {file: paths.PortablePaths()[str(tmp_path / file)] for file in expected} == expected

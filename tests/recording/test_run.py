@@ -33,7 +33,7 @@ def test_the_script_runs_as_under_python_and_the_report_follows(tmp_path):
         print("done")
         sys.exit(7)
     """
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
     result = run_script(tmp_path, source, arguments=["-o", "--help", "a b"], env=environment)
     assert result.returncode == 7
     first, second, *report = result.stdout.splitlines()

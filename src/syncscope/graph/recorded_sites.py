@@ -35,13 +35,14 @@ def site_of_calls(trace: Trace, calls: Ints) -> Ints:
     middle = (trace.start[api] + trace.end[api]) // 2
     warns = np.isin(trace.role[api], (Role.STREAM_SYNC, Role.COPY_BLOCKING))
     site = np.full(len(api), -1)
-    for thread in recording.threads:
-        lanes = [index for index, lane in enumerate(trace.lanes) if lane.thread in thread.ids]
-        on_thread = np.isin(trace.lane[api], lanes)
+    lane_of = {lane.thread: index for index, lane in enumerate(trace.lanes)}
+    threads = [thread for thread in recording.threads if any(known in lane_of for known in thread.ids)]
+    for thread in threads:
+        on_thread = np.isin(trace.lane[api], [lane_of[known] for known in thread.ids if known in lane_of])
         site[on_thread] = _site_around(_marks(thread, "around", offsets), middle[on_thread])
         _claim(site, on_thread & warns, middle, _marks(thread, "after", offsets))
     in_backward = _outermost(trace, api, trace.role == Role.BACKWARD) >= 0
-    for thread in recording.threads:
+    for thread in threads:
         _claim(site, in_backward & warns & (site < 0), middle, _marks(thread, "backward", offsets))
     _spread(trace, api, site)
 

@@ -88,7 +88,7 @@ def _report(directory: Path, began_ns: int, process: int) -> None:
     if process != os.getpid() or os.environ.get("LOCAL_RANK", "0") != "0":
         return
     with contextlib.suppress(KeyboardInterrupt):
-        ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+        ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "")
         # After an exception the other ranks may be stuck until this one exits.
         expected = int(ranks) if ranks.isdecimal() and not hasattr(sys, "last_value") else 1
         deadline = time.monotonic() + _OTHER_RANKS_SECONDS
@@ -96,8 +96,8 @@ def _report(directory: Path, began_ns: int, process: int) -> None:
             time.sleep(0.1)
         if not traces:
             say(
-                "there is no trace to report on. Steps are found from a torch optimizer, data loader or module, "
-                "on the main thread; `--step-on none` records a short program whole."
+                "there is no trace to report on. If the program is short, or its loop has no torch optimizer, "
+                "data loader or module, `--step-on none` records it whole."
             )
             return
         with contextlib.suppress(OSError, ValueError):

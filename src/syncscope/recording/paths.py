@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 _OWN_PACKAGE = Path(__file__).resolve().parent.parent
+_WORKING_DIRECTORY = Path.cwd().resolve()  # As early as possible: Hydra, for one, moves to an output folder.
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 
 
@@ -15,7 +16,6 @@ class PortablePaths(dict[str, str | None]):
     """User files relative to their repository or the working directory, and libraries relative to their home."""
 
     def __init__(self) -> None:
-        self._working_directory = Path.cwd().resolve()
         self._torch = Path(torch.__file__).resolve().parent
         self._standard_library = Path(sysconfig.get_path("stdlib")).resolve()
 
@@ -39,8 +39,8 @@ class PortablePaths(dict[str, str | None]):
             return f"lib/python3.{sys.version_info.minor}/{path.relative_to(self._standard_library).as_posix()}"
         repositories = [folder for folder in path.parents if (folder / ".git").exists()]
         # The repository that the program runs in comes first, so that a submodule keeps its prefix.
-        running_in = [folder for folder in repositories if self._working_directory.is_relative_to(folder)]
-        for root in (*running_in, *repositories, self._working_directory):
+        running_in = [folder for folder in repositories if _WORKING_DIRECTORY.is_relative_to(folder)]
+        for root in (*running_in, *repositories, _WORKING_DIRECTORY):
             if path.is_relative_to(root):
                 return path.relative_to(root).as_posix()
         return path.as_posix()

@@ -90,6 +90,8 @@ class Recorder:
             self.finish()
 
     def _attach(self) -> None:
+        if not autograd.kineto_available():
+            raise RuntimeError("this torch was built without Kineto, its profiler; PyTorch's own builds have it")
         if autograd._profiler_enabled():
             raise RuntimeError(_ONE_PROFILER)
         profile = autograd.profiler.profile
