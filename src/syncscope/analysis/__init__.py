@@ -3,53 +3,116 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
+from typing import TYPE_CHECKING
 
+from syncscope.analysis.files import displayed, rank_in_name
 from syncscope.analysis.questions import choose_findings, make_edit, what_if_answer
 from syncscope.analysis.study import Study, study_file
+from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, Notice
 from syncscope.read import find_traces
 from syncscope.replay.model import Gain
+
+if TYPE_CHECKING:
+    from syncscope.analysis.job.digest import Digest
+    from syncscope.analysis.job.joint import JointReplay
+
+Progress = Callable[[float], None]
 
 
 @dataclass
 class Analysis:
     report: Report
-    _latest: dict[int, Study] = field(default_factory=dict)
+    files: Sequence[str]  # One for each of the report's traces
+    joint: "JointReplay | None" = None
+    latest: dict[int, Study] = field(default_factory=dict)
 
     def study(self, index: int = 0) -> Study:
-        """Of `report.traces[index]`. A job keeps only summaries, so a rank is read again, one at a time."""
-        if index not in self._latest:
-            self._latest = {index: study_file(self.report.traces[index].path)}
-        return self._latest[index]
+        """Of `report.traces[index]`. A job keeps only digests, so a rank is read again, one at a time."""
+        if index not in self.latest:
+            self.latest = {index: study_file(self.files[index])}
+        return self.latest[index]
 
     def only(self, index: int) -> "Analysis":
-        index = range(len(self.report.traces))[index]
-        return Analysis(
-            Report(traces=[self.report.traces[index]]), {0: self._latest[index]} if index in self._latest else {}
-        )
+        index = range(len(self.files))[index]
+        latest = {0: self.latest[index]} if index in self.latest else {}
+        return Analysis(Report(traces=[self.report.traces[index]]), [self.files[index]], latest=latest)
 
     @property
     def findings(self) -> list[Finding]:
         return (self.report.job or self.report.traces[0]).findings
 
     def what_if(self, findings: Iterable[str]) -> Gain:
-        return self.study().what_if(findings)
+        """For a job, through its collectives."""
+        if self.report.job is None:
+            return self.study().what_if(findings)
+        if self.joint is None:
+            raise SyncscopeError("the ranks of this job cannot be replayed together; ask about one rank's file")
+        return self.joint.gains([findings])[0]
 
     def answer(
         self, fix: Iterable[str], host: Mapping[str, float], kernels: Mapping[str, float], queue_depth: int | None
     ) -> WhatIf:
-        chosen = choose_findings(self.findings, fix, self.report.traces[0].path)
+        chosen = choose_findings(self.findings, fix, "the job" if self.report.job else self.files[0])
+        if not host and not kernels and queue_depth is None:
+            return what_if_answer(self.what_if(chosen))
+        if self.report.job:
+            raise SyncscopeError("a job can be replayed only with findings fixed; to scale times, ask about one rank")
         return what_if_answer(self.study().what_if(chosen, make_edit(self.study(), host, kernels, queue_depth)))
 
 
 def analyze_paths(
     paths: Sequence[str | PathLike[str]],
-    progress: Callable[[float], None] | None = None,
+    progress: Progress | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Analysis:
+    """Traces with different ranks are one job. Others are reported side by side."""
     files = find_traces(paths)
-    studies = [study_file(file, progress) for file in files]
-    return Analysis(Report(traces=[each.report for each in studies]), {0: studies[0]})
+    if len(files) == 1 and scheduler is None:
+        study = study_file(files[0], progress)
+        return Analysis(Report(traces=[study.report]), files, latest={0: study})
+
+    from syncscope.analysis.job.assemble import assemble_job
+    from syncscope.analysis.job.cycles import split_cycles
+
+    digests, unreadable = read_digests(files, progress, workers, scheduler)
+    ranked = [digest for digest in digests if digest.report.rank is not None]
+    job = joint = None
+    if len({digest.rank for digest in ranked}) > 1 or (ranked and unreadable):
+        cycles, warnings = split_cycles(ranked)
+        job, joint = assemble_job(cycles, warnings)
+        unranked = [digest for digest in digests if digest.report.rank is None]
+        for digest in unranked:
+            message = f"{digest.report.path} has no rank in its metadata or its name, and is not part of the job."
+            job.warnings.append(Notice(code="no-rank", message=message))
+        digests = [*(digest for cycle in cycles for digest in cycle), *unranked]
+    report = Report(traces=[digest.report for digest in digests], job=job, warnings=unreadable)
+    return Analysis(report, [digest.file for digest in digests], joint)
+
+
+def read_digests(
+    files: Sequence[str], progress: Progress | None, workers: int | None, scheduler: str | None
+) -> tuple[list["Digest"], list[Notice]]:
+    """Unreadable files give warnings, unless all are."""
+    from syncscope.analysis.job.workers import Failure, digest_files
+
+    outcomes = digest_files(files, progress, workers, scheduler)
+    failures = [each for each in outcomes if isinstance(each, Failure)]
+    if len(failures) == len(outcomes):
+        raise FileError(failures[0].file, failures[0].cause)
+    warnings = [
+        Notice(code="unreadable-trace", message=displayed(f"{each.file} is left out: {each.cause}"))
+        for each in failures
+        if not each.is_stray or ".trace." in each.file or rank_in_name(each.file) is not None
+    ]
+    return [each for each in outcomes if not isinstance(each, Failure)], warnings
+
+
+def study_one(path: str, progress: Progress | None) -> Study:
+    files = find_traces([path])
+    if len(files) > 1:
+        raise FileError(path, f"it holds {len(files)} traces; name one, such as {files[0]}")
+    return study_file(files[0], progress)

@@ -60,16 +60,18 @@ def idle_and_steps(context: Context, diagnoses: dict[str, Diagnosis]) -> tuple[l
 
     busy = graph.work.busy.within(bounds[:-1], bounds[1:])
     syncs = graph.steps.count(graph.syncs.start[graph.syncs.counted])
-    columns = zip(bounds.tolist(), np.diff(bounds).tolist(), busy.tolist(), syncs.tolist(), by_step, strict=False)
+    periods = np.diff(graph.finished).tolist()
+    columns = zip(bounds.tolist(), np.diff(bounds).tolist(), busy.tolist(), syncs.tolist(), strict=False)
     return shares(totals), [
         StepReport(
             start_ms=to_ms(start),
             duration_ms=to_ms(length),
+            period_ms=to_ms(periods[step]) if step and step in graph.steps.steady else None,
             gpu_busy_ms=to_ms(working),
             host_syncs=count,
-            idle=shares(times),
+            idle=shares(by_step[step]),
         )
-        for start, length, working, count, times in columns
+        for step, (start, length, working, count) in enumerate(columns)
     ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from syncscope.analysis import breakdown
+from syncscope.analysis.files import displayed, rank_in_name
 from syncscope.analysis.prediction import Predictions, rounded, to_ms
 from syncscope.analysis.verdict import judge
 from syncscope.findings.report import HOST_SYNC, Confidence, Finding, Notice, TraceReport
@@ -21,8 +22,8 @@ def trace_report(context: Context, diagnoses: dict[str, Diagnosis], predictions:
     idle, step_details = breakdown.idle_and_steps(context, diagnoses)
     counted = graph.syncs.start[graph.syncs.counted]
     report = TraceReport(
-        path=trace.source,
-        rank=trace.rank,
+        path=displayed(trace.source),
+        rank=rank_in_name(trace.source) if trace.rank is None else trace.rank,
         world_size=trace.world_size,
         framework=trace.framework,
         steps=len(steps),
@@ -34,7 +35,7 @@ def trace_report(context: Context, diagnoses: dict[str, Diagnosis], predictions:
         host_syncs_per_step=round(int(steps.count(counted).sum()) / len(steps), 6),
         gpu_busy_ms=to_ms(graph.work.busy.total),
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
-        recorded_step_ms=to_ms(graph.steady.total / len(steps.steady)),
+        recorded_step_ms=to_ms(graph.steady_on_gpu.total / len(steps.steady)),
         warnings=[Notice(code=each.code, message=each.message) for each in anomalies],
         findings=findings,
         idle=idle,

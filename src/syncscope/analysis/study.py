@@ -7,6 +7,7 @@ from os import PathLike
 from syncscope.analysis.naming import assign_ids
 from syncscope.analysis.prediction import Predictions, predict
 from syncscope.analysis.reporting import trace_report
+from syncscope.analysis.verdict import why_not_modelled
 from syncscope.errors import SyncscopeError
 from syncscope.findings.report import TraceReport
 from syncscope.graph import Graph, build_graph
@@ -96,7 +97,7 @@ def study_trace(trace: Trace) -> Study:
     collectives = find_collectives(graph)
     context = Context(graph, collectives, Places(graph), attribute_idle(graph, collectives))
     diagnoses = list(diagnose_syncs(context, SYNC_RULES))
-    modelled = len(graph.work.linked) > 0 and trace.vendor != "other"
+    modelled = why_not_modelled(graph) is None
     if modelled:
         diagnoses += [found for rule in TRACE_RULES for found in rule.check(context)]
 

@@ -2,6 +2,7 @@
 
 from syncscope.analysis.prediction import Predictions, gpu_step_ns
 from syncscope.findings.report import HOST_SYNC, Bound, Finding, Verdict
+from syncscope.graph import Graph
 from syncscope.replay.idle import waiting_for_peers
 from syncscope.rules.base import Context
 
@@ -18,7 +19,7 @@ def unknown(reason: str) -> Verdict:
 def judge(context: Context, findings: list[Finding], predictions: Predictions | None) -> Verdict:
     graph = context.graph
     if predictions is None:
-        return unknown(_why_not(context))
+        return unknown(why_not_modelled(graph) or "its steps hold no GPU work that can be replayed")
     if context.share(graph.one_off) > _MOSTLY_WARM_UP and len(graph.steps.steady) < 3:
         return unknown("it shows mostly start-up, so record again after a few steps of warm-up")
     if predictions.replay.unexplained_share > 0.5 and not len(context.collectives):
@@ -40,15 +41,16 @@ def judge(context: Context, findings: list[Finding], predictions: Predictions | 
     return Verdict(bound=bound, summary=_summary(bound, findings, predictions, busy, loss.get(bound, 0)))
 
 
-def _why_not(context: Context) -> str:
-    graph = context.graph
+def why_not_modelled(graph: Graph) -> str | None:
+    if any(anomaly.code == "no-whole-step" for anomaly in graph.anomalies):
+        return "the file is cut off before the end of its first step"
     if graph.trace.vendor == "other":
         return "its accelerator is not one that syncscope models"
     if not len(graph.work):
         return "it has no GPU activity, so record again with CUDA activity switched on"
     if not len(graph.work.linked):
         return "none of its GPU work is linked to a launch on the host"
-    return "its steps hold no GPU work that can be replayed"
+    return None
 
 
 def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, busy: float, loss: float) -> str:

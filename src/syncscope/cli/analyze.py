@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from syncscope.cli.output import emit, output_option, progress_bar, terminal_style
+from syncscope.cli.answers import scheduler_option, workers_option
+from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
 from syncscope.render.formats import FORMATS, render
 
 
@@ -11,8 +12,8 @@ from syncscope.render.formats import FORMATS, render
 @click.option("--format", "format_name", type=click.Choice(FORMATS), default="text", show_default=True)
 @output_option
 @click.option("--all", "everything", is_flag=True, help="In text, show every finding, table and rank.")
-@click.option("--workers", type=click.IntRange(min=1), help="Ranks to analyze at once.  [default: one for each core]")
-@click.option("--scheduler", metavar="ADDRESS", help="Analyze the ranks on this Dask scheduler.")
+@workers_option
+@scheduler_option
 def command(
     paths: tuple[str, ...],
     format_name: str,
@@ -27,8 +28,7 @@ def command(
     """
     from syncscope.analysis import analyze_paths
 
-    if output is not None and any(output.exists() and Path(path).exists() and output.samefile(path) for path in paths):
-        raise click.UsageError(f"{output} is the trace itself; give -o another file")
+    refuse_overwrite(output, paths)
     with progress_bar() as progress:
         analysis = analyze_paths(paths, progress, workers, scheduler)
     if format_name == "text":

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,6 +17,15 @@ _QUIET_SECONDS = 0.5
 output_option = click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file, not standard output."
 )
+
+
+def refuse_overwrite(output: Path | None, inputs: Iterable[str]) -> None:
+    if (
+        output is not None
+        and output.exists()
+        and any(os.path.exists(each) and output.samefile(each) for each in inputs)
+    ):
+        raise FileError(str(output), "it is also an input, and would be lost; give -o another file")
 
 
 def emit(text: str, output: Path | None) -> None:

@@ -20,6 +20,7 @@ class RankSummary(Struct, kw_only=True):
     rank: int
     cycle: int = 0
     trace: int
+    clock_offset_ms: float | None = None  # How far its clock is ahead of the lowest rank's, by the collectives
     steps: list[RankStep] = []
 
 

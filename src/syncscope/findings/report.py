@@ -95,6 +95,7 @@ class StepReport(Struct, kw_only=True):
 
     start_ms: float
     duration_ms: float
+    period_ms: float | None = None  # From the end of the last step's work, host and GPU, to that of this steady one
     gpu_busy_ms: float
     host_syncs: int
     idle: list[IdleShare] = []

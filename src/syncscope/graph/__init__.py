@@ -45,6 +45,18 @@ class Graph:
         return self.steps.span(self.steps.steady)
 
     @cached_property
+    def finished(self) -> Ints:
+        """For each step boundary, when all work before it was done. A host that runs ahead passes it much earlier."""
+        bounds, finished = self.steps.bounds, self.steps.bounds.copy()
+        boundary = np.searchsorted(bounds, self.work.launched, side="right")
+        np.maximum.at(finished, boundary[boundary < len(bounds)], self.work.end[boundary < len(bounds)])
+        return np.maximum.accumulate(finished)
+
+    @cached_property
+    def steady_on_gpu(self) -> Spans:
+        return Spans.between(*self.finished[[self.steps.steady.start, self.steps.steady.stop]].tolist())
+
+    @cached_property
     def loading(self) -> Spans:
         """When the step was waiting for a batch."""
         return self.spans(self.in_foreground(self.trace.with_role(Role.DATA_LOAD)))

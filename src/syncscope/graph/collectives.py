@@ -45,8 +45,7 @@ def find_collectives(graph: Graph) -> Collectives:
     upload = Timetable(calls, trace.lane[calls], trace.start[calls]).first_from(lane, arrived)
     done = np.minimum(end, pick(trace.start, upload, NEVER))
 
-    kernel_issued = np.where(work.call[rows] >= 0, work.launched[rows], work.start[rows])
-    issued = np.concatenate([kernel_issued, start])
+    issued = np.concatenate([work.launched[rows], start])
     order = np.argsort(issued, kind="stable")
     return Collectives(
         event=np.concatenate([work.event[rows], spans])[order],

@@ -1,7 +1,7 @@
 """Longest paths through a graph that repeats lap after lap."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -61,6 +61,10 @@ class Program:
         level = _levels(self.nodes, self.source[~self.wraps], self.target[~self.wraps])
         order = np.lexsort((self.target, level[self.target]))
         return order, level[self.target[order]]
+
+    def bare(self) -> "Program":
+        """Without its schedule, to send to another process."""
+        return replace(self)
 
     def check_order(self) -> None:
         """Raises CycleError."""

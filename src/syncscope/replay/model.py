@@ -1,7 +1,7 @@
 """Step times under any set of fixes, with the profiler's time taken out."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from syncscope.graph.collectives import Collectives
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.replay.engine import CycleError, Floats, Program
 from syncscope.replay.script import Script, write_script
-from syncscope.replay.throttling import STEEPEST_SLOPE, USUAL_SLOPE, tensor_core_bound_ns, throttled
+from syncscope.replay.throttling import estimate_throttling
 from syncscope.replay.wiring import Wiring, wire
 from syncscope.trace import Mask
 
@@ -23,7 +23,8 @@ _MOST_SYNCS = 600
 _OVERHEAD_DOUBT = 1.4
 _CALIBRATED_DOUBT = 1.15
 _MODEL_DOUBT = 0.05
-_LARGEST_OVERHEAD_SCALE = 3.0
+_HOST_DOUBT = 1.12  # A shared host's speed drifts by this much between runs
+_TIMING_NOISE = 0.03
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Replay:
     def __init__(self, script: Script, remedies: Sequence[Remedy], overhead_scale: float | None = None) -> None:
         self.script, self.remedies = script, remedies
         self._loops = script.graph.steps.source != "none"
+        self._throttling = estimate_throttling(script)
         recording = script.graph.trace.recording
         self._timed_ns = median(np.array(recording.unprofiled_step_ns)) if recording else 0
         self.overhead_scale = self._calibrate() if overhead_scale is None else overhead_scale
@@ -75,38 +77,41 @@ class Replay:
         return wiring
 
     @cached_property
-    def _program(self) -> Program:
-        return self.wiring(self.overhead_scale).program
+    def unprofiled(self) -> Wiring:
+        return self.wiring(self.overhead_scale)
 
     def _step(self, program: Program, sets: Sequence[Iterable[int]]) -> Floats:
         return np.maximum(program.periods(self.scenarios(sets)) / len(self.script.steps), 1)
 
-    def steps_ns(self, sets: Sequence[Iterable[int]], edit: Edit | None = None) -> Floats:
-        program = self._program if edit is None else self.wiring(self.overhead_scale, edit).program
-        return self._throttled(self._step(program, sets), self.step_ns, USUAL_SLOPE, edit)
+    def _step_now(self, scale: float | None, edit: Edit | None = None) -> float:
+        return float(self._step(self.wiring(scale, edit).program, [()])[0])
 
     @cached_property
     def step_ns(self) -> float:
-        return float(self._step(self._program, [()])[0])
+        return float(self._step(self.unprofiled.program, [()])[0])
 
-    @cached_property
-    def _tensor_core_ns(self) -> float:
-        return tensor_core_bound_ns(self.script)
+    def steps_ns(self, sets: Sequence[Iterable[int]], edit: Edit | None = None) -> Floats:
+        wiring = self.unprofiled if edit is None else self.wiring(self.overhead_scale, edit)
+        return self._throttled(self._step(wiring.program, sets), self.step_ns, edit)
 
-    def _throttled(self, steps: Floats, now: float, slope: float, edit: Edit | None) -> Floats:
-        return steps if edit and edit.work else throttled(steps, now, self._tensor_core_ns, slope)
+    def _throttled(self, steps: Floats, now: float, edit: Edit | None, strength: float = 1) -> Floats:
+        return steps if edit and edit.work else self._throttling.slowed(steps, now, strength)
 
     def gains(self, sets: Sequence[Sequence[int]], edit: Edit | None = None) -> list[Gain]:
-        """Each range spans less and more profiler overhead and throttling, widened by the replay's own error."""
+        """Each range spans a slower and a faster host, with no throttling and with twice the usual."""
         steps = self.steps_ns(sets, edit)
         speedups = [self.step_ns / steps]
         doubt = _CALIBRATED_DOUBT if self._timed_ns else _OVERHEAD_DOUBT
-        for scale in (self.overhead_scale / doubt, self.overhead_scale * doubt):
-            program = self.wiring(scale).program
-            now = float(self._step(program, [()])[0])
-            edited = self._step(program if edit is None else self.wiring(scale, edit).program, sets)
-            speedups += [now / self._throttled(edited, now, slope, edit) for slope in (0, STEEPEST_SLOPE)]
-        margin = (_MODEL_DOUBT + self.error) * np.clip(2 * np.abs(speedups[0] - 1), 0.3, 1)
+        for scale, pace in ((1 / doubt, _HOST_DOUBT), (doubt, 1 / _HOST_DOUBT)):
+            scale, paced = scale * self.overhead_scale, (self.script.graph.steady, pace)
+            if edit is None:
+                times = self._step(self.wiring(scale, Edit(host=[paced])).program, [(), *sets])
+                now, edited = float(times[0]), times[1:]
+            else:
+                now = self._step_now(scale, Edit(host=[paced]))
+                edited = self._step(self.wiring(scale, replace(edit, host=[*edit.host, paced])).program, sets)
+            speedups += [now / self._throttled(edited, now, edit, strength) for strength in (0, 2)]
+        margin = np.array([model_margin(each, self.error) for each in speedups[0]])
         low, high = np.min(speedups, axis=0) * (1 - margin), np.max(speedups, axis=0) * (1 + margin)
         if edit is None:
             low = np.maximum(low, 1)
@@ -115,15 +120,13 @@ class Replay:
     @cached_property
     def _unedited(self) -> tuple[float, float]:
         """The recorded step and its replay, both with the profiler's time in."""
-        graph, steps = self.script.graph, self.script.steps
-        bounds = graph.steps.bounds[[steps.start, steps.stop]].tolist()
-        began, ended = (max(bound, graph.work.end[graph.work.launched < bound].max(initial=0)) for bound in bounds)
-        looped = float(self._step(self.wiring(None).program, [()])[0])
+        steps, finished = self.script.steps, self.script.graph.finished
+        looped = self._step_now(None)
         if steps.start > 0:
-            return int(ended - began) / len(steps), looped
+            return int(finished[steps.stop] - finished[steps.start]) / len(steps), looped
         # The first step has no earlier one to measure from, so its one pass is checked instead.
         one_pass = self.wiring(None, loops=False).program.periods(self.scenarios([()]))[0]
-        return float(looped * (ended - bounds[0]) / max(one_pass, 1)), looped
+        return float(looped * (finished[steps.stop] - self.script.origin_ns) / max(one_pass, 1)), looped
 
     @property
     def recorded_step_ns(self) -> float:
@@ -142,20 +145,20 @@ class Replay:
         return waiting / max(self.recorded_step_ns * len(script.steps), 1)
 
     def _calibrate(self) -> float:
-        """The scale at which the replay takes as long as the steps that were timed before the profiler attached."""
+        """Moves the scale towards that at which the replay matches the steps timed before the profiler attached.
+
+        It goes only part of the way where the overhead moves the step little, beside the noise of those timings.
+        """
         if not self._timed_ns:
             return 1.0
+        scales = [0.0, 0.5, 1.0, 1.5, 2.5]
+        steps = [self._step_now(scale) for scale in scales]
+        matching = float(np.interp(self._timed_ns, steps[::-1], scales[::-1]))
+        estimate_doubt = (steps[1] - steps[3]) * (_OVERHEAD_DOUBT - 1)
+        trust = estimate_doubt**2 / (estimate_doubt**2 + (_TIMING_NOISE * self._timed_ns) ** 2)
+        return 1 + trust * (matching - 1)
 
-        def step_at(scale: float) -> float:
-            return float(self._step(self.wiring(scale).program, [()])[0])
 
-        low, high = 0.0, _LARGEST_OVERHEAD_SCALE
-        longest, shortest = step_at(low), step_at(high)
-        # Where the overhead barely moves the step, the timings' noise would set the scale.
-        if longest - shortest < 0.05 * longest or abs(step_at(1) / self._timed_ns - 1) < 0.01:
-            return 1.0
-        target = np.clip(self._timed_ns, 1.01 * shortest, longest)
-        for _ in range(7):
-            middle = (low + high) / 2
-            low, high = (middle, high) if step_at(middle) > target else (low, middle)
-        return (low + high) / 2
+def model_margin(speedup: float, replay_error: float) -> float:
+    """A small gain is known more exactly than a large one."""
+    return (_MODEL_DOUBT + replay_error) * min(max(2 * abs(speedup - 1), 0.3), 1)

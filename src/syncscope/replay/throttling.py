@@ -1,32 +1,42 @@
-"""A GPU that does nothing but tensor-core matrix products can reach its power limit once it has no idle time left.
+"""A GPU that loses its idle time draws more power, and may lower its clock.
 
-benchmarks/sustained_load.py measures the slope: the kernels' slowdown over the rise in the busy share. It is nil for
-other workloads. For these it depends on the card and on the values in the matrices, which a trace does not show.
+The slope is the kernels' slowdown over the rise in the busy share. It depends on the card and on the values in the
+tensors, which a trace does not show, and is steepest for tensor-core matrix products. docs/replay.md has the figures.
 """
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
 from syncscope.graph.nesting import named
+from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Floats
 from syncscope.replay.script import Script
+from syncscope.trace import Kind
 
-USUAL_SLOPE, STEEPEST_SLOPE = 0.1, 0.2
-_TENSOR_CORE_PRODUCT = re.compile(r"nvjet|[hs]1688(16)?gemm|s16816|gemm.*(tf32|b?f16|e4m3)|(tf32|b?f16).*gemm")
-_LEAST_SHARE = 0.7
-
-
-def tensor_core_bound_ns(script: Script) -> float:
-    """The GPU time of a step if nearly all of it is such products, and otherwise 0."""
-    graph, device = script.graph, script.device
-    products = named(graph.trace, lambda name: "implicit" not in name and _TENSOR_CORE_PRODUCT.search(name[:200]))
-    total = int(device.duration.sum())
-    in_products = int(device.duration[products[graph.work.event[device.work]]].sum())
-    return total / len(script.steps) if in_products > _LEAST_SHARE * total else 0
+_USUAL_SLOPE, _TENSOR_CORE_SLOPE = 0.03, 0.1
+_TENSOR_CORE_PRODUCT = re.compile(r"nvjet|[hs]1688gemm|[hs]16816|gemm.*(tf32|b?f16|e4m3)|(tf32|b?f16).*gemm")
+_TENSOR_CORE_SHARE = 0.7
 
 
-def throttled(steps: Floats, now: float, gpu_ns: float, slope: float) -> Floats:
-    busy = min(gpu_ns, now)
-    slower: Floats = steps + slope * np.minimum(busy, steps) * np.maximum(np.minimum(busy / steps, 1) - busy / now, 0)
-    return slower
+@dataclass(frozen=True)
+class Throttling:
+    kernel_ns: float  # In a step
+    slope: float
+
+    def slowed(self, steps: Floats, now: float, strength: float = 1) -> Floats:
+        kernels = np.minimum(min(self.kernel_ns, now), steps)
+        rise = np.maximum(kernels / steps - min(self.kernel_ns / now, 1), 0)
+        slower: Floats = steps + strength * self.slope * kernels * rise
+        return slower
+
+
+def estimate_throttling(script: Script) -> Throttling:
+    trace, work = script.graph.trace, script.graph.work
+    rows = script.device.work[trace.kind[work.event[script.device.work]] == Kind.KERNEL]
+    is_product = named(trace, lambda name: "implicit" not in name and _TENSOR_CORE_PRODUCT.search(name[:200]))
+    duration = work.end[rows] - work.start[rows]
+    tensor_bound = duration[is_product[work.event[rows]]].sum() > _TENSOR_CORE_SHARE * duration.sum()
+    busy = Spans.union(work.start[rows], work.end[rows]).total / len(script.steps)
+    return Throttling(busy, _TENSOR_CORE_SLOPE if tensor_bound else _USUAL_SLOPE)

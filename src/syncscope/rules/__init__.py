@@ -30,6 +30,8 @@ from syncscope.rules.tensor_print import TensorPrint
 from syncscope.rules.tiny_kernels import TinyKernels
 from syncscope.rules.warm_up import WarmUp
 
+__all__ = ["HOST_RULES", "RULES", "SYNC_RULES", "TRACE_RULES"]
+
 # From the specific to the general: printing and linalg both end in a scalar read, for example.
 SYNC_RULES: tuple[SyncRule, ...] = (
     LaunchBlocking(),

@@ -57,11 +57,14 @@ class Context:
     host_limits: bool = False  # With those fixed, the GPU would still wait for the host
 
     def per_step_ms(self, spans: Spans) -> float:
-        """In the steady state."""
+        """Host time, in the steady state."""
         return (spans & self.graph.steady).total / len(self.graph.steps.steady) / NS_PER_MS
 
+    def gpu_per_step_ms(self, spans: Spans) -> float:
+        return (spans & self.graph.steady_on_gpu).total / len(self.graph.steps.steady) / NS_PER_MS
+
     def share(self, spans: Spans) -> float:
-        return (spans & self.graph.steady).total / max(self.graph.steady.total, 1)
+        return (spans & self.graph.steady_on_gpu).total / max(self.graph.steady_on_gpu.total, 1)
 
     def steady(self, events: Ints) -> Ints:
         return events[self.graph.steady.holds(self.graph.trace.start[events])]

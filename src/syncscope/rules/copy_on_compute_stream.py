@@ -36,7 +36,7 @@ class CopyOnComputeStream(TraceRule):
         if trace.framework != "torch" or context.share(copying) < _LEAST_SHARE:
             return
         nbytes = trace.nbytes[work.event[rows]].clip(min=0).sum() / len(graph.steps)
-        evidence = {"copy_ms": context.per_step_ms(copying), "bytes_per_step": float(nbytes)}
+        evidence = {"copy_ms": context.gpu_per_step_ms(copying), "bytes_per_step": float(nbytes)}
         advice = Advice(
             f"Uploads take {ms(evidence['copy_ms'])} {context.each_step} ({size(nbytes)}) on the stream that runs the "
             "model, whose kernels wait meanwhile.",

@@ -38,8 +38,8 @@ class ExposedCommunication(TraceRule):
         if context.share(exposed) < LEAST_SHARE:
             return
         evidence = {
-            "communication_ms": context.per_step_ms(collectives.running),
-            "exposed_ms": context.per_step_ms(exposed),
+            "communication_ms": context.gpu_per_step_ms(collectives.running),
+            "exposed_ms": context.gpu_per_step_ms(exposed),
         }
         cause = (
             f"Collectives run for {ms(evidence['communication_ms'])} {context.each_step}, and nothing computes beside them "

@@ -1,0 +1,97 @@
+"""Names the ranks that the others wait for, and what held them up."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from syncscope.analysis.job.digest import Digest
+from syncscope.analysis.job.matching import Matched
+from syncscope.analysis.naming import fingerprint
+from syncscope.findings.job import RankStep
+from syncscope.findings.report import Finding
+from syncscope.findings.units import ms, rank_list
+from syncscope.rules.straggler import Straggler
+from syncscope.trace import NS_PER_MS
+
+_LEAST_WAIT_SHARE = 0.12
+_FIXES = {
+    "host work": "Find what only that rank does on the host (logging, saving, evaluation, a costlier shard), and spread it "
+    "over the ranks or move it out of the step. Check too whether its machine is busier.",
+    "waiting for data": "Look at that rank's data loader: its shard, its disk and the cores that its workers get.",
+    "GPU idle time after syncs": "Fix the syncs that only that rank has; they are listed with their ranks.",
+    "GPU work": "Give the ranks equal work (bucket samples by length). If they have it, check that GPU's clocks and temperature.",
+}
+
+
+def steady_steps(digest: Digest, steps: Sequence[RankStep]) -> dict[int, RankStep]:
+    return {digest.step_numbers[at]: steps[at] for at in digest.steady}
+
+
+def find_stragglers(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]]) -> list[int]:
+    """Positions in `ranks`. A straggler waits far less than the rest, in nearly every step, and its trace shows why."""
+    judged = [at for at, rank in enumerate(ranks) if (rank.meeting >= 0).any()]
+    by_number = [steady_steps(ranks[at].digest, steps[at]) for at in judged]
+    common = sorted(set.intersection(*map(set, by_number))) if len(judged) > 1 else []
+    if not common:
+        return []
+    waiting = np.array([[each[number].waiting_ms for number in common] for each in by_number])
+    step = fmean(each[number].duration_ms for each in by_number for number in common)
+    usual = np.sort(waiting, axis=0)[len(judged) // 2]
+    lead = usual - waiting
+    late_in_step = (lead > 0.6 * usual) & (lead > _LEAST_WAIT_SHARE * step / 2)
+    late = np.flatnonzero((late_in_step.mean(axis=1) >= 0.75) & (lead.mean(axis=1) > _LEAST_WAIT_SHARE * step))
+    others = [ranks[at].digest for position, at in enumerate(judged) if position not in late]
+    usual_time = _usual_time(others) if len(late) else {}
+    return [judged[at] for at in late if _excess(ranks[judged[at]].digest, usual_time)[1] > 0.4 * lead[at].mean()]
+
+
+def _time_spent(digest: Digest) -> dict[str, float]:
+    details = digest.report.step_details[digest.steady.start : digest.steady.stop]
+
+    def idle(cause: str) -> float:
+        return sum(share.ms for step in details for share in step.idle if share.cause == cause) / len(details)
+
+    causes = [idle("host-work"), idle("input"), idle("sync"), digest.compute_ns / NS_PER_MS]
+    return dict(zip(_FIXES, causes, strict=True))
+
+
+def _usual_time(digests: Sequence[Digest]) -> dict[str, float]:
+    spent = [_time_spent(digest) for digest in digests]
+    return {what: float(np.median([each[what] for each in spent])) for what in _FIXES}
+
+
+def _excess(digest: Digest, usual: dict[str, float]) -> tuple[str, float, float]:
+    """The chief cause, all the extra time, and the chief cause's part of it."""
+    extra = {what: time - usual[what] for what, time in _time_spent(digest).items()}
+    chief = max(extra, key=extra.__getitem__)
+    return chief, sum(extra.values()), extra[chief]
+
+
+def straggler_finding(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]], late: Sequence[int]) -> Finding:
+    others = [at for at in range(len(ranks)) if at not in late]
+    usual = _usual_time([ranks[at].digest for at in others])
+    worst = max((ranks[at].digest for at in late), key=lambda digest: _excess(digest, usual)[1])
+    what, _, extra = _excess(worst, usual)
+    waited = fmean(step.waiting_ms for at in others for step in steady_steps(ranks[at].digest, steps[at]).values())
+    numbers = [ranks[at].digest.rank for at in late]
+    subject = f"Rank {numbers[0]} is" if len(numbers) == 1 else f"Ranks {rank_list(numbers)} are"
+    about = f"{extra:.0f} ms" if extra >= 10 else ms(extra)
+    doing = f" That time goes to {worst.host_work}." if what == "host work" and worst.host_work else ""
+    finding = Finding(
+        id="",
+        rule=Straggler.name,
+        category=Straggler.category,
+        title=Straggler.title,
+        cause=f"{subject} late because of about {about} of {what} a step that the others do not have. They wait "
+        f"{ms(waited)} a step in collectives.{doing}",
+        fix=_FIXES[what],
+        count=len(worst.steady),
+        count_per_step=1,
+        steps_seen=len(worst.steady),
+        blocked_ms=round(waited * len(worst.steady), 6),
+        evidence={"extra_ms": round(extra, 4), "others_wait_ms": round(waited, 4)},
+        ranks=numbers,
+    )
+    finding.id = fingerprint(finding)
+    return finding

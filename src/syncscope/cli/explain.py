@@ -1,0 +1,22 @@
+import difflib
+
+import click
+
+from syncscope.cli.output import emit, terminal_style
+from syncscope.errors import SyncscopeError
+
+
+@click.command("explain")
+@click.argument("name", required=False, metavar="[RULE]")
+def command(name: str | None) -> None:
+    """Say why a finding happens, with code before and after. With no RULE, list them."""
+    from syncscope.render.explain import explain_text, rule_list
+    from syncscope.rules import RULES
+
+    if name is None:
+        emit(rule_list(RULES.values(), *terminal_style()), None)
+    elif name in RULES:
+        emit(explain_text(RULES[name], *terminal_style()), None)
+    else:
+        hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, RULES, n=1))
+        raise SyncscopeError(f"there is no rule '{name}'.{hint} `syncscope explain` lists them.")

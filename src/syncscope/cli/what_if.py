@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import click
+
+from syncscope.cli.answers import emit_answer, format_option
+from syncscope.cli.output import output_option, progress_bar, refuse_overwrite
+
+
+def _factors(_context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    factors = {}
+    for value in values:
+        name, _, factor = value.rpartition("=")
+        try:
+            factors[name] = float(factor)
+        except ValueError:
+            name = ""
+        if not name:
+            raise click.BadParameter(f"{value!r} is not NAME=FACTOR, such as tokenize=0.5")
+    return factors
+
+
+@click.command("what-if")
+@click.argument("path")
+@click.option(
+    "--fix", multiple=True, metavar="FINDING", help="A finding's id, a rule, a category, or 'syncs' for all syncs."
+)
+@click.option(
+    "--host",
+    multiple=True,
+    metavar="NAME=FACTOR",
+    callback=_factors,
+    help="Scale the host time of a region, function or operator.",
+)
+@click.option(
+    "--kernels", multiple=True, metavar="NAME=FACTOR", callback=_factors, help="Scale the time of kernels or copies."
+)
+@click.option("--queue-depth", type=click.IntRange(min=1), help="Launches that the queue holds.")
+@format_option
+@output_option
+def command(
+    path: str,
+    fix: tuple[str, ...],
+    host: dict[str, float],
+    kernels: dict[str, float],
+    queue_depth: int | None,
+    format_name: str,
+    output: Path | None,
+) -> None:
+    """Predict the step time after a change.
+
+    Options can be repeated and combined. NAME is part of a name or a glob, and '*' is everything. A FACTOR of 0.5
+    halves the time.
+    """
+    from syncscope.analysis import analyze_paths
+    from syncscope.render.text_answers import what_if_text
+
+    if not (fix or host or kernels or queue_depth):
+        raise click.UsageError("Say what to change: --fix, --host, --kernels or --queue-depth.")
+    refuse_overwrite(output, [path])
+    with progress_bar() as progress:
+        analysis = analyze_paths([path], progress)
+    if len(analysis.files) > 1 and analysis.report.job is None:
+        raise click.UsageError(
+            f"{click.format_filename(path)} holds {len(analysis.files)} traces that are not one job; name one."
+        )
+    emit_answer(analysis.answer(fix, host, kernels, queue_depth), what_if_text, format_name, output)

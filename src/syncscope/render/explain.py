@@ -1,0 +1,34 @@
+"""A rule's own explanation, for the terminal and as Markdown."""
+
+from collections.abc import Iterable
+
+from rich.markdown import Markdown
+
+from syncscope.render.terminal import table, to_string
+from syncscope.rules.base import Rule
+
+
+def rule_markdown(rule: Rule, level: int = 2) -> str:
+    code = (
+        f"{label}:\n\n```python\n{snippet}\n```" for label, snippet in (("Before", rule.before), ("After", rule.after))
+    )
+    return (
+        "\n\n".join([f"{'#' * level} {rule.name}", f"**{rule.title}.** Category: `{rule.category}`.", rule.why, *code])
+        + "\n"
+    )
+
+
+def rules_page(rules: Iterable[Rule]) -> str:
+    intro = "# Rules\n\n`syncscope explain RULE` prints the same text. `python docs/generate.py` writes this page from the rules' own files.\n"
+    return "\n".join([intro, *map(rule_markdown, rules)])
+
+
+def explain_text(rule: Rule, width: int, color: bool) -> str:
+    return to_string(
+        [Markdown(rule_markdown(rule, level=3), code_theme="ansi_dark", inline_code_lexer="python")], width, color
+    )
+
+
+def rule_list(rules: Iterable[Rule], width: int, color: bool) -> str:
+    rows = [(rule.name, rule.category, rule.title) for rule in rules]
+    return to_string([table(["rule", "category", ""], rows, text_columns=(0, 1, 2))], width, color)
