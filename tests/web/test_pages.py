@@ -168,7 +168,7 @@ def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, server, t
         for box in page.locator(".finding-list input:enabled").all()[-2:]:
             box.check()
     expect(page.locator(".combined")).to_contain_text(f"{study.what_if(tickable[-2:]).speedup:.2f}x with 2 findings")
-    assert drawn(page, "Predicted", "step") > 0
+    assert drawn(page, "Predicted", "kernel") > 0
 
     with page.expect_download() as saved:
         page.get_by_role("button", name="Export for Perfetto").click()

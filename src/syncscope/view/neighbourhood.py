@@ -38,7 +38,8 @@ def neighbourhood(graph: Graph, edges: Edges, subject: int) -> Json | None:
     subjects = {subject, *graph.syncs.last_call[graph.syncs.call == subject].tolist()}
     events = sorted(subjects.union(*(link[:2] for link in links)))
 
-    lanes = sorted({int(trace.lane[event]) for event in events}, key=lambda lane: trace.lanes[lane].device is not None)
+    lanes = sorted(set(trace.lane[events].tolist()))
+    lanes.sort(key=lambda lane: (trace.lanes[lane].device is not None, lane != graph.threads.main))
     for lane in lanes:
         order = "thread-order" if trace.lanes[lane].device is None else "stream-order"
         for pair in pairwise(event for event in events if trace.lane[event] == lane):

@@ -2,7 +2,12 @@
 import { bar, card, el, legend, table } from "./dom.js";
 import { IDLE_CAUSES, amount, briefName, duration, figure, hasSteps, percent, size } from "./words.js";
 
-const DIRECTIONS = { "to-device": "To the GPU", "to-host": "To the host", "on-device": "Within a GPU", peer: "GPU to GPU" };
+const DIRECTIONS = {
+  "to-device": "To the GPU",
+  "to-host": "To the host",
+  "on-device": "Within a GPU",
+  peer: "GPU to GPU",
+};
 
 /** A step's parts as [colour, label, milliseconds]. */
 function partsOf(step) {
@@ -42,7 +47,11 @@ export function idleCard(trace, { onstep, suffix, longest = longestStep(trace) }
   };
   const rows = el(".step-rows", steps.map(row));
   const all = steps.reduce((total, step) => total + step.duration_ms, 0);
-  const key = legend([...totals].filter(([, [, ms]]) => ms >= all / 200).map(([colour, [label, ms]]) => [colour, `${label} ${percent(ms / all)}`]));
+  const key = legend(
+    [...totals]
+      .filter(([, [, ms]]) => ms >= all / 200)
+      .map(([colour, [label, ms]]) => [colour, `${label} ${percent(ms / all)}`]),
+  );
   return card(titled("Idle time by cause", suffix), "Each step as recorded, with the profiler attached.", rows, key);
 }
 
@@ -79,7 +88,8 @@ function transfersCard({ transfers }) {
     number("Copy time", (item) => duration(item.copy_ms)),
     number("GB/s", (item) => (item.gb_per_s == null ? "–" : figure(item.gb_per_s))),
   ];
-  const hint = "Totals over the trace. A blocking copy first waits for earlier GPU work, and a timer charges that to the copy.";
+  const hint =
+    "Totals over the trace. A blocking copy first waits for earlier GPU work, and a timer charges that to the copy.";
   return card("Transfers", hint, table(columns, transfers));
 }
 
@@ -92,7 +102,8 @@ function regionsCard({ regions }) {
     number("Of it blocked", (item) => duration(item.blocked_ms)),
     number("GPU time", (item) => duration(item.gpu_ms)),
   ];
-  const hint = "What a timer around each label reads, beside the GPU time that the label caused. Totals over the trace.";
+  const hint =
+    "What a timer around each label reads, beside the GPU time that the label caused. Totals over the trace.";
   return card("Labelled regions", hint, table(columns, regions));
 }
 
@@ -109,7 +120,11 @@ function devicesCard({ devices, traffic }) {
     number("Copies", (item) => amount(item.count)),
     number("Size", (item) => size(item.bytes)),
   ];
-  return card("GPUs", "Totals over the trace.", el(".pair", table(use, devices), traffic.length > 0 && table(routes, traffic)));
+  return card(
+    "GPUs",
+    "Totals over the trace.",
+    el(".pair", table(use, devices), traffic.length > 0 && table(routes, traffic)),
+  );
 }
 
 export function topCards(trace, suffix) {

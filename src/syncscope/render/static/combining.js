@@ -51,13 +51,20 @@ export class Combiner {
       if (key !== this.latest) return;
     }
     const prediction = this.known.get(key);
-    const advice = ["This file holds each fix alone, and the plan. For any other set, use ", el("code", "syncscope serve"), "."];
+    const advice = [
+      "This file holds each fix alone, and the plan. For any other set, use ",
+      el("code", "syncscope serve"),
+      ".",
+    ];
     tell(prediction ? this.sentence(prediction) : el("span.hint", advice));
     this.onprediction?.(prediction, ticked.length ? plural(ticked.length, "ticked finding") : "the chosen finding");
   }
 
   sentence(prediction) {
     const gain = el(pays(prediction.speedup) ? "b.good" : "b", speedup(prediction.speedup));
-    return [gain, ` with ${plural(prediction.findings.length, "finding")} fixed: ${duration(prediction.step_ms)} a step`];
+    return [
+      gain,
+      ` with ${plural(prediction.findings.length, "finding")} fixed: ${duration(prediction.step_ms)} a step`,
+    ];
   }
 }

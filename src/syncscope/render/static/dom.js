@@ -46,7 +46,12 @@ export function select(label, options, chosen, onchange) {
 /** Columns are [heading, cell of a row, class]; the class "number" aligns right. */
 export function table(columns, rows) {
   const head = columns.map(([heading, , kind]) => el("th", { scope: "col", class: kind }, heading));
-  const body = rows.map((row) => el("tr", columns.map(([, cell, kind]) => el("td", { class: kind }, cell(row)))));
+  const body = rows.map((row) =>
+    el(
+      "tr",
+      columns.map(([, cell, kind]) => el("td", { class: kind }, cell(row))),
+    ),
+  );
   return el(".scrolls", el("table", el("thead", el("tr", head)), el("tbody", body)));
 }
 

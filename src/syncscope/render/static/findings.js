@@ -2,6 +2,9 @@
 import { button, card, el, fill, prose } from "./dom.js";
 import { amount, baseName, duration, pays, speedup, times } from "./words.js";
 
+const MOST_NAMED = 4;
+const BLOCKING = ["host-sync", "launch-queue", "input-pipeline"];
+
 export function gainChip(factor) {
   if (factor == null) return el("span.chip", { title: "The trace allows no prediction for this fix." }, "–");
   return el(pays(factor) ? "span.chip.good" : "span.chip", speedup(factor));
@@ -27,16 +30,25 @@ export function planCard(trace, onstep) {
   if (!trace.plan.length) return null;
   const byId = new Map(trace.findings.map((finding) => [finding.id, finding]));
   const item = (step, index) => {
+    const [named, more] = [step.findings.slice(0, MOST_NAMED), step.findings.length - MOST_NAMED];
     const together =
       step.findings.length > 1 &&
       el("span.hint", `These pay only together: the best of them alone gives ${speedup(step.best_alone_speedup)}.`);
     const content = [
       el("span.ordinal", `${index + 1}`),
-      el("span.fixes", step.findings.map((id) => findingName(byId.get(id))), together),
+      el(
+        "span.fixes",
+        named.map((id) => findingName(byId.get(id))),
+        more > 0 && `and ${more} more`,
+        together,
+      ),
       el("span.outcome", `${duration(step.step_ms)} a step`),
       gainChip(step.cumulative_speedup),
     ];
-    return el("li", button(content, () => onstep(plannedUpTo(trace.plan, index), step.findings[0])));
+    return el(
+      "li",
+      button(content, () => onstep(plannedUpTo(trace.plan, index), step.findings[0])),
+    );
   };
   const hint = trace.plan.length > 1 && "Fix in this order. Each gain includes the fixes before it.";
   return card("Fix plan", hint, el("ol.plan", trace.plan.map(item)));
@@ -58,8 +70,9 @@ function stackBlock(finding) {
 function findingDetail(finding, ...actions) {
   const facts = [
     finding.count_per_step > 0 ? `${times(finding.count_per_step)} a step` : times(finding.count),
-    finding.blocked_ms > 0 && `host blocked ${duration(finding.blocked_ms)} in all`,
-    finding.ranks.length > 0 && `${finding.ranks.length > 1 ? "ranks" : "rank"} ${finding.ranks.map(amount).join(", ")}`,
+    BLOCKING.includes(finding.category) && `host blocked ${duration(finding.blocked_ms)} in all`,
+    finding.ranks.length > 0 &&
+      `${finding.ranks.length > 1 ? "ranks" : "rank"} ${finding.ranks.map(amount).join(", ")}`,
     finding.module,
     finding.rule,
   ];
@@ -67,12 +80,20 @@ function findingDetail(finding, ...actions) {
   let gain = [el("b", speedup(finding.predicted_speedup)), " with this fix alone", range, "."];
   if (finding.predicted_speedup == null) gain = "The trace allows no prediction for this fix.";
   else if (finding.harmless) gain = `${speedup(finding.predicted_speedup)}: next to nothing, so you can leave it.`;
-  const parts = [["Cause", prose(finding.cause)], ["Fix", prose(finding.fix)], ["Gain", gain]];
+  else if (!pays(finding.predicted_speedup)) gain.push(" It pays together with other fixes.");
+  const parts = [
+    ["Cause", prose(finding.cause)],
+    ["Fix", prose(finding.fix)],
+    ["Gain", gain],
+  ];
   return [
     el("h3", prose(finding.title)),
     el("p.hint", facts.filter(Boolean).join(" · ")),
     sourceBlock(finding),
-    el("dl.explanation", parts.map(([name, text]) => [el("dt", name), el("dd", text)])),
+    el(
+      "dl.explanation",
+      parts.map(([name, text]) => [el("dt", name), el("dd", text)]),
+    ),
     stackBlock(finding),
     actions.some(Boolean) && el(".row", actions),
   ];
@@ -90,7 +111,12 @@ export class FindingList {
       const box = el("input", { type: "checkbox", "aria-label": label, disabled, hidden, onchange: ontick });
       const gain = finding.harmless ? el("span.chip", "harmless") : gainChip(finding.predicted_speedup);
       const opener = button([findingName(finding), gain], () => onchoose(finding.id));
-      this.rows.set(finding.id, { finding, box, opener, node: el(finding.harmless ? "li.harmless" : "li", box, opener) });
+      this.rows.set(finding.id, {
+        finding,
+        box,
+        opener,
+        node: el(finding.harmless ? "li.harmless" : "li", box, opener),
+      });
     }
     const items = [...this.rows.values()].map((row) => row.node);
     this.list = el("ul.finding-list", { onkeydown: (event) => this.walk(event) }, items);

@@ -28,6 +28,10 @@ function route(from, to, nodes) {
     const below = start.y + BOX.height;
     return `M${x - 20} ${below} C${x - 20} ${below + 22} ${end.x + 20} ${below + 22} ${end.x + 20} ${below + 2}`;
   }
+  const inTheWay = ({ lane, column }) => column === from.column && (lane - from.lane) * (lane - to.lane) < 0;
+  if (from.column === to.column && nodes.some(inTheWay)) {
+    return `M${start.x} ${start.y + BOX.height - 8} h-13 V${end.y + 8} h11`;
+  }
   const down = to.lane > from.lane;
   const lean = 24 * Math.sign(to.column - from.column);
   const [x1, y1] = [start.x + BOX.width / 2 + lean, start.y + (down ? BOX.height : 0)];
@@ -47,7 +51,15 @@ export function graphCard({ lanes, nodes, edges }) {
     );
   const band = (label, index) => [
     svg("rect", { class: "lane", y: index * BAND, width, height: BAND - 6, rx: 8 }),
-    svg("foreignObject", { y: index * BAND, width: GUTTER, height: BAND - 6 }, el("small.lane-name", { title: label }, label.split(", ").map((part) => el("span.clipped", part)))),
+    svg(
+      "foreignObject",
+      { y: index * BAND, width: GUTTER, height: BAND - 6 },
+      el(
+        "small.lane-name",
+        { title: label },
+        label.split(", ").map((part) => el("span.clipped", part)),
+      ),
+    ),
   ];
   const arrow = ({ source, target, style, label, exact }) =>
     svg(

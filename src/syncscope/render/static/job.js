@@ -33,7 +33,10 @@ function rankGrid(job, onrank) {
   const head = Array.from({ length: shown }, (_, index) => el("th", { scope: "col" }, `Step ${index + 1}`));
   return card(
     "Ranks by step",
-    ["The rank that waits least is the one that the others wait for.", shown < steps && ` The first ${shown} of ${steps} steps.`],
+    [
+      "The rank that waits least is the one that the others wait for.",
+      shown < steps && ` The first ${shown} of ${steps} steps.`,
+    ],
     el(".scrolls.ranks", el("table", el("thead", el("tr", el("td"), head)), el("tbody", job.ranks.map(row)))),
     legend(PARTS),
   );
@@ -47,12 +50,20 @@ function jobFindings({ job, traces }, source, onrank) {
     const rank = job.ranks.find((candidate) => candidate.trace === trace)?.rank;
     return rank != null && button(`Open rank ${rank}`, () => onrank(trace, finding.id));
   };
-  const list = new FindingList(job.findings, { onchoose: (id) => list.choose(id), ontick: () => combiner.update(), actions });
+  const list = new FindingList(job.findings, {
+    onchoose: (id) => list.choose(id),
+    ontick: () => combiner.update(),
+    actions,
+  });
   const combiner = new Combiner(list, source.jobWhatIf);
   combiner.learn(reportedPredictions(job));
   list.choose(job.findings[0].id);
   combiner.update();
-  return card("Findings of the job", "Gains are for the whole job, in which every rank waits for the slowest.", list.node);
+  return card(
+    "Findings of the job",
+    "Gains are for the whole job, in which every rank waits for the slowest.",
+    list.node,
+  );
 }
 
 /** `onrank` gets the index of a trace to open, and perhaps a finding in it. */
@@ -62,5 +73,9 @@ export function jobCards(report, source, onrank) {
     ["Ranks", amount(new Set(job.ranks.map(({ rank }) => rank)).size)],
     ["Late ranks", job.straggler_ranks.join(", ") || "None"],
   ];
-  return [summary(job, facts, [...report.warnings, ...job.warnings]), rankGrid(job, onrank), jobFindings(report, source, onrank)];
+  return [
+    summary(job, facts, [...report.warnings, ...job.warnings]),
+    rankGrid(job, onrank),
+    jobFindings(report, source, onrank),
+  ];
 }

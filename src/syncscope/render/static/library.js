@@ -14,9 +14,12 @@ function send(files, onprogress) {
     call.open("POST", "/api/traces");
     call.responseType = "json";
     call.upload.onprogress = (event) => onprogress(event.loaded / event.total);
-    call.onerror = () => reject(new Error("The upload did not get through. Is the server running? Zip a folder first."));
+    call.onerror = () =>
+      reject(new Error("The upload did not get through. Is the server running? Zip a folder first."));
     call.onload = () =>
-      call.response?.id ? resolve(call.response.id) : reject(new Error(call.response?.error ?? `The server answered ${call.status}.`));
+      call.response?.id
+        ? resolve(call.response.id)
+        : reject(new Error(call.response?.error ?? `The server answered ${call.status}.`));
     call.send(form);
   });
 }
@@ -29,7 +32,9 @@ function dropZone(limitMb) {
     const limit = limitMb * 1e6;
     try {
       if (bytes > limit) throw new Error(`That is ${size(bytes)}, over this server's limit of ${size(limit)}.`);
-      const id = await send(files, (share) => fill(status, progressCard(`Uploading ${size(bytes)}: ${percent(share)}`, share)));
+      const id = await send(files, (share) =>
+        fill(status, progressCard(`Uploading ${size(bytes)}: ${percent(share)}`, share)),
+      );
       fill(status);
       location.assign(`/traces/${id}`);
     } catch (error) {
@@ -43,7 +48,10 @@ function dropZone(limitMb) {
     el("h1", "Find out why your GPU sits idle"),
     el("p", "Drop a profiler trace here: one file, the files of several ranks, or a zip."),
     button("Choose files", () => picker.click(), { class: "primary" }),
-    el("p.hint", `Traces of torch.profiler, JAX or TensorFlow, compressed or not, up to ${size(limitMb * 1e6)} an upload.`),
+    el(
+      "p.hint",
+      `Traces of torch.profiler, JAX or TensorFlow, compressed or not, up to ${size(limitMb * 1e6)} an upload.`,
+    ),
     picker,
   );
   for (const name of ["dragover", "dragleave", "drop"]) {
@@ -128,6 +136,9 @@ export async function showLibrary(main) {
   for (;;) {
     list.show(traces);
     await pause(traces.some(({ state }) => state === "queued" || state === "analyzing") ? 1000 : 10_000);
-    traces = await load().then((body) => body.traces, () => list.uploads);
+    traces = await load().then(
+      (body) => body.traces,
+      () => list.uploads,
+    );
   }
 }

@@ -17,7 +17,10 @@ export function layOut(timeline, everything) {
   let queue = timeline.queue;
   for (const group of timeline.groups.filter(wanted)) {
     if (queue && group.on_gpu) {
-      add("heading", { label: "Launch queue", note: "work that the host has handed over and the GPU has not finished" });
+      add("heading", {
+        label: "Launch queue",
+        note: "work that the host has handed over and the GPU has not finished",
+      });
       add("queue", { queue, label: `Peak ${amount(queue.peak)}` });
       queue = null;
     }
@@ -64,7 +67,8 @@ export class Painter {
   text(text, x, y, room) {
     let shown = text.slice(0, Math.ceil(room / 4));
     const width = this.context.measureText(shown).width;
-    if (width > room || shown !== text) shown = `${shown.slice(0, Math.floor((shown.length * room) / Math.max(width, room)) - 2)}…`;
+    if (width > room || shown !== text)
+      shown = `${shown.slice(0, Math.floor((shown.length * room) / Math.max(width, room)) - 2)}…`;
     this.context.fillText(shown, x, y, room);
   }
 
@@ -79,7 +83,8 @@ export class Painter {
       this.context.fillRect(x, 4, 1, this.height);
       this.use("muted");
       const label = `${((tick * step) / 1e6).toFixed(digits)} ms`;
-      if (x + 5 + this.context.measureText(label).width < this.width) this.context.fillText(label, x + 5, this.height / 2);
+      if (x + 5 + this.context.measureText(label).width < this.width)
+        this.context.fillText(label, x + 5, this.height / 2);
     }
   }
 

@@ -21,7 +21,8 @@ class Explorer {
     this.list = new FindingList(trace.findings, {
       onchoose: (id) => this.choose(id),
       ontick: () => this.combiner.update(),
-      actions: () => button("Show on the timeline", () => this.reveal(this.view?.findings[this.list.chosen.id]?.window)),
+      actions: () =>
+        button("Show on the timeline", () => this.reveal(this.view?.findings[this.list.chosen.id]?.window)),
     });
     const ask = source.whatIf && ((ids) => source.whatIf(index, ids));
     this.combiner = new Combiner(this.list, ask, (...result) => this.showPrediction(...result));
@@ -34,10 +35,16 @@ class Explorer {
       this.list.tick(ids);
       this.choose(first);
     };
-    const onstep = ({ start_ms, duration_ms }) => this.reveal({ start: start_ms * 1e6, end: (start_ms + duration_ms) * 1e6 });
+    const onstep = ({ start_ms, duration_ms }) =>
+      this.reveal({ start: start_ms * 1e6, end: (start_ms + duration_ms) * 1e6 });
     return [
       planCard(trace, onplan),
-      trace.findings.length > 0 && card("Findings", "Largest gain first.", this.list.node),
+      trace.findings.length > 0 &&
+        card(
+          "Findings",
+          trace.findings.length > 1 && `${trace.findings.length} in all, largest gain first.`,
+          this.list.node,
+        ),
       this.timelineCard,
       this.graph,
       idleCard(trace, { onstep }),
@@ -56,12 +63,16 @@ class Explorer {
       return fill(this.stage, problem(error.message));
     }
     if (!this.view) {
-      return fill(this.stage, el("p.hint", "This file holds the timelines of a few ranks only. Analyze this rank alone to see its own."));
+      return fill(
+        this.stage,
+        el("p.hint", "This file holds the timelines of a few ranks only. Analyze this rank alone to see its own."),
+      );
     }
     this.combiner.learn(this.view.predictions);
     this.timeline = new Timeline(this.view.timeline, findings, { onchoose: (id) => this.choose(id, false) });
     const { recorded_step_ms } = this.trace;
-    if (recorded_step_ms != null) this.timeline.caption(`with the profiler attached: ${duration(recorded_step_ms)} a step`);
+    if (recorded_step_ms != null)
+      this.timeline.caption(`with the profiler attached: ${duration(recorded_step_ms)} a step`);
     fill(this.stage, this.timeline.node);
     this.timeline.jump(this.view.window);
     if (first) this.choose(this.list.chosen.id);
@@ -93,11 +104,19 @@ function downloads(source, index) {
   const link = (label, product) => {
     const onclick = () => {
       fill(status, "Preparing the file…");
-      source.download(product).then(() => fill(status), (error) => fill(status, error.message));
+      source.download(product).then(
+        () => fill(status),
+        (error) => fill(status, error.message),
+      );
     };
     return button(label, onclick, { class: "link" });
   };
-  return el("footer.row", link("Save as one HTML file", "html"), link("Export for Perfetto", `perfetto/${index}`), status);
+  return el(
+    "footer.row",
+    link("Save as one HTML file", "html"),
+    link("Export for Perfetto", `perfetto/${index}`),
+    status,
+  );
 }
 
 export function showReport(main, { report, first_trace }, source) {

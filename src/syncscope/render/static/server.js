@@ -11,7 +11,12 @@ const [, page, id, other] = location.pathname.split("/");
 const root = `/internal/traces/${id}`;
 
 function askForToken() {
-  const token = el("input", { type: "password", "aria-label": "Token", autocomplete: "current-password", required: true });
+  const token = el("input", {
+    type: "password",
+    "aria-label": "Token",
+    autocomplete: "current-password",
+    required: true,
+  });
   const status = el("div");
   const onsubmit = (event) => {
     event.preventDefault();
@@ -45,7 +50,10 @@ function fail(error) {
   if (error.status === 401) return askForToken();
   const retry = () => request(`${root}/retry`, { method: "POST" }).then(open, fail);
   const canRetry = page === "traces" && error.status !== 404;
-  fill(frame.main, problem(error.message, canRetry && button("Try again", retry), el("a", { href: "/" }, "All traces")));
+  fill(
+    frame.main,
+    problem(error.message, canRetry && button("Try again", retry), el("a", { href: "/" }, "All traces")),
+  );
 }
 
 function open() {

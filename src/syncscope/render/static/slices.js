@@ -73,7 +73,8 @@ export function unpackTimeline(timeline) {
 /** A packed timeline, moved in time. */
 export function shiftTimeline(timeline, ns) {
   const moved = structuredClone(timeline);
-  for (const layer of moved.groups.flatMap((group) => group.lines.flatMap((line) => line.layers))) layer.start_steps[0] += ns;
+  for (const layer of moved.groups.flatMap((group) => group.lines.flatMap((line) => line.layers)))
+    layer.start_steps[0] += ns;
   if (moved.queue) moved.queue.time_steps[0] += ns;
   return { ...moved, start: moved.start + ns, end: moved.end + ns };
 }

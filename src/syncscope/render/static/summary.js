@@ -9,7 +9,11 @@ export function boundBadge(bound) {
 /** Rows are [label, milliseconds, colour]. */
 export function stepBars(rows) {
   const longest = Math.max(...rows.map(([, ms]) => ms ?? 0));
-  const row = ([label, ms, colour]) => [el("span", label), bar([{ share: ms / longest, colour }]), el("b", duration(ms))];
+  const row = ([label, ms, colour]) => [
+    el("span", label),
+    bar([{ share: ms / longest, colour }]),
+    el("b", duration(ms)),
+  ];
   return el(".step-bars", rows.map(row));
 }
 
@@ -19,23 +23,27 @@ export function headline(figure, caption, tone) {
 
 /** The plan also holds fixes that are no syncs, so its end is the whole gain. */
 function gainPanel(subject) {
-  const last = subject.plan?.at(-1);
-  const [after, factor] = last
-    ? [last.step_ms, last.cumulative_speedup]
-    : [subject.fixed_step_ms, subject.predicted_speedup];
+  const { plan = [], findings } = subject;
+  const factor = plan.at(-1)?.cumulative_speedup ?? subject.predicted_speedup;
   const now = subject.step_ms ?? subject.recorded_step_ms;
   if (now == null) return null;
-  if (!pays(factor) || after == null) {
+  if (!pays(factor)) {
     const note = factor == null ? "This trace allows no prediction." : "Removing syncs would gain little or nothing.";
-    const caption = hasSteps(subject) ? "a step" : "in all";
-    return el(".gain", headline(duration(now), caption), el("p.hint", note));
+    return el(".gain", headline(duration(now), hasSteps(subject) ? "a step" : "in all"), el("p.hint", note));
   }
-  const range = factor === subject.predicted_speedup && subject.speedup_range;
+  const planned = new Set(plan.flatMap((step) => step.findings));
+  const onlySyncs = findings.every(({ id, category }) => category === "host-sync" || !planned.has(id));
+  const range = onlySyncs && subject.speedup_range && `Likely ${subject.speedup_range.map(speedup).join(" to ")}. `;
+  const bars = [
+    [hasSteps(subject) ? "Step now" : "Now", now, "neutral"],
+    plan.length > 1 && ["After fix 1", plan[0].step_ms, "neutral"],
+    [plan.length > 1 ? "After all fixes" : "After fixing", now / factor, "good"],
+  ];
   return el(
     ".gain",
-    headline(speedup(factor), "as fast after the fixes", "good"),
-    stepBars([[hasSteps(subject) ? "Step now" : "Now", now, "neutral"], ["After the fixes", after, "good"]]),
-    el("p.hint", range && `Likely ${range.map(speedup).join(" to ")}. `, "Times are without the profiler."),
+    headline(speedup(factor), plan.length > 1 ? "as fast after the whole plan" : "as fast after fixing", "good"),
+    stepBars(bars.filter(Boolean)),
+    el("p.hint", onlySyncs ? range : "If each fix removes its cause in full. ", "Times are without the profiler."),
   );
 }
 
@@ -43,7 +51,8 @@ export function traceFacts(trace) {
   const gpus = [...new Set(trace.devices.map((device) => device.name).filter(Boolean))].join(", ");
   return [
     trace.gpu_idle_share != null && ["GPU idle, as recorded", percent(trace.gpu_idle_share)],
-    trace.shows_syncs && (hasSteps(trace) ? ["Syncs a step", amount(trace.host_syncs_per_step)] : ["Syncs", amount(trace.host_syncs)]),
+    trace.shows_syncs &&
+      (hasSteps(trace) ? ["Syncs a step", amount(trace.host_syncs_per_step)] : ["Syncs", amount(trace.host_syncs)]),
     hasSteps(trace) && ["Steps", amount(trace.steps)],
     ["Confidence", trace.confidence[0].toUpperCase() + trace.confidence.slice(1)],
     gpus && [trace.devices.length > 1 ? `${trace.devices.length} GPUs` : "GPU", gpus],
@@ -53,11 +62,19 @@ export function traceFacts(trace) {
 export function notes(warnings, open = false) {
   if (!warnings.length) return null;
   const items = warnings.map((warning) => el("li", prose(warning.message)));
-  return el("details.notes", { open }, el("summary", `${plural(warnings.length, "note")} on this recording`), el("ul", items));
+  return el(
+    "details.notes",
+    { open },
+    el("summary", `${plural(warnings.length, "note")} on this recording`),
+    el("ul", items),
+  );
 }
 
 export function factList(facts) {
-  return el("dl.facts", facts.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
+  return el(
+    "dl.facts",
+    facts.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value))),
+  );
 }
 
 /** `subject` is a trace or a job. */

@@ -31,15 +31,24 @@ class Tab {
     this.choices = choices;
     let fitting = choices;
     const focused = document.activeElement?.ariaLabel;
-    const fields = [["run", "Run", String], ["worker", "Worker", workerName], ["cycle", "Cycle", String]];
+    const fields = [
+      ["run", "Run", String],
+      ["worker", "Worker", workerName],
+      ["cycle", "Cycle", String],
+    ];
     const boxes = fields.map(([field, label, spell]) => {
       const values = [...new Set(fitting.map((choice) => choice[field]))];
       if (!values.includes(this.wanted[field])) this.wanted[field] = values[0];
       fitting = fitting.filter((choice) => choice[field] === this.wanted[field]);
-      return select(label, values.map((value) => [value, spell(value)]), this.wanted[field], (value) => {
-        this.wanted[field] = value;
-        this.show();
-      });
+      return select(
+        label,
+        values.map((value) => [value, spell(value)]),
+        this.wanted[field],
+        (value) => {
+          this.wanted[field] = value;
+          this.show();
+        },
+      );
     });
     const [chosen] = fitting;
     fill(this.controls, chosen && [boxes, this.baselineBox(chosen)]);
@@ -85,7 +94,9 @@ class Tab {
 }
 
 export async function render() {
-  await new Promise((onload) => document.head.append(el("link", { rel: "stylesheet", href: "internal/app.css", onload })));
+  await new Promise((onload) =>
+    document.head.append(el("link", { rel: "stylesheet", href: "internal/app.css", onload })),
+  );
   followTensorBoard();
   const tab = new Tab();
   for (;;) {

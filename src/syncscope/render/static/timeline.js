@@ -32,7 +32,8 @@ export class Timeline {
       [this.axis, this.recorded.node, this.predicted.node, this.tip],
     );
     const used = new Set(this.recorded.layers.map((slices) => slices.style));
-    const merged = timeline.grain > 0 && ` Away from findings, events under ${duration(timeline.grain / 1e6)} are joined.`;
+    const merged =
+      timeline.grain > 0 && ` Away from findings, events under ${duration(timeline.grain / 1e6)} are joined.`;
     const key = legend(Object.entries(STYLES).filter(([style]) => used.has(style)));
     this.node = el("div", this.toolbar(), this.stage, key, el("p.hint", KEYS, merged));
     this.listen();
@@ -106,7 +107,9 @@ export class Timeline {
     const marks = this.recorded.layers.filter((slices) =>
       this.chosen ? slices.finding === this.chosen && !slices.style.startsWith("idle") : slices.style === "wait",
     );
-    const ends = marks.map(({ reach }) => reach[direction > 0 ? firstAbove(reach, centre + 1) : firstAbove(reach, centre - 1) - 1]);
+    const ends = marks.map(
+      ({ reach }) => reach[direction > 0 ? firstAbove(reach, centre + 1) : firstAbove(reach, centre - 1) - 1],
+    );
     const nearest = Math.min(...ends.filter(Number.isFinite).map((end) => Math.abs(end - centre)));
     if (nearest < Infinity) this.move(direction * nearest);
   }
@@ -140,7 +143,12 @@ export class Timeline {
     const count = slices.counts?.[index] ?? 1;
     const finding = this.findings.find(({ id }) => id === slices.finding);
     return [
-      el("b", slices.style.startsWith("idle") && "GPU idle: ", slices.nameOf(index), count > 1 && ` and ${plural(count - 1, "other")}`),
+      el(
+        "b",
+        slices.style.startsWith("idle") && "GPU idle: ",
+        slices.nameOf(index),
+        count > 1 && ` and ${plural(count - 1, "other")}`,
+      ),
       el("span", `${duration(slices.durations[index] / 1e6)}, from ${duration(slices.starts[index] / 1e6)}`),
       finding && el("span", "Finding: ", prose(finding.title)),
     ];
@@ -176,7 +184,9 @@ export class Timeline {
 
   roll(event) {
     const { time, pixel } = this.locate(event);
-    const sideways = event.shiftKey ? event.deltaX + event.deltaY : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
+    const sideways = event.shiftKey
+      ? event.deltaX + event.deltaY
+      : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
     if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(Math.max(-60, Math.min(60, event.deltaY)) / 150), time);
     else if (sideways) this.move(sideways * pixel);
     else return; // The plain wheel scrolls the page.

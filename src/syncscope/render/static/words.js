@@ -68,7 +68,8 @@ export function size(bytes) {
 
 /** A C++ kernel's name without its return type and namespaces. Its template arguments tell kernels apart. */
 export function briefName(name) {
-  return name.startsWith("void ") ? name.slice(5, 300).replace(/(\w+|\(anonymous namespace\))::/g, "") : name;
+  const start = name.slice(0, 300);
+  return /^void |::.*[(<]/.test(start) ? start.replace(/^void |(\w+|\(anonymous namespace\))::/g, "") : name;
 }
 
 export function baseName(path) {
