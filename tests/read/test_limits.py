@@ -58,6 +58,11 @@ def test_an_endless_value(read, monkeypatch, opening):
     assert peak_of_refusal(read, opening + b"1" * 40 * MIB, "longer than the limit") < 16 * MIB
 
 
+def test_a_huge_broken_event_is_not_repaired(read):
+    with pytest.raises(FileError, match="broken item"):
+        read(b'{"traceEvents":[{"args":{"a":[inf,' + b"1," * 300_000 + b"1]}}]}")
+
+
 def test_a_long_name_is_shortened(read):
     trace = read([op("k" * 2 * MIB, 1, 1), op("next", 2, 1)])
     assert trace.names == ("k" * limits.MAX_NAME_LENGTH, "next")

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from read.tiny import content, warnings
+from read.tiny import content, document, op, warnings
 
 NAME = b'"aten::item"'
 
@@ -76,6 +76,14 @@ def test_faults_that_lose_nothing(read, raw, clean, small_pieces, pattern, repla
     assert content(trace) == content(clean)
     assert list(warnings(trace)) == ["repaired"]
     assert kind in warnings(trace)["repaired"]
+
+
+def test_what_looks_like_a_bad_number_inside_a_string_stays(read, small_pieces):
+    name = '": 1,5, "rate": inf}'
+    text = document([op(name, n, 1, rate=float("nan")) for n in range(99)])
+    trace = read(text)
+    assert trace.names == (name,)
+    assert "huge numbers: 99)" in warnings(trace)["repaired"]
 
 
 @pytest.mark.parametrize("huge", [b"1e999", b"9" * 5000, b"18446744073709551615"])

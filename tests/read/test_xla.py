@@ -1,7 +1,7 @@
 import importlib.util
 
 import pytest
-from read.tiny import content, names, only, rows, span, warnings
+from read.tiny import content, names, only, recording, rows, span, warnings
 
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.read import read_trace
@@ -112,6 +112,15 @@ def test_nested_step_marks_are_one_step(read):
     trace = read([*PLANES, host("train", 0, 50, step_num=1), host("train 1", 1, 40, step_num=1)])
     assert trace.with_role(Role.STEP).tolist() == [0]
     assert list(warnings(trace)) == ["empty-gpu-planes"]
+
+
+def test_a_cut_keeps_the_steps_whose_kernels_are_whole(read, traces):
+    text = recording(traces, "jax_loop/before.trace.json.gz")
+    trace = read(text[: len(text) * 9 // 10])
+    steps = len(trace.with_role(Role.STEP))
+    assert 0 < steps < 6
+    assert len(trace.with_role(Role.ARRAY_READ)) == len(trace.with_role(Role.GRAPH_LAUNCH)) == steps
+    assert trace.on_gpu.sum() == 21 * steps
 
 
 def test_a_tpu_is_not_modelled(read):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from syncscope.read.collectives import collective_info, may_describe_collective
 from syncscope.read.damage import Repair
 from syncscope.read.events import DECODE_ERRORS, Args, Event, decode_events, decode_events_exactly
+from syncscope.read.lenient import with_bad_numbers_quoted
 from syncscope.read.limits import MAX_NAME_LENGTH
 from syncscope.read.values import PrecisionLost, int_column, time_column, to_int, to_text
 from syncscope.trace import CollectiveInfo
@@ -101,7 +102,17 @@ _descriptions: dict[tuple[object, ...], tuple[Label, _Use]] = {}
 
 
 def decode_batch(text: bytes | memoryview) -> Batch | None:
-    """The batch for a JSON array of events, or None unless that is exactly what `text` is."""
+    """The batch for a JSON array of events, or None if `text` is none, or has other faults than bad numbers."""
+    if batch := _decode_valid(text):
+        return batch
+    mended, repairs = with_bad_numbers_quoted(bytes(text))
+    if repairs and (batch := _decode_valid(mended)):
+        del batch.repairs[Repair.QUOTED_NUMBER]
+        batch.repairs += repairs
+    return batch
+
+
+def _decode_valid(text: bytes | memoryview) -> Batch | None:
     try:
         try:
             return batch_of(decode_events(text), may_be_rounded=True)

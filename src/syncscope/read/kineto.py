@@ -168,7 +168,7 @@ def _join_calls_to_operators(draft: Draft) -> None:
 
 
 def _device(label: Label, detail: Detail) -> int:
-    return next((d for d in (detail.device, detail.in_device, label.pid) if isinstance(d, int)), 0)
+    return next((d for d in (detail.device, detail.in_device, label.pid) if isinstance(d, int) and 0 <= d < 2**31), 0)
 
 
 def _place_on_streams(draft: Draft) -> None:

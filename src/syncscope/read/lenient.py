@@ -36,6 +36,11 @@ _INTEGER = re.compile(rb"-?(?:0|[1-9]\d{0,19})")
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?")
 _LOCAL_NUMBER = re.compile(rb"[-+]?[\d.,]++(?:[eE][-+]?\d++)?")
 _NON_FINITE = re.compile(rb"[-+]?(?:inf|nan|1\.#)", re.IGNORECASE)
+# The value of a key. An escaped quote, or one that opens a string, has no word character before it.
+_BAD_NUMBERS = {
+    Repair.NUMBER_FORMAT: re.compile(rb'":(?<=[\w)%]":)\s*+(-?\d[\d.]*+(?:,\d[\d.]*+)++)(?=\s*+[,}])'),
+    Repair.NON_FINITE: re.compile(rb'":(?<=[\w)%]":)\s*+(-?(?:inf|nan|NaN|Infinity))(?=\s*+[,}])'),
+}
 _LITERALS = {b"true": True, b"false": False, b"null": None}
 
 
@@ -54,10 +59,14 @@ class Parser:
         self.data = data
         self.position = position
         self.repairs: Counter[Repair] = Counter()
+        self._values = 0
 
     def value(self, depth: int = 0, in_object: bool = True) -> object:
         if depth > limits.MAX_DEPTH:
             raise Unreadable(f"its JSON is nested deeper than the limit of {limits.MAX_DEPTH} levels")
+        self._values += 1
+        if self._values > limits.MAX_REPAIRED_VALUES:
+            raise Unreadable(f"a broken item holds more than the limit of {limits.MAX_REPAIRED_VALUES:,} values")
         first = self._next_byte()
         if first == b"{":
             members: dict[str, object] = {}
@@ -172,6 +181,14 @@ class Parser:
         if invalid:
             self.repairs[Repair.ENCODING] += 1
         return text
+
+
+def with_bad_numbers_quoted(text: bytes) -> tuple[bytes, Counter[Repair]]:
+    """A shortcut for the faults that can touch every event of a file. `values` reads such numbers from strings."""
+    repairs: Counter[Repair] = Counter()
+    for repair, pattern in _BAD_NUMBERS.items():
+        text, repairs[repair] = pattern.subn(lambda found: b'":"%s"' % found[1], text)
+    return text, +repairs
 
 
 def _matched(pattern: re.Pattern[bytes], data: bytes, position: int) -> bytes:

@@ -17,6 +17,7 @@ RATIO_APPLIES_FROM = 64 * MIB
 MAX_LAYERS = 3  # Of compression
 MAX_DEPTH = 200
 MAX_VALUE_BYTES = 32 * MIB  # One string, one event or one item of metadata
+MAX_REPAIRED_VALUES = 200_000  # In one event or item of metadata that needs repair
 MAX_NAME_LENGTH = 16_384  # A longer name is shortened, not refused.
 MAX_NAME_BYTES = GIB  # All distinct names together
 MAX_TOP_LEVEL_KEYS = 10_000

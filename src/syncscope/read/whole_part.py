@@ -1,4 +1,4 @@
-"""Finds the stretch of time that a cut-off Kineto trace holds whole.
+"""Finds the stretch of time that a cut-off trace holds whole.
 
 Kineto writes every operator first, and then the calls and kernels, one thread's buffer at a time and not always in
 order of time. A cut therefore leaves operators whose calls are missing, which would pass for an idle GPU:
@@ -37,6 +37,16 @@ def keep_whole_part(draft: Draft) -> None:
         draft.anomalies.append(_NOTHING_WHOLE)
     else:
         _keep_between(draft, int(begins[best]), int(ends[best]))
+
+
+def keep_until_work_ends(draft: Draft) -> None:
+    """XLA writes one thread or stream after another, so a cut leaves launches whose kernels are missing."""
+    table = draft.table
+    launches = np.flatnonzero((draft.role == Role.LAUNCH) | (draft.role == Role.GRAPH_LAUNCH))
+    has_work = np.isin(table.correlation[launches], table.correlation[draft.on_gpu])
+    # The last launch that has any kernels may have lost some.
+    if has_work.any() and (last := table.start[launches[has_work]].max()) < table.start[launches].max():
+        _keep_between(draft, -_NEVER, int(last))
 
 
 def _holes(draft: Draft) -> list[tuple[int, int]]:

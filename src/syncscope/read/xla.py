@@ -9,6 +9,7 @@ from syncscope.read.batch import Detail, Id, Label, Track
 from syncscope.read.damage import Damage
 from syncscope.read.draft import DROPPED, Draft, unmodelled
 from syncscope.read.table import Table
+from syncscope.read.whole_part import keep_until_work_ends
 from syncscope.trace import Anomaly, Kind, Role, SourceFrame, Trace
 
 _PLANE = re.compile(r"/(host|device):(\w+)(?::(\d{1,9}))?")
@@ -70,6 +71,8 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
     is_jax = any(_JAX_SIGN.search(label.name) for label in table.labels)
     if len(work):
         xla_waits.mark_waits(draft, is_jax)
+    if damage.events_cut:
+        keep_until_work_ends(draft)
 
     is_rocm = any(label.name.startswith(("hip", "__amd_rocclr")) for label in table.labels)
     vendor = "other" if others and not len(work) else "rocm" if is_rocm else "cuda" if len(work) else "none"
