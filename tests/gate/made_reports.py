@@ -59,7 +59,9 @@ def trace(*findings, durations=None, **fields):
         step_ms=20.0,
         predicted_speedup=1.25 if syncs else 1.0,
         findings=list(findings),
-        step_details=[StepReport(start_ms=0, duration_ms=ms, gpu_busy_ms=1, host_syncs=0) for ms in durations or ()],
+        step_details=[
+            StepReport(start_ms=0, duration_ms=1, period_ms=ms, gpu_busy_ms=1, host_syncs=0) for ms in durations or ()
+        ],
         top_operators=[NamedTime(name="aten::mm", count=5, ms=1)],
     )
     return replace(whole, **fields)

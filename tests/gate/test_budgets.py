@@ -65,6 +65,7 @@ def test_a_figure_that_is_null_cannot_tell():
         Report(traces=[]),
         report(shows_syncs=False),
         job(trace(), trace(shows_syncs=False)),
+        job(trace(), trace(), warnings=[Notice(code="duplicate-rank", message="b.json is left out.")]),
         report(warnings=[Notice(code="truncated", message="The file ends early.")]),
         report(warnings=[Notice(code="unreadable-events", message="Skipped 3 parts.")]),
         Report(traces=[trace()], warnings=[Notice(code="unreadable", message="rank1.json: not JSON")]),

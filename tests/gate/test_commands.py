@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,6 +45,15 @@ def test_recordings_with_and_without_stacks_match(syncscope, traces, program):
     assert syncscope("check", plain, "--baseline", stack).exit_code == 0
     assert syncscope("check", stack, "--baseline", plain).exit_code == 0
     assert syncscope("check", stack, "--baseline", traces / program / "after.pt.trace.json.gz").exit_code == 1
+
+
+def test_a_real_trace_with_moved_lines_in_another_checkout_passes(syncscope, two_sites):
+    content = gzip.decompress(two_sites("before.stack").read_bytes())
+    moved, count = re.subn(rb'"[^"]*workloads\.py\((\d+)\)', rb'"/builds/7/workloads.py(1\1)', content)
+    Path("moved.json").write_bytes(moved)
+    result = syncscope("check", "moved.json", "--baseline", two_sites("before.stack"))
+    assert (count > 0, result.exit_code, "2 known" in result.stdout) == (True, 0, True)
+    assert "/builds/7/workloads.py:1" in result.stdout
 
 
 def test_a_cut_off_trace_never_passes(syncscope, two_sites):
@@ -130,11 +140,32 @@ def test_a_report_may_come_through_a_pipe(tmp_path):
     assert (done.returncode, done.stdout.startswith(b"The sync gate failed")) == (1, True)
 
 
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_a_trace_and_its_baseline_may_come_from_other_commands(two_sites, baseline):
+    script = '"$0" -m syncscope check <(cat "$1") --baseline <(cat "$2")'
+    done = subprocess.run(["bash", "-c", script, sys.executable, two_sites("before"), baseline], capture_output=True)
+    assert (done.returncode, b"1 new, 1 known" in done.stdout) == (1, True)
+
+
 def test_a_result_in_a_file_still_says_why_in_the_log(syncscope, two_sites):
     result = syncscope("check", two_sites("before"), "--format", "json", "-o", "out/gate.json")
     stored = json.loads(Path("out/gate.json").read_text())
     assert (result.exit_code, stored["schema_version"], stored["outcome"]) == (1, 1, "failed")
     assert (result.stdout, result.stderr.startswith("The sync gate failed")) == ("", True)
+
+
+def test_a_result_never_replaces_the_baseline(syncscope, two_sites, baseline):
+    saved = baseline.read_bytes()
+    assert syncscope("check", two_sites("after"), "--baseline", baseline, "-o", baseline).exit_code == 2
+    assert syncscope("diff", baseline, two_sites("after"), "-o", baseline).exit_code == 2
+    assert baseline.read_bytes() == saved
+
+
+def test_a_host_that_runs_ahead_is_no_fast_step_and_no_idle_gpu(syncscope, traces):
+    before, after = (traces / f"harmless_item/{name}.pt.trace.json.gz" for name in ("before", "after"))
+    diff = json.loads(syncscope("diff", before, after, "--format", "json").stdout)
+    assert diff["after"]["recorded"]["median_ms"] == pytest.approx(diff["before"]["recorded"]["median_ms"], rel=0.1)
+    assert syncscope("check", after, "--max-gpu-idle-share", "5%").exit_code == 0
 
 
 def test_diff_sets_the_predicted_gain_beside_the_achieved(syncscope, traces, two_sites):

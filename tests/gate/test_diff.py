@@ -80,6 +80,11 @@ def test_a_step_of_a_job_is_that_of_its_slowest_rank():
     assert (side.step_ms, side.recorded.steps, side.recorded.median_ms) == (29, 3, 30)
 
 
+def test_heavy_profiler_overhead_is_pointed_out():
+    diff = diff_reports(report(durations=[21, 21], step_ms=20), report(durations=[15, 15], step_ms=10))
+    assert [note[:40] for note in diff.notes] == ["The profiler slowed a run by about 50%, "]
+
+
 def test_another_gpu_is_pointed_out():
     before, after = (report(devices=[Device(index=0, name=name, busy_ms=1, idle_ms=1)]) for name in ("A100", "H200"))
     assert diff_reports(before, after).notes == ["The runs used different GPUs: A100, then H200."]

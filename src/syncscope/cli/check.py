@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from syncscope.cli.output import emit, output_option, progress_bar, terminal_style
+from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
 
 if TYPE_CHECKING:
     from syncscope.findings.document import Report
@@ -69,6 +69,7 @@ def command(
     settings = msgspec.structs.replace(settings, **{key: value for key, value in given.items() if value is not None})
     if settings.baseline == "":  # As from an unset shell variable
         raise click.BadParameter("the path is empty", param_hint="--baseline")
+    refuse_overwrite(output, [*paths, *filter(None, [settings.baseline])])
     with progress_bar() as progress:
         baseline = None if settings.baseline is None else load_or_analyze([settings.baseline], progress)
         report = load_or_analyze(list(paths), progress)

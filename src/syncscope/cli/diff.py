@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from syncscope.cli.output import emit, output_option, progress_bar, terminal_style
+from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
 
 
 @click.command("diff", short_help="Show what a change did.")
@@ -26,6 +26,7 @@ def command(before: str, after: str, format_name: str, output: Path | None) -> N
     from syncscope.render.csv import render_diff_csv
     from syncscope.render.markdown import render_diff_markdown
 
+    refuse_overwrite(output, [before, after])
     with progress_bar() as progress:
         diff = diff_reports(load_or_analyze([before], progress), load_or_analyze([after], progress))
     if format_name == "text":

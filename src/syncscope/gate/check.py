@@ -58,7 +58,13 @@ def check_report(report: Report, settings: Settings, baseline: Report | None = N
 
 
 def _missing(report: Report, settings: Settings) -> list[str]:
-    return [gap.message for gap in gaps_in(report) if not (settings.allow_missing_ranks and gap.code == MISSING_RANKS)]
+    missing = []
+    for gap in gaps_in(report):
+        if gap.code != MISSING_RANKS:
+            missing.append(gap.message)
+        elif not settings.allow_missing_ranks:
+            missing.append(f"{gap.message} To judge only the ranks that are there, pass --allow-missing-ranks.")
+    return missing
 
 
 def _reason(site: Site, settings: Settings) -> str | None:

@@ -16,10 +16,11 @@ from syncscope.gate.sites import findings_of
 ChangeStatus = Literal["fixed", "new", "changed", "unknown", "unchanged"]
 
 _NOTABLE_GAIN = 0.05
+_HEAVY_OVERHEAD = 0.15
 
 
 class StepTime(Struct, kw_only=True):
-    """The steps as recorded, with the profiler attached. In a job, each step is that of its slowest rank."""
+    """The steady steps as recorded, with the profiler attached. In a job, each step is that of its slowest rank."""
 
     steps: int
     median_ms: float
@@ -86,13 +87,18 @@ def diff_reports(before: Report, after: Report) -> Diff:
     notes = [gap.message for gap in before_gaps + after_gaps]
     if any(change.before and change.after for change in changes):
         notes += comparison_doubts(before, after) + comparison_notes(before, after)
-    if not (has_steps(before) and has_steps(after)):
+    comparable = has_steps(before) and has_steps(after)
+    if not comparable:
         notes.append("A recording has no steps, so step times do not compare.")
     if (old_gpus := _gpus(before)) and (new_gpus := _gpus(after)) and old_gpus != new_gpus:
         notes.append(f"The runs used different GPUs: {old_gpus}, then {new_gpus}.")
 
     old, new = _side(before), _side(after)
-    comparable = has_steps(before) and has_steps(after)
+    if comparable and (overhead := max(_overhead(old), _overhead(new))) > _HEAVY_OVERHEAD:
+        notes.append(
+            f"The profiler slowed a run by about {overhead:.0%}, so the achieved speedup is rough. "
+            "To confirm it, time both runs with no profiler."
+        )
     cured = _cured(changes)
     predicted, predicted_range = _prediction(before, [finding for finding in cured if finding.predicted_speedup])
     if predicted_range or predicted:
@@ -149,12 +155,17 @@ def _step_time(report: Report) -> StepTime | None:
     for index, trace in enumerate(report.traces):
         for number, step in enumerate(trace.step_details if trace.step_source != "none" else ()):
             key = cycle_of.get(index, -1 - index), number
-            slowest[key] = max(slowest.get(key, 0), step.duration_ms)
+            if step.period_ms is not None:  # Not its duration on the host, which may run far ahead of the GPU
+                slowest[key] = max(slowest.get(key, 0), step.period_ms)
     times = list(slowest.values())
     if not times:
         return None
     low, median, high = statistics.quantiles(times, method="inclusive") if len(times) > 1 else times * 3
     return StepTime(steps=len(times), median_ms=median, low_ms=low, high_ms=high, min_ms=min(times), max_ms=max(times))
+
+
+def _overhead(side: Side) -> float:
+    return side.recorded.median_ms / side.step_ms - 1 if side.recorded and side.step_ms else 0
 
 
 def _overlap(old: StepTime | None, new: StepTime | None) -> bool:

@@ -6,7 +6,7 @@ from syncscope.findings.report import Notice
 MISSING_RANKS = "missing-ranks"
 
 # After these warnings, part of the recording is gone.
-_LOSSES = frozenset({"truncated", "unreadable-events", "unpaired-events", "gpu-recording-stopped"})
+_LOSSES = frozenset({"truncated", "unreadable-events", "unpaired-events", "bad-timestamps", "gpu-recording-stopped"})
 # These say why a trace cannot show syncs, and how to record one that can.
 _BLIND_SPOTS = frozenset({"no-gpu-activity", "no-launches", "unmodelled-device"})
 
@@ -26,7 +26,7 @@ def gaps_in(report: Report) -> list[Notice]:
             if warning.code in _LOSSES
         ]
     if report.job:
-        gaps += [warning for warning in report.job.warnings if warning.code == MISSING_RANKS]
+        gaps += [warning for warning in report.job.warnings if warning.code in (MISSING_RANKS, "duplicate-rank")]
     return gaps
 
 

@@ -2,7 +2,9 @@
 
 import io
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,11 +12,13 @@ from syncscope.errors import FileError
 from syncscope.findings.document import Report, decode_report, load_report
 
 _HEAD_BYTES = 4096
-# A report's own first key, or its first once a tool such as `jq -S` has sorted them.
-_REPORT_START = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\{\s*"(schema_version|job|traces)"\s*:')
+# Any key of a report may come first, once another tool has saved it again.
+_REPORT_START = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\{\s*"(schema_version|traces|job|warnings)"\s*:')
 
 
 def load_or_analyze(paths: list[str], progress: Callable[[float], None] | None = None) -> Report:
+    if len(paths) == 1 and _is_pipe(paths[0]):
+        return _from_pipe(paths[0], progress)
     saved = {path: report for path in paths if (report := _saved_report(path))}
     if saved and len(paths) > 1:
         raise FileError(next(iter(saved)), "a saved report cannot be combined with other inputs; give it alone")
@@ -26,6 +30,30 @@ def load_or_analyze(paths: list[str], progress: Callable[[float], None] | None =
     return analyze_paths(paths, progress=progress).report
 
 
+def _is_pipe(path: str) -> bool:
+    try:
+        return Path(path).is_fifo()
+    except OSError:
+        return False
+
+
+def _from_pipe(path: str, progress: Callable[[float], None] | None) -> Report:
+    """As in `--baseline <(git show main:baseline.json)`. A look at a pipe's head consumes it, so it is copied."""
+    with tempfile.NamedTemporaryFile() as copy:
+        try:
+            with open(path, "rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+            copy.flush()
+            report = load_or_analyze([copy.name], progress)
+        except OSError as error:
+            raise FileError(path, error.strerror or str(error)) from None
+        except FileError as error:
+            raise FileError(path, error.cause) from None
+    for trace in report.traces:
+        trace.path = trace.path.replace(copy.name, path)
+    return report
+
+
 def _saved_report(path: str) -> Report | None:
     if path == "-":
         stream = sys.stdin.buffer
@@ -33,12 +61,12 @@ def _saved_report(path: str) -> Report | None:
         return decode_report(stream.read(), "standard input") if is_report else None
     file = Path(path)
     try:
-        if file.is_fifo():  # As in `--baseline <(git show main:baseline.json)`; a look at its head would consume it
-            return load_report(file)
+        if not file.is_file():
+            return None
         with file.open("rb") as content:
             head = content.read(_HEAD_BYTES)
     except OSError:
-        return None  # A folder or a URL. Otherwise the reader says what is wrong with it
+        return None  # The reader says what is wrong with it
     return load_report(file) if _starts_as_report(head) else None
 
 

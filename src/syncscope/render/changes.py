@@ -115,7 +115,7 @@ def _figures(side: Side) -> dict[str, str]:
         "Step with no profiler, estimated": ms_text(side.step_ms),
         "Step as recorded, median": ms_text(steps.median_ms if steps else None),
         "Middle half of the steps": f"{ms(steps.low_ms)} to {ms(steps.high_ms)}" if steps else "unknown",
-        "Steps recorded": str(steps.steps) if steps else "none",
+        "Steps measured": str(steps.steps) if steps else "none",
         "Syncs a step": "unknown" if syncs is None else f"{syncs:.4g}",
         "GPU idle": "unknown" if idle is None else f"{idle:.0%}",
         "Limited by": side.verdict.bound if side.verdict else "unknown",

@@ -55,8 +55,8 @@ def _report_blocks(report: Report) -> Iterator[str]:
     )
     costly = [finding for finding in findings if not finding.harmless]
     yield from (_details(finding, is_open=finding is costly[0]) for finding in costly[:_MAX_DETAILS])
-    warnings = [*report.warnings, *(job.warnings if job else ()), *(w for t in report.traces for w in t.warnings)]
-    yield _notes("Warning", [warning.message for warning in warnings])
+    warnings = job.warnings if job else [warning for trace in report.traces for warning in trace.warnings]
+    yield _notes("Warning", [warning.message for warning in report.warnings + warnings])
 
 
 def _check_blocks(result: GateResult) -> Iterator[str]:
