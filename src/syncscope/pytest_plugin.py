@@ -80,6 +80,8 @@ def _budget(root: Path, /, max_syncs: int = 0) -> Iterator[None]:
 
 def _failure(trace: Path, max_syncs: int, root: Path) -> str | None:
     """The recording is one step, so the gate's budget for a step is the budget for the block."""
+    import msgspec
+
     from syncscope.analysis import analyze_paths
     from syncscope.errors import SyncscopeError
     from syncscope.gate.check import check_report
@@ -91,4 +93,9 @@ def _failure(trace: Path, max_syncs: int, root: Path) -> str | None:
         result = check_report(analyze_paths([trace], workers=1).report, settings)
     except SyncscopeError as error:
         return str(error)
-    return None if result.outcome == "passed" else render_check_text(result)
+    if result.outcome == "passed":
+        return None
+    verdict = "is exceeded" if result.outcome == "failed" else "cannot be judged"
+    # The gate's notes are about accepted findings that other tests may have.
+    details = render_check_text(msgspec.structs.replace(result, notes=[]))
+    return f"{_NAME}({max_syncs}) {verdict}. All that it covers counts as one step.\n{details}"

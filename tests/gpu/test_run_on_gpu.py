@@ -44,7 +44,8 @@ def test_run_reports_the_lines_and_changes_no_result(tmp_path):
 def test_the_recording_survives_a_device_side_assertion(tmp_path):
     result = run_script(tmp_path, TRAINING, arguments=["break"])
     assert result.returncode != 0
-    assert report_of(only_trace(tmp_path / "out")).steps == 3
+    # The assertion surfaces at some later call, before or after the next step has begun.
+    assert report_of(only_trace(tmp_path / "out")).steps in (3, 4)
 
 
 def test_compiled_code_keeps_its_lines_and_is_not_compiled_again(tmp_path):
@@ -121,3 +122,50 @@ def test_a_trainers_own_syncs_have_library_lines(tmp_path):
     frames = [finding.library_frame for finding in syncs_in(report_of(only_trace(tmp_path / "out")))]
     assert all(frame and frame.exact and frame.source for frame in frames)
     assert any(frame.file.startswith("site-packages/transformers/") for frame in frames)
+
+
+def test_lightning_on_the_gpu(tmp_path):
+    pytest.importorskip("lightning")
+    source = """
+        import lightning, torch
+        from syncscope.lightning import SyncscopeCallback
+
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(64, 64)
+
+            def training_step(self, batch):
+                loss = self.layer(batch).square().mean()
+                self.last = loss.item()
+                return loss
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), lr=0.01)
+
+        trainer = lightning.Trainer(max_steps=13, devices=1, logger=False, callbacks=[SyncscopeCallback("out")])
+        trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(64, 64), 4))
+    """
+    result = python(write_script(tmp_path, source), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "self.last = loss.item()" in lines_of(only_trace(tmp_path / "out"))
+
+
+def test_a_graph_can_be_captured_inside_the_window(tmp_path):
+    source = """
+        import torch
+
+        model, x = torch.nn.Linear(64, 64).cuda().requires_grad_(False), torch.ones(64, 64, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        for step in range(14):
+            model(x)
+            if step == 8:
+                with torch.cuda.graph(graph):
+                    for _ in range(10):
+                        y = model(x)
+        graph.replay()
+        assert torch.equal(y, model(x))
+    """
+    result = run_script(tmp_path, source)
+    assert result.returncode == 0, result.stderr
+    assert lines_of(only_trace(tmp_path / "out")) == {"with torch.cuda.graph(graph):"}
