@@ -11,8 +11,10 @@ from types import SimpleNamespace
 import pytest
 from read.tiny import content, document, op
 
+from syncscope.analysis.study import study_file
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.read import NotATrace, find_traces, read_trace
+from syncscope.view.perfetto import write_perfetto
 
 TRACE = document([op("aten::mm", 1, 1)])
 
@@ -80,6 +82,14 @@ def test_a_folder_gives_its_traces_in_natural_order(tmp_path):
     fill(tmp_path, wanted | strays)
     assert find_traces([tmp_path]) == [str(tmp_path / name) for name in wanted]
     assert find_traces([tmp_path / "truth.json"] * 2) == [str(tmp_path / "truth.json")]
+
+
+def test_an_exported_timeline_is_not_taken_for_a_rank(tmp_path, raw):
+    fill(tmp_path, {"rank0.json": raw})
+    write_perfetto(study_file(str(tmp_path / "rank0.json")), tmp_path / "timeline.json.gz")
+    assert find_traces([tmp_path]) == [str(tmp_path / "rank0.json")]
+    with pytest.raises(NotATrace, match="exported"):
+        read_trace(tmp_path / "timeline.json.gz")
 
 
 def test_a_folder_with_no_trace(tmp_path):

@@ -6,6 +6,7 @@ from contextlib import closing
 from syncscope.read import kineto, xplane
 from syncscope.read.damage import Damage
 from syncscope.read.discover import find_traces
+from syncscope.read.filenames import is_own_export
 from syncscope.read.limits import NotATrace, OtherContent, Unreadable, named_errors
 from syncscope.read.scanner import Scanner
 from syncscope.read.source import Progress, open_content
@@ -24,6 +25,8 @@ def read_trace(path: str | os.PathLike[str], progress: Progress | None = None) -
     with named_errors(source):
         with open_content(source, damage, progress) as content:
             head, blocks = peek(content)
+            if is_own_export(head):
+                raise OtherContent("it is a timeline that syncscope exported; name the trace that it was made from")
             text = xplane.as_json(source, blocks, damage) if xplane.is_xplane(head) else as_utf8(head, blocks)
             scanner = Scanner(text, damage)
             with closing(scanner.batches()) as batches:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from syncscope.errors import FileError
 from syncscope.read.damage import Damage
-from syncscope.read.filenames import is_named_as_trace, likely_traces
+from syncscope.read.filenames import is_named_as_trace, is_own_export, likely_traces
 from syncscope.read.limits import Unreadable, named_errors
 from syncscope.read.source import MEMBER_MARK, STDIN, file_system, is_url, open_content, remote_errors, zip_members
 from syncscope.read.unpack import as_utf8, peek
@@ -85,4 +85,4 @@ def seems_a_trace(path: str) -> bool:
         return True
     if not start.strip():
         return re.search(r"trace|rank|worker", os.path.basename(path), re.IGNORECASE) is not None
-    return _TRACE_SIGN.search(start) is not None
+    return _TRACE_SIGN.search(start) is not None and not is_own_export(start)

@@ -1,4 +1,4 @@
-"""Which files in a folder or a zip are likely to be traces, by name alone."""
+"""Which files in a folder or a zip are likely to be traces, without reading them through."""
 
 import posixpath
 import re
@@ -11,6 +11,7 @@ _STRAY = re.compile(r"(?:^|/)(?:\.[^/]*$|__MACOSX/|events\.out\.tfevents\.[^/]*$
 _XPLANE = re.compile(rf"\.xplane\.pb{_PACKED}")
 _XLA_JSON = re.compile(rf"\.trace\.json{_PACKED}")
 _PERFETTO = re.compile(rf"(?:^|/)perfetto_trace\.json{_PACKED}")
+_OWN_EXPORT = re.compile(rb'\{"displayTimeUnit":"ms","traceEvents":\[\s*\{[^{}]*"args":\{"name":"syncscope"\}')
 
 
 def likely_traces(names: Iterable[str]) -> list[str]:
@@ -27,6 +28,11 @@ def likely_traces(names: Iterable[str]) -> list[str]:
 def is_named_as_trace(name: str) -> bool:
     """Whether a profiler chose this name, so that a file which cannot be read is a damaged trace and no stray."""
     return _CERTAIN.search(name) is not None
+
+
+def is_own_export(head: bytes) -> bool:
+    """Whether content that starts like this is a timeline that syncscope wrote for Perfetto."""
+    return _OWN_EXPORT.match(head) is not None
 
 
 def _natural_order(name: str) -> tuple[str, str]:
