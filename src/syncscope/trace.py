@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -150,7 +151,7 @@ class Anomaly:
     lowers_confidence: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Trace:
     """Events sorted by start, then longest first, then by kind, whatever their order in the file."""
 
@@ -211,4 +212,8 @@ class Trace:
         """The events that have one of these roles, in time order."""
         wanted = np.zeros(256, dtype=bool)
         wanted[list(roles)] = True
-        return np.flatnonzero(wanted[self.role])
+        return self._with_any_role[wanted[self.role[self._with_any_role]]]
+
+    @cached_property
+    def _with_any_role(self) -> Ints:
+        return np.flatnonzero(self.role)

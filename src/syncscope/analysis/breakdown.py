@@ -115,7 +115,7 @@ def transfers(context: Context) -> list[Transfer]:
     if not len(rows):
         return []
     events, times = work.event[rows], copy_times(graph, rows)
-    scope = pick(trace.name, pick(graph.nesting.nearest(_is_region(graph)), work.call[rows]))
+    scope = pick(trace.name, graph.nesting.nearest_to(work.call[rows], _is_region(graph)))
     shared = np.isin(work.stream[rows], graph.compute_streams)
     kinds = ((scope * 256 + trace.role[events]) * 4 + trace.host_memory[events]) * 4 + times.blocking * 2 + shared
     found = []

@@ -11,8 +11,10 @@ from syncscope.replay.plan import WORTHWHILE, make_plan
 from syncscope.rules.base import Diagnosis
 from syncscope.trace import NS_PER_MS
 
-# Beyond this many findings, those that block least get no figure of their own.
-_MOST_PRICED = 1000
+# A sync gains at most about the time that it blocks. Below this share of the step, that bound is close enough, and it
+# leaves at most a few hundred findings to replay one by one.
+_NEGLIGIBLE_SHARE = 0.003
+_ALWAYS_REPLAYED = 64
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,22 @@ def predict(replay: Replay, diagnoses: dict[str, Diagnosis]) -> Predictions:
     findings = [each.finding for each in fixable]
     window = graph.steps.span(replay.script.steps)
     replayed = [number for number, each in enumerate(fixable) if window.holds(graph.trace.start[each.events]).any()]
-    priced = sorted(replayed, key=lambda number: -findings[number].blocked_ms)[:_MOST_PRICED]
+    priced = sorted(replayed, key=lambda number: -findings[number].blocked_ms)
     categories: dict[str, list[int]] = {HOST_SYNC: []}
     for number, finding in enumerate(findings):
         categories.setdefault(finding.category, []).append(number)
 
-    gains = replay.gains([*([number] for number in priced), *categories.values()])
-    for number, gain in zip(priced, gains, strict=False):
+    alone: dict[int, Gain] = {}
+    for number in priced[_ALWAYS_REPLAYED:]:
+        share = findings[number].blocked_ms * NS_PER_MS / len(graph.steps) / replay.step_ns
+        if share < _NEGLIGIBLE_SHARE and findings[number].category == HOST_SYNC:
+            alone[number] = Gain(replay.step_ns / (1 + share / 2), 1 + share / 2, 1, 1 + 2 * share)
+    singles = [number for number in priced if number not in alone]
+    gains = replay.gains([*categories.values(), *([number] for number in singles)])
+    alone.update(zip(singles, gains[len(categories) :], strict=True))
+    for number, gain in alone.items():
         findings[number].predicted_speedup, findings[number].speedup_range = rounded(gain)
 
-    alone = dict(zip(priced, gains, strict=False))
     promising = sorted(priced, key=lambda number: (-round(alone[number].speedup, 2), -findings[number].blocked_ms))
     # A CUDA graph is the hardest fix, and cannot be captured across a sync.
     graphs = categories.get("launch-bound", [])
@@ -70,7 +78,7 @@ def predict(replay: Replay, diagnoses: dict[str, Diagnosis]) -> Predictions:
         for stage in stages
     ]
     remedy_of = {finding.id: number for number, finding in enumerate(findings)}
-    return Predictions(replay, remedy_of, dict(zip(categories, gains[len(priced) :], strict=True)), plan)
+    return Predictions(replay, remedy_of, dict(zip(categories, gains, strict=False)), plan)
 
 
 def rounded(gain: Gain) -> tuple[float, tuple[float, float]]:

@@ -96,7 +96,7 @@ def critical_path_answer(study: Study, step: int | None) -> CriticalPath:
     segments = []
     for each in study.critical_path(step):
         operator = graph.nesting.outer_op[each.event] if each.event >= 0 else -1
-        name = "end of a region" if each.event < 0 else trace.name_of(each.event if operator < 0 else operator)
+        name = "a step or a batch ends" if each.event < 0 else trace.name_of(each.event if operator < 0 else operator)
         segment = PathSegment(
             start_ms=to_ms(each.start - graph.steps.bounds[step]),
             duration_ms=to_ms(each.end - each.start),

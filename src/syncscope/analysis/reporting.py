@@ -12,6 +12,7 @@ from syncscope.rules.base import Context, Diagnosis
 from syncscope.trace import Anomaly
 
 _POOR_REPLAY, _BAD_REPLAY = 0.04, 0.15
+_WIDE_RANGE = 1.4
 
 
 def trace_report(context: Context, diagnoses: dict[str, Diagnosis], predictions: Predictions | None) -> TraceReport:
@@ -99,7 +100,7 @@ def _doubts(
 
 def _confidence(graph: Graph, anomalies: list[Anomaly], predictions: Predictions) -> Confidence:
     gain = predictions.by_category[HOST_SYNC]
-    doubts = sum(each.lowers_confidence for each in anomalies) + (gain.high > 1.2 * gain.low)
+    doubts = sum(each.lowers_confidence for each in anomalies) + (gain.high > _WIDE_RANGE * gain.low)
     if doubts > 1 or predictions.replay.error > _BAD_REPLAY or graph.steps.source == "none":
         return "low"
     return "medium" if doubts else "high"

@@ -63,6 +63,8 @@ def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, bu
             return (
                 f"Every launch waits for its kernel: switch launch blocking off, and the step runs {speedup} as fast."
             )
+        if count == 1 and "background-copy" in rules:
+            return f"A background thread's copy holds up the step: pin it, give it its own stream, and it runs {speedup} as fast."
         places, them = ("one place", "it") if count <= 1 else (f"{count} places", "them")
         return f"The host stops to wait for the GPU in {places}: fix {them}, and the step runs {speedup} as fast."
     if bound == "launch-queue":
@@ -75,6 +77,8 @@ def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, bu
     if bound == "communication":
         return f"The GPU waits for other ranks for {loss:.0%} of the step: analyze all ranks together to see which and why."
     aside = ", and removing syncs gains little" if syncs and predictions.by_category[HOST_SYNC].speedup < 1.1 else ""
+    if bound == "gpu" and "serial-devices" in rules:
+        return "The GPUs work one after another, so only one is busy at a time: pipeline micro-batches through them."
     if bound == "gpu":
         return f"The GPU is busy {busy:.0%} of the time{aside}: only faster kernels or less work will shorten the step."
     actions = {
@@ -89,4 +93,5 @@ def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, bu
     fewer_launches = on_host is not None and on_host.category == "launch-bound"
     usual = "make fewer, larger launches" if fewer_launches else "cut down the host's own work"
     action = next((words for rule, words in actions.items() if rule in rules), usual)
-    return f"The host cannot keep up, so the GPU is busy only {busy:.0%} of the time{aside}: {action}."
+    share = f"only {busy:.0%}" if busy >= 0.01 else "under 1%"
+    return f"The host cannot keep up, so the GPU is busy {share} of the time{aside}: {action}."

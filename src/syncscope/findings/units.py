@@ -5,6 +5,8 @@ from itertools import groupby
 
 
 def ms(value: float) -> str:
+    if not value:
+        return "0"
     if value < 0.1:
         return f"{value * 1000:.0f} µs"
     return f"{value:,.0f} ms" if value >= 100 else f"{value:.1f} ms" if value >= 1 else f"{value:.2f} ms"

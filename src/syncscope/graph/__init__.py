@@ -16,7 +16,7 @@ from syncscope.graph.syncs import Syncs, find_syncs
 from syncscope.graph.threads import Threads, classify_threads
 from syncscope.graph.waits import StreamWaits, Waits
 from syncscope.graph.work import Work, link_work
-from syncscope.trace import Anomaly, Ints, Kind, Role, Trace
+from syncscope.trace import Anomaly, Ints, Kind, Mask, Role, Trace
 
 
 @dataclass(frozen=True)
@@ -77,19 +77,24 @@ class Graph:
 
     def forward_of(self, nodes: Ints) -> Ints:
         """The forward operator of each autograd node: the last before it with its sequence number."""
-        trace = self.trace
-        sequence = pick(trace.sequence, nodes)
-        return self._forward.last_until(sequence, pick(trace.start, nodes, -NEVER))
+        if not (nodes >= 0).any():
+            return nodes
+        return self._forward.last_until(pick(self.trace.sequence, nodes), pick(self.trace.start, nodes, -NEVER))
+
+    def backward_node(self, events: Ints) -> Ints:
+        """The autograd node that each event runs in."""
+        return self.nesting.nearest_to(events, self._is_node)
 
     @cached_property
-    def backward_node(self) -> Ints:
-        """For each event, the autograd node that it runs in."""
-        return self.nesting.nearest((self.trace.role == Role.BACKWARD) & (self.trace.sequence >= 0))
+    def _is_node(self) -> Mask:
+        is_node: Mask = (self.trace.role == Role.BACKWARD) & (self.trace.sequence >= 0)
+        return is_node
 
     @cached_property
     def _forward(self) -> Timetable:
         trace = self.trace
-        forward = np.flatnonzero((trace.sequence >= 0) & (self.backward_node < 0))
+        forward = np.flatnonzero(trace.sequence >= 0)
+        forward = forward[self.backward_node(forward) < 0]
         return Timetable(forward, trace.sequence[forward], trace.start[forward])
 
 

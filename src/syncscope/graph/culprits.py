@@ -34,25 +34,28 @@ def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
 
     own = np.zeros(len(trace) + 1, dtype=np.int64)
     own[events] = inside
-    parent = nesting.parent[events]
-    np.subtract.at(own, np.where(parent >= 0, nesting.nearest(telling)[parent], -1), inside)
+    above = nesting.nearest_to(nesting.parent[events], telling)
+    np.subtract.at(own, above, inside)
     # The main thread only waits while a worker runs.
     on_main = trace.lane[events] == graph.threads.main
     if not on_main.all():
         working = graph.spans(events[~on_main]) & during
         waiting = working.within(trace.start[events[on_main]], trace.end[events[on_main]])
         own[events[on_main]] -= waiting
-        np.add.at(own, np.where(parent[on_main] >= 0, nesting.nearest(telling)[parent[on_main]], -1), waiting)
+        np.add.at(own, above[on_main], waiting)
 
     found = [
         Culprit(_spoken(graph, name), int(own[events[rows]].clip(min=0).sum()), events[rows])
         for name, rows in groups(trace.name[events])
     ]
-    hint = "" if len(trace.frames) else "; record with_stack=True to name it"
-    uncovered = (during - graph.spans(events)).total
-    found.append(Culprit(f"Python code between operators{hint}", uncovered, NONE))
+    found.append(Culprit("Python code between operators", (during - graph.spans(events)).total, NONE))
     found.sort(key=lambda culprit: (-culprit.ns, culprit.name))
     return [culprit for culprit in found[:_MOST] if culprit.ns >= 0.1 * found[0].ns]
+
+
+def stack_hint(graph: Graph, culprits: list[Culprit]) -> str:
+    unnamed = culprits and not len(culprits[0].events) and not graph.trace.frames
+    return " Record with Python stacks to see which functions." if unnamed else ""
 
 
 def _spoken(graph: Graph, name: int) -> str:

@@ -65,7 +65,7 @@ def events_around(graph: Graph, event: int) -> Ints:
     rows += graph.stream_waits.source[np.isin(graph.stream_waits.target, rows)].tolist()[:_FAN_OUT]
 
     callers = list(nesting.ancestors(event))[:_FAN_OUT]
-    node = graph.backward_node[[event]]
+    node = graph.backward_node(np.array([event]))
     events = [event, *syncs.last_call[sync], *callers, *node, *graph.forward_of(node), *work.event[rows]]
     for call in work.call[rows][work.call[rows] >= 0]:
         inner = nesting.outer_op[call]

@@ -20,6 +20,7 @@ _STANDARD_FILES = (
 )
 # XLA's tracer keeps only a file's base name.
 _XLA_FILES = """
+    array_data_adapter data_adapter_utils optree_impl python_utils stateless_scope tree_api variables
     api api_util array array_methods callback_list compiler core csv_logger dispatch dtypes epoch_iterator execute
     fromnumeric function lax lax_numpy ops pjit polymorphic_function profiler progbar progbar_logger pxla
     resource_variable_ops sharding sharding_impls tf_utils traceback_util traceback_utils tree_util

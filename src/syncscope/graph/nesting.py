@@ -7,6 +7,8 @@ import numpy as np
 from syncscope.graph.arrays import NEVER, changes, pick
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 
+_SHALLOW = 200
+
 
 def named(trace: Trace, test: Callable[[str], object]) -> Mask:
     """The events whose name passes the test."""
@@ -29,12 +31,24 @@ class Nesting:
         self.outer_op = self.outermost(operators if trace.framework == "torch" else is_op)
         self.operators = np.flatnonzero(self.outer_op == np.arange(len(trace)))
 
-    def nearest(self, wanted: Mask) -> Ints:
-        """For each event, itself or its innermost ancestor that is wanted."""
+    def _nearest(self, wanted: Mask) -> Ints:
+        """`nearest_to` for all events, in a number of rounds that is logarithmic in the depth."""
         return _follow(np.where(wanted, np.arange(len(wanted), dtype=np.int32), self.parent))
 
+    def nearest_to(self, events: Ints, wanted: Mask) -> Ints:
+        """For each event, itself or its innermost ancestor that is wanted."""
+        found = events.astype(np.int64)
+        climbing = np.flatnonzero(found >= 0)
+        for _ in range(_SHALLOW):
+            climbing = climbing[~wanted[found[climbing]]]
+            found[climbing] = self.parent[found[climbing]]
+            climbing = climbing[found[climbing] >= 0]
+            if not len(climbing):
+                return found
+        return pick(self._nearest(wanted), events)
+
     def outermost(self, wanted: Mask) -> Ints:
-        nearest = self.nearest(wanted)
+        nearest = self._nearest(wanted)
         members = np.flatnonzero(wanted)
         above = pick(nearest, self.parent[members])
         nearest[members] = np.where(above >= 0, above, members)

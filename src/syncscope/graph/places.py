@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -86,6 +87,9 @@ class Places:
 
         users = [frame for frame in stack if not is_library(frame.file, trace.framework)]
         beneath = stack[-1] if stack and (not users or stack[-1] is not users[-1]) else None
+        if beneath and users and trace.framework != "torch":
+            # XLA's innermost frames are wrappers; the function that the user called says more.
+            beneath = next(after for frame, after in pairwise(stack) if frame is users[-1])
         scopes = [
             self.labels[trace.name[each]]
             for each in (*earlier, *own)
@@ -93,7 +97,7 @@ class Places:
         ]
         frames = [trace.name_of(each) for each in own if trace.kind[each] == Kind.FRAME]
         builtin = re.match(r"<built-in (?:method|function) (\w+)", frames[-1]) if frames else None
-        node = self._graph.backward_node[event] if forward >= 0 or Role.BACKWARD in trace.role[own] else -1
+        node = next((each for each in reversed(own) if trace.role[each] == Role.BACKWARD), -1)
         return Place(
             stack=stack,
             location=users[-1] if users else None,

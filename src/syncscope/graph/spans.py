@@ -53,7 +53,10 @@ class Spans:
         return self.before(end) - self.before(start)
 
     def holds(self, time: Ints) -> Mask:
-        return np.searchsorted(self.start, time, side="right") > np.searchsorted(self.end, time, side="right")
+        # A time before the first interval reads the appended value.
+        reach = np.append(self.end, np.iinfo(np.int64).min)
+        inside: Mask = time < reach[np.searchsorted(self.start, time, side="right") - 1]
+        return inside
 
     def time_at(self, covered: Ints) -> Ints:
         """The inverse of `before`."""
@@ -64,10 +67,13 @@ class Spans:
         return Spans.union(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))
 
     def __and__(self, other: "Spans") -> "Spans":
+        if len(other) == 1:
+            start, end = np.maximum(self.start, other.start), np.minimum(self.end, other.end)
+            return Spans(start[start < end], end[start < end])
         return self._where(other, inside=True)
 
     def __sub__(self, other: "Spans") -> "Spans":
-        return self._where(other, inside=False)
+        return self._where(other, inside=False) if len(other) else self
 
     def _where(self, other: "Spans", inside: bool) -> "Spans":
         cuts = np.sort(np.concatenate([self.start, self.end, other.start, other.end]), kind="stable")

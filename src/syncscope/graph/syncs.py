@@ -203,7 +203,7 @@ class _Finder:
             return device_wide
         in_profiler = named(trace, lambda name: "profiler" in name and name.endswith((": __exit__", ": stop_trace")))
         in_profiler &= trace.kind == Kind.FRAME
-        by_stack = nesting.nearest(in_profiler)[calls] >= 0 if in_profiler.any() else np.zeros(len(calls), dtype=bool)
+        by_stack = nesting.nearest_to(calls, in_profiler) >= 0
         if (by_stack & device_wide).any():
             return by_stack & device_wide
         # Without stacks, it is the device sync after which its thread does nothing more.

@@ -24,9 +24,8 @@ def rules_page(rules: Iterable[Rule]) -> str:
 
 
 def explain_text(rule: Rule, width: int, color: bool) -> str:
-    return to_string(
-        [Markdown(rule_markdown(rule, level=3), code_theme="ansi_dark", inline_code_lexer="python")], width, color
-    )
+    page = Markdown(rule_markdown(rule, level=3), code_theme="ansi_dark")
+    return to_string([page], width, color).replace("\n\n\n", "\n\n")
 
 
 def rule_list(rules: Iterable[Rule], width: int, color: bool) -> str:

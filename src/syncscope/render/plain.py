@@ -26,7 +26,7 @@ def place_text(finding: Finding) -> str:
     parts = [
         finding.op,
         finding.after_op and f"after {finding.after_op}",
-        finding.scopes and f"in {' > '.join(finding.scopes)}",
+        finding.scopes and f"in {finding.scopes[-1]}",
     ]
     return " ".join(part for part in parts if isinstance(part, str))
 

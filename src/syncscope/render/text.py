@@ -48,9 +48,9 @@ def _trace(trace: TraceReport, everything: bool) -> Iterator[RenderableType]:
         label = "Time" if trace.step_source == "none" else "Step"
         rows.append((label, line((times, "bold"), (f"  without the profiler; {trace.confidence} confidence", "dim"))))
     if trace.gpu_idle_share is not None and trace.verdict.bound != "unknown":
-        syncs = counted(trace.host_syncs_per_step, "sync") if trace.host_syncs_per_step else "no sync"
         each = "" if trace.step_source == "none" else " a step"
-        rows.append(("GPU", line(f"idle {trace.gpu_idle_share:.0%} of the recording, with {syncs}{each}")))
+        syncs = counted(trace.host_syncs_per_step, "sync") + each if trace.host_syncs_per_step else "no syncs"
+        rows.append(("GPU", line(f"idle {trace.gpu_idle_share:.0%} of the recording, with {syncs}")))
     if rows:
         yield fields(rows, indent=0)
 
@@ -84,7 +84,7 @@ def _findings(
     shown = worthwhile if everything else worthwhile[:_MOST_FINDINGS]
     harmless = [each for each in findings if each.harmless]
     # With nothing to fix, the reader came to learn why the suspect is innocent.
-    shown += harmless if everything else harmless[: max(2 - len(shown), 0)]
+    shown += harmless if everything else harmless[: 0 if shown else 2]
     numbers = {finding.id: number for number, finding in enumerate(shown, start=1)}
     for finding in shown:
         yield from _finding(finding, numbers, stage_of.get(finding.id))
@@ -111,7 +111,8 @@ def _finding(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) 
     yield Padding(line((f"{numbers[finding.id]}. {finding.title}", "bold"), "  ", (gain, style)), (1, 0, 0, 0))
     beneath = finding.library_frame if finding.location else None
     named_frame = finding.location or finding.library_frame
-    inside = [finding.module, *finding.scopes] if named_frame else [finding.module]
+    inside = [finding.module, *(finding.scopes if named_frame else finding.scopes[:-1])]
+    needless = finding.harmless and not finding.fix.startswith("Nothing")
     yield fields(
         [
             ("Ranks", rank_list(finding.ranks)),
@@ -120,12 +121,7 @@ def _finding(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) 
             ("Inside", ", ".join(each for each in inside if each)),
             ("Through", frame_text(beneath) if beneath else ""),
             ("Cause", finding.cause),
-            (
-                "Fix",
-                "Not worth your time. If it ever is: " + finding.fix
-                if finding.harmless and finding.category == HOST_SYNC and not finding.fix.startswith("Nothing")
-                else finding.fix,
-            ),
+            ("Fix", f"Not worth your time now. If it ever is: {finding.fix}" if needless else finding.fix),
             ("Blocks", _blocking(finding)),
             ("More", line((f"syncscope explain {finding.rule}   (finding {finding.id})", "dim"))),
         ]
@@ -139,7 +135,8 @@ def _gain(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) -> 
     if finding.harmless:
         return f"harmless: {alone} if fixed"
     if stage and len(stage.findings) > 1:
-        return f"{alone} alone, {speedup_text(stage.cumulative_speedup)} with {_listed([each for each in stage.findings if each != finding.id], numbers)}"
+        partners = _listed([each for each in stage.findings if each != finding.id], numbers)
+        return f"{alone} alone, {speedup_text(stage.cumulative_speedup)} with {partners}"
     low, high = finding.speedup_range or (finding.predicted_speedup,) * 2
     later = ", more after other fixes" if stage and finding.predicted_speedup < 1.03 else ""
     return f"{alone} if fixed ({low:.2f} to {high:.2f}){later}"
@@ -148,14 +145,11 @@ def _gain(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) -> 
 def _blocking(finding: Finding) -> str:
     if finding.category != HOST_SYNC:
         return ""
-    often = (
-        f"{counted(finding.count_per_step, 'time')} a step"
-        if finding.steps_seen > 1
-        else counted(finding.count, "time")
-    )
+    times = finding.count_per_step if finding.steps_seen > 1 else finding.count
+    often = ("once" if times == 1 else counted(times, "time")) + (" a step" if finding.steps_seen > 1 else "")
     waited = f", mostly for {shortened(finding.waited_for[0].name, 48)}" if finding.waited_for else ""
     operator = f" in {finding.op}" if finding.op and (finding.location or finding.library_frame) else ""
-    return f"{often}{operator}, {ms(finding.blocked_ms / max(finding.count, 1))} each{waited}"
+    return f"{often}{operator}, {ms(finding.blocked_ms / max(finding.count, 1))}{'' if times == 1 else ' each'}{waited}"
 
 
 def _listed(ids: Sequence[str], numbers: dict[str, int]) -> str:

@@ -32,7 +32,7 @@ def critical_path_text(path: CriticalPath) -> list[RenderableType]:
         length = sum(each.duration_ms for each in members)
         totals[activity] = totals.get(activity, 0) + length
         longest = max(members, key=lambda each: each.duration_ms)
-        name = {"host": "up to ", "GPU": ""}.get(activity, "in ") + shortened(longest.name)
+        name = {"host": "until ", "GPU": ""}.get(activity, "in ") + shortened(longest.name)
         more = f", and {counted(len(members) - 1, 'shorter piece')}" if len(members) > 1 else ""
         rows.append((length, (ms(members[0].start_ms), ms(length), activity, name + more)))
     cutoff = min(sorted(length for length, _ in rows)[-_MOST_STRETCHES:], default=0)

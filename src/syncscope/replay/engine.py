@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 
 ORIGIN = 0
 _MOST_LAPS = 12
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 4_000_000
 # NumPy costs about this many plain Python edges for each level, however few edges the level has.
 _EDGES_PER_NUMPY_LEVEL = 70
 

@@ -19,6 +19,7 @@ from syncscope.trace import Mask
 # Replaying more than this adds time and no accuracy. One step is always replayed whole.
 _MOST_LAUNCHES = 12_000
 _MOST_SYNCS = 600
+_MOST_RANGES = 24
 # The profiler's cost is known to about this factor, unless the trace has timings from before it attached.
 _OVERHEAD_DOUBT = 1.4
 _CALIBRATED_DOUBT = 1.15
@@ -98,19 +99,23 @@ class Replay:
         return steps if edit and edit.work else self._throttling.slowed(steps, now, strength)
 
     def gains(self, sets: Sequence[Sequence[int]], edit: Edit | None = None) -> list[Gain]:
-        """Each range spans a slower and a faster host, with no throttling and with twice the usual."""
+        """Each range spans a slower and a faster host, with no throttling and with twice the usual.
+
+        Only the first sets are replayed that way. The rest should be those that gain least, and get the margin alone.
+        """
         steps = self.steps_ns(sets, edit)
-        speedups = [self.step_ns / steps]
+        speedups = np.tile(self.step_ns / steps, (5, 1))
+        tried = sets[:_MOST_RANGES]
         doubt = _CALIBRATED_DOUBT if self._timed_ns else _OVERHEAD_DOUBT
-        for scale, pace in ((1 / doubt, _HOST_DOUBT), (doubt, 1 / _HOST_DOUBT)):
+        for row, scale, pace in ((1, 1 / doubt, _HOST_DOUBT), (3, doubt, 1 / _HOST_DOUBT)):
             scale, paced = scale * self.overhead_scale, (self.script.graph.steady, pace)
             if edit is None:
-                times = self._step(self.wiring(scale, Edit(host=[paced])).program, [(), *sets])
+                times = self._step(self.wiring(scale, Edit(host=[paced])).program, [(), *tried])
                 now, edited = float(times[0]), times[1:]
             else:
                 now = self._step_now(scale, Edit(host=[paced]))
-                edited = self._step(self.wiring(scale, replace(edit, host=[*edit.host, paced])).program, sets)
-            speedups += [now / self._throttled(edited, now, edit, strength) for strength in (0, 2)]
+                edited = self._step(self.wiring(scale, replace(edit, host=[*edit.host, paced])).program, tried)
+            speedups[row : row + 2, : len(tried)] = [now / self._throttled(edited, now, edit, each) for each in (0, 2)]
         margin = np.array([model_margin(each, self.error) for each in speedups[0]])
         low, high = np.min(speedups, axis=0) * (1 - margin), np.max(speedups, axis=0) * (1 + margin)
         if edit is None:

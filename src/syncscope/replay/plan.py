@@ -14,6 +14,7 @@ WORTHWHILE = 1.04
 _MOST_STAGES = 6
 _SHORTLIST = 24
 _PAIR_SHORTLIST = 8
+_MOST_LEFT_OUT = 64
 # A stage must bring this share of what is left to gain, or else a larger group is tried.
 _FAIR_SHARE = 0.12
 
@@ -56,10 +57,11 @@ def _next_stage(
 def _all_that_matter(
     step_times: StepTimes, done: list[int], left: list[int], best: float
 ) -> tuple[tuple[int, ...], float]:
-    without_each = step_times([[*done, *left[:at], *left[at + 1 :]] for at in range(len(left))])
-    needed = [fix for fix, step in zip(left, without_each, strict=True) if step > best * 1.002]
+    tried = left[:_MOST_LEFT_OUT]
+    without_each = step_times([[*done, *left[:at], *left[at + 1 :]] for at in range(len(tried))])
+    needed = [fix for fix, step in zip(tried, without_each, strict=True) if step > best * 1.002]
     # Where either of two fixes would do, or each brings very little, none looks needed: add until it is enough.
-    others = [fix for fix, step in zip(left, without_each, strict=True) if step <= best * 1.002]
+    others = [fix for fix in left if fix not in needed]
     sizes = sorted({0, len(others), *np.geomspace(1, len(others) + 1, 16).astype(int).clip(max=len(others)).tolist()})
     times = step_times([[*done, *needed, *others[:size]] for size in sizes])
     first = int((times <= best * 1.01).argmax())

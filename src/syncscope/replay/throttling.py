@@ -15,7 +15,7 @@ from syncscope.replay.engine import Floats
 from syncscope.replay.script import Script
 from syncscope.trace import Kind
 
-_USUAL_SLOPE, _TENSOR_CORE_SLOPE = 0.03, 0.1
+_USUAL_SLOPE, _TENSOR_CORE_SLOPE = 0.03, 0.08
 _TENSOR_CORE_PRODUCT = re.compile(r"nvjet|[hs]1688gemm|[hs]16816|gemm.*(tf32|b?f16|e4m3)|(tf32|b?f16).*gemm")
 _TENSOR_CORE_SHARE = 0.7
 

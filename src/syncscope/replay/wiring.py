@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from syncscope.graph.arrays import NONE, Timetable, changes, groups, look_up, pick, run_heads, runs
+from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, runs
 from syncscope.graph.syncs import SyncKind
 from syncscope.graph.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs
@@ -244,7 +244,10 @@ class _Wirer:
         recorded = np.where(stalled, pending, np.maximum(pending, queue.depth))
         depth = recorded if chosen_depth is None else np.full(len(device), chosen_depth)
         ends_block = np.roll(self._device_starts, -1)
-        for _, rows in groups(device.stream):
+        least = np.minimum.reduceat(depth, self._streams) if len(device) else depth
+        fullest = 2 * self._stream_sizes if self._loops else device.work[self._streams + self._stream_sizes - 1] + 1
+        for first, size in np.column_stack([self._streams, self._stream_sizes])[fullest > least].tolist():
+            rows = np.arange(first, first + size)
             checked = rows[ends_block[rows]]
             entry = queue.entry[device.work[rows]]
             wanted = queue.entry[device.work[checked]] - depth[checked]

@@ -7,6 +7,7 @@ import numpy as np
 from syncscope.graph.arrays import distinct
 from syncscope.graph.spans import Spans
 from syncscope.rules.base import Context
+from syncscope.rules.data_parallel import data_parallel_calls
 from syncscope.trace import Ints
 
 # Launches closer together than this have only framework code between them.
@@ -32,6 +33,8 @@ def split_host_time(context: Context) -> HostTime:
     close = start[1:] - end[:-1] < _BACK_TO_BACK_NS
     issuing = Spans.union(start[:-1][close], end[1:][close]) - graph.loading
     idle = (context.idle.caused_by("host-work") | context.idle.caused_by("launch-latency")) - graph.one_off
+    # DataParallel's rule explains the time in which its replicas take turns.
+    idle -= graph.spans(data_parallel_calls(context)) - issuing
     many = len(context.steady(launches)) >= _MANY_LAUNCHES * min(len(graph.steps.steady), 20)
     if not many:
         issuing = graph.spans(launches[:0])

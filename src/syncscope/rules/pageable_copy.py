@@ -19,7 +19,8 @@ class PageableCopy(SyncRule):
     after = 'x = pinned_batch.to("cuda", non_blocking=True)'
 
     def matches(self, site: Site) -> bool:
-        return site.kind == SyncKind.PAGEABLE
+        # These operators wait wherever the memory is; a trace that lost their stream sync looks like this too.
+        return site.kind == SyncKind.PAGEABLE and not site.within("item", "nonzero")
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         breakdown, evidence = copy_breakdown(context.graph, syncs)

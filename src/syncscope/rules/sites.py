@@ -64,7 +64,7 @@ def _sites(context: Context) -> Iterator[tuple[Site, Ints]]:
         return
     call, kind = syncs.call[rows], syncs.kind[rows]
     op = graph.nesting.outer_op[call] if trace.framework == "torch" else np.full(len(rows), -1)
-    forward = graph.forward_of(graph.backward_node[call])
+    forward = graph.forward_of(graph.backward_node(call))
     recorded = site_of_calls(trace, syncs.last_call[rows])
     copy = pick(work.event, syncs.own_work[rows])
     direction, nbytes = pick(trace.role.astype(np.int16), copy, Role.NONE), pick(trace.nbytes, copy)
@@ -111,7 +111,7 @@ def _neighbours(graph: Graph, events: Ints, waited_until: Ints) -> tuple[Ints, I
 
     previous, following = table.count_until(lane, events - 1) - 1, table.count_until(lane, events)
     before = [pick(trace.name, at(previous - distance)) for distance in range(_OPS_BEFORE)]
-    scope = graph.nesting.nearest(trace.kind == Kind.ANNOTATION)[events]
+    scope = graph.nesting.nearest_to(events, trace.kind == Kind.ANNOTATION)
     step_end = pick(graph.steps.bounds[1:], graph.steps.at(trace.start[events]), NEVER)
     limit, free_since = np.minimum(pick(trace.end, scope, NEVER), step_end), np.maximum(trace.end[events], waited_until)
     after = []

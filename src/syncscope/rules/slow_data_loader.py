@@ -29,17 +29,20 @@ class SlowDataLoader(TraceRule):
         if context.share(starved) < _LEAST_SHARE:
             return
         loads = graph.in_foreground(trace.with_role(Role.DATA_LOAD))
-        loads = loads[graph.nesting.outermost(trace.role == Role.DATA_LOAD)[loads] == loads]
+        loads = loads[graph.nesting.nearest_to(graph.nesting.parent[loads], trace.role == Role.DATA_LOAD) < 0]
         longest = int(loads[(trace.end[loads] - trace.start[loads]).argmax()])
         evidence = {"loader_ms": context.per_step_ms(graph.loading), "gpu_idle_ms": context.per_step_ms(starved)}
         cause = (
             f"Getting a batch takes {ms(evidence['loader_ms'])} {context.each_step}, and the GPU is idle for "
             f"{ms(evidence['gpu_idle_ms'])} of that."
         )
-        if trace.framework != "torch":
+        if trace.framework == "jax":
             fix = (
-                "Prepare batches ahead: dataset.map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)."
+                "Prepare batches ahead in another thread or process, and jax.device_put the next one while this step "
+                "runs. In Keras, pass fit() a prefetched tf.data.Dataset, or a PyDataset with workers."
             )
+        elif trace.framework == "tensorflow":
+            fix = "Prepare batches ahead: map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)."
         elif "SingleProcess" in trace.name_of(longest):
             cause += " The loader has no workers, so the training process prepares every sample itself."
             fix = "Give the DataLoader num_workers (start with one for each free core), pin_memory=True and persistent_workers=True."

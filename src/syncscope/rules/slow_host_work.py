@@ -3,8 +3,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.findings.units import ms
-from syncscope.graph.culprits import find_culprits
+from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.replay.costs import Edit
+from syncscope.replay.plan import WORTHWHILE
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.rules.cpu_contention import THREAD_SETTINGS, has_load_evidence
 from syncscope.rules.host_time import split_host_time
@@ -31,18 +32,22 @@ class SlowHostWork(TraceRule):
         graph, host = context.graph, split_host_time(context)
         if not host.work_bound or context.replay is None:
             return
+        fixed = [range(len(context.replay.remedies))]
+        halved = Edit(host=[(graph.steady - host.issuing - graph.blocked - graph.loading, 0.5)])
+        gain = float(context.replay.steps_ns(fixed)[0] / context.replay.steps_ns(fixed, halved)[0])
+        if gain < WORTHWHILE:
+            return
         idle = host.idle_elsewhere & graph.steady
         culprits = find_culprits(graph, idle)
-        steps = len(graph.steps.steady)
-        listed = ", ".join(f"{each.name} ({ms(each.ns / steps / NS_PER_MS)})" for each in culprits)
-        everything = range(len(context.replay.remedies))
-        halved = Edit(host=[(graph.steady - host.issuing - graph.blocked - graph.loading, 0.5)])
-        gain = float(context.replay.steps_ns([everything])[0] / context.replay.steps_ns([everything], halved)[0])
+        listed = ", ".join(f"{each.name} ({ms(each.ns / len(graph.steps.steady) / NS_PER_MS)})" for each in culprits)
         evidence = {"gpu_idle_ms": context.per_step_ms(idle), "speedup_if_halved": gain}
-        cause = f"The GPU is idle for {ms(evidence['gpu_idle_ms'])} {context.each_step} while the host runs {listed}."
+        cause = (
+            f"The GPU is idle for {ms(evidence['gpu_idle_ms'])} {context.each_step} while the host runs {listed}."
+            f"{stack_hint(graph, culprits)}"
+        )
         fix = (
-            "Move that work into data loader workers or onto the GPU, or do it less often. With the syncs fixed, halving "
-            f"the host's own work would give {gain:.2f}x."
+            "Move that work into data loader workers or onto the GPU, or do it less often. Halving it would give "
+            f"{gain:.2f}x{', once the rest is fixed' if context.replay.remedies else ''}."
         )
         if not has_load_evidence(graph.trace):
             fix += (

@@ -35,6 +35,15 @@ class Cycle:
         steps = [rank.steps for rank in ranks]
         return cls(ranks, steps, find_stragglers(ranks, steps))
 
+    @property
+    def has_meetings(self) -> bool:
+        return any((rank.meeting >= 0).any() for rank in self.ranks)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Communication is mostly waiting, but not for any one rank."""
+        return not self.late and self.mean_ms("waiting_ms") > self.mean_ms("exposed_ms")
+
     def mean_ms(self, part: str) -> float:
         """Over all ranks' steady steps."""
         pairs = zip(self.ranks, self.steps, strict=True)
@@ -109,36 +118,40 @@ def _merged(cycle: Cycle) -> list[Finding]:
         finding = replace(
             worst, ranks=[rank for rank, _ in members], predicted_speedup=None, speedup_range=None, harmless=harmless
         )
-        if finding.rule == ExposedCommunication.name and any((rank.meeting >= 0).any() for rank in cycle.ranks):
-            parts = {part: cycle.mean_ms(part) for part in ("overlapped_ms", "exposed_ms", "waiting_ms")}
-            if parts["exposed_ms"] + parts["waiting_ms"] * (not cycle.late) < LEAST_SHARE * cycle.mean_ms(
-                "duration_ms"
-            ):
-                continue
-            finding.evidence = {part: round(time, 4) for part, time in parts.items()}
-            finding.cause = (
-                f"In an average rank's step, {ms(parts['exposed_ms'])} goes to moving data with nothing to compute beside "
-                f"it, and {ms(parts['waiting_ms'])} to waiting for the last rank. Another {ms(parts['overlapped_ms'])} is "
-                "hidden behind compute."
-            )
-        merged.append(finding)
+        if finding.rule != ExposedCommunication.name or not cycle.has_meetings or _split_communication(finding, cycle):
+            merged.append(finding)
     return merged
 
 
+def _split_communication(finding: Finding, cycle: Cycle) -> bool:
+    """Rewrites one rank's view with what all show. False if only the straggler's part was worth a finding."""
+    parts = {part: cycle.mean_ms(part) for part in ("overlapped_ms", "exposed_ms", "waiting_ms")}
+    finding.evidence = {part: round(time, 4) for part, time in parts.items()}
+    finding.cause = (
+        f"In an average rank's step, {ms(parts['exposed_ms'])} goes to moving data with nothing to compute beside it, "
+        f"and {ms(parts['waiting_ms'])} to waiting for the last rank. Another {ms(parts['overlapped_ms'])} is hidden "
+        "behind compute."
+    )
+    if cycle.takes_turns:
+        finding.fix = (
+            "Sending less will not help: the ranks arrive at different times. Even out their work, and look for stalls "
+            "that come and go (garbage collection, data loading). Record several steps, to see if one rank is always last."
+        )
+    lost = parts["exposed_ms"] + (0 if cycle.late else parts["waiting_ms"])
+    return lost >= LEAST_SHARE * cycle.mean_ms("duration_ms")
+
+
 def _price(job: Job, findings: list[Finding], joint: JointReplay) -> None:
-    priced = sorted((each for each in findings if each.id in joint.fixes), key=lambda each: -each.blocked_ms)[
-        :_MOST_PRICED
-    ]
+    priced = sorted((each for each in findings if each.id in joint.fixes), key=lambda each: -each.blocked_ms)
+    del priced[_MOST_PRICED:]
     syncs = [each.id for each in findings if each.category == HOST_SYNC]
-    every_sync, everything, *alone = joint.gains([syncs, list(joint.fixes), *([each.id] for each in priced)])
+    every_sync, *alone = joint.gains([syncs, *([each.id] for each in priced)])
     job.step_ms, job.fixed_step_ms = to_ms(every_sync.step_ns * every_sync.speedup), to_ms(every_sync.step_ns)
     job.predicted_speedup = rounded(every_sync)[0]
     for finding, gain in zip(priced, alone, strict=True):
         finding.predicted_speedup, finding.speedup_range = rounded(gain)
         together = every_sync if finding.category == HOST_SYNC else gain
-        finding.harmless = gain.speedup < WORTHWHILE and (
-            finding.harmless or min(together.speedup, everything.speedup) < WORTHWHILE
-        )
+        finding.harmless = gain.speedup < WORTHWHILE and (finding.harmless or together.speedup < WORTHWHILE)
 
 
 def _verdict(job: Job, cycle: Cycle) -> Verdict:
@@ -148,23 +161,23 @@ def _verdict(job: Job, cycle: Cycle) -> Verdict:
         summary = f"A sync on one rank stalls them all: fix the syncs, and the job runs {speedup:.2f}x as fast."
         return Verdict(bound="sync", summary=summary)
     if straggler:
-        gain = (
-            f"the job runs {straggler.predicted_speedup:.2f}x as fast"
-            if straggler.predicted_speedup
-            else "the rest stop waiting"
-        )
-        return Verdict(
-            bound="communication", summary=f"{straggler.cause.partition(' a step')[0]} a step: remove that, and {gain}."
-        )
+        gain = straggler.predicted_speedup
+        outcome = f"the job runs {gain:.2f}x as fast" if gain else "the others stop waiting"
+        summary = f"{straggler.cause.partition(' a step')[0]} a step: remove that, and {outcome}."
+        return Verdict(bound="communication", summary=summary)
     verdicts = [rank.digest.report.verdict for rank in cycle.ranks]
     bound = Counter(verdict.bound for verdict in verdicts).most_common(1)[0][0]
-    if bound == "communication":
+    if bound == "communication" and cycle.has_meetings:
         share = (cycle.mean_ms("exposed_ms") + cycle.mean_ms("waiting_ms")) / cycle.mean_ms("duration_ms")
-        summary = f"No one rank is late, but communication takes {share:.0%} of the step with nothing to compute beside it: exchange less, or less often."
+        summary = (
+            f"The ranks wait for each other for {share:.0%} of the step, with no one always last: even out their work."
+            if cycle.takes_turns
+            else f"No rank is late, but moving data stalls them for {share:.0%} of the step: exchange less, or less often."
+        )
         return Verdict(bound=bound, summary=summary)
     if bound == "sync" and job.predicted_speedup is not None:
-        summary = f"Syncs hold up the ranks, but through the collectives fixing them gives the job only {speedup:.2f}x."
-        return Verdict(bound="communication", summary=summary)
+        summary = f"Syncs hold up the ranks; through the collectives, fixing them makes the job {speedup:.2f}x as fast."
+        return Verdict(bound="sync" if speedup >= WORTHWHILE else "communication", summary=summary)
     return next(verdict for verdict in verdicts if verdict.bound == bound)
 
 
@@ -178,7 +191,7 @@ def _doubts(cycle: Cycle, joint: JointReplay | None) -> list[Notice]:
         ranks = sorted({rank for rank, _ in members})
         prefix = "" if len(ranks) == len(cycle.ranks) else f"Rank {rank_list(ranks)}: "
         doubts.append(Notice(code=code, message=prefix + members[0][1].message))
-    if len(cycle.ranks) > 1 and not any((rank.meeting >= 0).any() for rank in cycle.ranks):
+    if len(cycle.ranks) > 1 and not cycle.has_meetings:
         message = "No collective could be matched across ranks, so the traces cannot tell whether one is late."
         doubts.append(Notice(code="no-collectives", message=message))
     if joint is None:

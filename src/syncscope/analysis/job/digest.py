@@ -9,7 +9,7 @@ import numpy as np
 from syncscope.analysis.study import Study
 from syncscope.findings.report import TraceReport
 from syncscope.graph.arrays import look_up, pick
-from syncscope.graph.culprits import find_culprits
+from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Program
 from syncscope.replay.host import Row
@@ -55,7 +55,9 @@ def digest_study(file: str, study: Study) -> Digest:
     numbers = _step_numbers(study)
     computing = np.flatnonzero(graph.trace.role[work.event] != Role.COLLECTIVE)
     compute = Spans.union(work.start[computing], work.end[computing]) & graph.steady_on_gpu
-    culprits = find_culprits(graph, study.idle.caused_by("host-work") & graph.steady) if len(collectives) else []
+    starved = (study.idle.caused_by("host-work") | study.idle.caused_by("sync")) & graph.steady
+    culprits = find_culprits(graph, starved) if len(collectives) else []
+    names = ", ".join(culprit.name for culprit in culprits)
     return Digest(
         file=file,
         report=study.report,
@@ -69,7 +71,7 @@ def digest_study(file: str, study: Study) -> Digest:
         over_gloo=bool((collectives.work < 0).all()),
         exposed=waiting_for_peers(graph, collectives),
         compute_ns=compute.total / len(graph.steps.steady),
-        host_work=", ".join(culprit.name for culprit in culprits),
+        host_work=f"{names}.{stack_hint(graph, culprits)}" if names else "",
         replay=_replay(study, numbers),
     )
 

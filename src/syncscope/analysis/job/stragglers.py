@@ -1,7 +1,8 @@
 """Names the ranks that the others wait for, and what held them up."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from dataclasses import dataclass
+from statistics import fmean, median
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from syncscope.rules.straggler import Straggler
 from syncscope.trace import NS_PER_MS
 
 _LEAST_WAIT_SHARE = 0.12
+_IDLE_WORDS = {"host-work": "host work", "input": "waiting for data", "sync": "GPU idle time after syncs"}
 _FIXES = {
     "host work": "Find what only that rank does on the host (logging, saving, evaluation, a costlier shard), and spread it "
     "over the ranks or move it out of the step. Check too whether its machine is busier.",
@@ -41,43 +43,54 @@ def find_stragglers(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]
     lead = usual - waiting
     late_in_step = (lead > 0.6 * usual) & (lead > _LEAST_WAIT_SHARE * step / 2)
     late = np.flatnonzero((late_in_step.mean(axis=1) >= 0.75) & (lead.mean(axis=1) > _LEAST_WAIT_SHARE * step))
-    others = [ranks[at].digest for position, at in enumerate(judged) if position not in late]
-    usual_time = _usual_time(others) if len(late) else {}
-    return [judged[at] for at in late if _excess(ranks[judged[at]].digest, usual_time)[1] > 0.4 * lead[at].mean()]
+    if not len(late):
+        return []
+    punctual = _usual([ranks[at].digest for position, at in enumerate(judged) if position not in late])
+    return [judged[at] for at in late if _excess(ranks[judged[at]].digest, punctual)[1] > 0.4 * lead[at].mean()]
 
 
-def _time_spent(digest: Digest) -> dict[str, float]:
+@dataclass(frozen=True)
+class _Usual:
+    """How the punctual ranks spend a step."""
+
+    findings: set[str | None]
+    time: dict[str, float]
+
+
+def _time_spent(digest: Digest, usual_findings: set[str | None]) -> dict[str, float]:
     details = digest.report.step_details[digest.steady.start : digest.steady.stop]
-
-    def idle(cause: str) -> float:
-        return sum(share.ms for step in details for share in step.idle if share.cause == cause) / len(details)
-
-    causes = [idle("host-work"), idle("input"), idle("sync"), digest.compute_ns / NS_PER_MS]
-    return dict(zip(_FIXES, causes, strict=True))
-
-
-def _usual_time(digests: Sequence[Digest]) -> dict[str, float]:
-    spent = [_time_spent(digest) for digest in digests]
-    return {what: float(np.median([each[what] for each in spent])) for what in _FIXES}
+    spent = dict.fromkeys(_FIXES, 0.0) | {"GPU work": digest.compute_ns / NS_PER_MS}
+    for share in (share for step in details for share in step.idle):
+        # A sync that all ranks have only exposes this rank's extra host work; it is not why this one is late.
+        cause = "host-work" if share.cause == "sync" and share.finding in usual_findings else share.cause
+        if cause in _IDLE_WORDS:
+            spent[_IDLE_WORDS[cause]] += share.ms / len(details)
+    return spent
 
 
-def _excess(digest: Digest, usual: dict[str, float]) -> tuple[str, float, float]:
+def _usual(digests: Sequence[Digest]) -> _Usual:
+    findings: set[str | None] = {finding.id for digest in digests for finding in digest.report.findings}
+    spent = [_time_spent(digest, findings) for digest in digests]
+    return _Usual(findings, {what: median(each[what] for each in spent) for what in _FIXES})
+
+
+def _excess(digest: Digest, usual: _Usual) -> tuple[str, float, float]:
     """The chief cause, all the extra time, and the chief cause's part of it."""
-    extra = {what: time - usual[what] for what, time in _time_spent(digest).items()}
+    extra = {what: time - usual.time[what] for what, time in _time_spent(digest, usual.findings).items()}
     chief = max(extra, key=extra.__getitem__)
     return chief, sum(extra.values()), extra[chief]
 
 
 def straggler_finding(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]], late: Sequence[int]) -> Finding:
     others = [at for at in range(len(ranks)) if at not in late]
-    usual = _usual_time([ranks[at].digest for at in others])
+    usual = _usual([ranks[at].digest for at in others])
     worst = max((ranks[at].digest for at in late), key=lambda digest: _excess(digest, usual)[1])
     what, _, extra = _excess(worst, usual)
     waited = fmean(step.waiting_ms for at in others for step in steady_steps(ranks[at].digest, steps[at]).values())
     numbers = [ranks[at].digest.rank for at in late]
     subject = f"Rank {numbers[0]} is" if len(numbers) == 1 else f"Ranks {rank_list(numbers)} are"
     about = f"{extra:.0f} ms" if extra >= 10 else ms(extra)
-    doing = f" That time goes to {worst.host_work}." if what == "host work" and worst.host_work else ""
+    doing = f" That time goes to {worst.host_work}" if what == "host work" and worst.host_work else ""
     finding = Finding(
         id="",
         rule=Straggler.name,
