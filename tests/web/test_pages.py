@@ -89,6 +89,25 @@ def test_the_keyboard_reaches_findings_and_moves_the_timeline(page, open_file, t
         seen.append(position(page))
 
 
+def test_the_mouse_names_events_zooms_and_drags(page, open_file, small):
+    open_file(small)
+    canvas = page.get_by_role("img", name="Recorded timeline")
+    canvas.hover(position={"x": 400, "y": 52})  # The main thread's operators, during the long wait
+    expect(page.locator(".tip")).to_contain_text("aten::item")
+
+    width, _ = position(page).split(" from ")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    expect(page.locator(".toolbar output")).not_to_contain_text(width)
+    width, start = position(page).split(" from ")
+    page.mouse.down()
+    canvas.hover(position={"x": 200, "y": 52})
+    page.mouse.up()
+    assert position(page).startswith(width)
+    assert not position(page).endswith(start)
+
+
 def test_the_theme_follows_the_system_and_the_switch(page, open_file, small):
     page.emulate_media(color_scheme="dark")
     open_file(small)
@@ -114,7 +133,8 @@ def test_a_trace_with_no_gpu_work_promises_nothing(page, open_file, traces):
 
 
 def test_a_job_shows_its_ranks_by_step_and_opens_the_late_one(page, open_file, traces):
-    open_file(traces / "ddp_straggler")
+    job = open_file(traces / "ddp_straggler").report.job
+    expect(page.locator(".headline strong")).to_have_text(f"{job.findings[0].predicted_speedup:.2f}x")
     expect(page.locator(".ranks tbody th")).to_have_text(["Rank 0", "Rank 1", "Rank 2late", "Rank 3"])
     expect(page.get_by_label("Trace", exact=True)).to_have_value("2")
     page.get_by_role("button", name="Rank 1", exact=True).click()

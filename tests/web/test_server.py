@@ -28,10 +28,10 @@ def refused_start(folder, *flags):
 
 @pytest.fixture(scope="module")
 def bulky(small):
-    """About 60 MB of events, in a small upload."""
+    """About 30 MB of events, in a small upload."""
     trace = json.loads(gzip.decompress(small.read_bytes()))
     filler = '{"ph":"X","cat":"cpu_op","name":"aten::add","pid":1,"tid":1,"ts":%d,"dur":1},'
-    events = "".join(filler % (2 * index) for index in range(800_000)) + json.dumps(trace["traceEvents"][0])
+    events = "".join(filler % (2 * index) for index in range(400_000)) + json.dumps(trace["traceEvents"][0])
     return "bulky.json.gz", gzip.compress(f'{{"traceEvents":[{events}]}}'.encode(), 1)
 
 
@@ -56,7 +56,11 @@ def test_several_ranks_and_a_zip_of_them_are_one_job(server, traces):
     assert zipfile.ZipFile(io.BytesIO(packed)).namelist() == [rank.name for rank in ranks]
 
     for key in (loose, server.upload(("job.zip", packed))):
-        assert server.report(key).json()["job"]["straggler_ranks"] == [2]
+        job = server.report(key).json()["job"]
+        assert job["straggler_ranks"] == [2]
+        late = job["findings"][0]
+        replayed = server.settled(f"/internal/traces/{key}/job-what-if?fix={late['id']}").json()
+        assert replayed["speedup"] == pytest.approx(late["predicted_speedup"])
         assert server.settled(f"/internal/traces/{key}/view/3").json()["timeline"]["groups"]
 
 
@@ -100,17 +104,17 @@ def test_a_path_that_a_trace_names_stays_closed(server, traces, tmp_path):
 
 def test_twenty_uploads_at_once_and_a_kill_lose_nothing(start_server, small, bulky, eventually):
     first = start_server("--workers", "1")
-    slow = first.upload(bulky)
     with ThreadPoolExecutor(20) as pool:
         keys = list(pool.map(lambda number: first.upload((f"trace{number}.gz", small.read_bytes())), range(20)))
     last = first.upload(bulky)
-    eventually(lambda: any(entry["state"] == "analyzing" for entry in first.listed().values()), "an analysis")
+    eventually(lambda: first.listed()[last]["state"] == "analyzing", "the long analysis")
+    behind = first.upload(small)
     assert first.call("GET", f"/api/traces/{last}/report").status_code == 202
     first.kill()
 
     second = start_server()
     eventually(lambda: all(entry["state"] == "done" for entry in second.listed().values()), "analyses to resume")
-    assert set(second.listed()) == {slow, last, *keys}
+    assert set(second.listed()) == {last, behind, *keys}
     for number, key in enumerate(keys):
         assert second.report(key).json()["traces"][0]["path"] == f"trace{number}.gz"
 

@@ -160,7 +160,7 @@ class Arranger:
         bounds = np.maximum.accumulate(bounds + np.interp(bounds, recorded[order], shift[order]).astype(np.int64))
         shown = np.flatnonzero(np.bincount(steps.at(trace.start[main]) + 1, minlength=len(steps) + 1)[1:])
         if len(shown):
-            names = self._named(*(f"Step {step + 1}" for step in shown))
+            names = self._named(*(f"Step {step}" for step in shown))
             yield Line("Steps", [Slices("step", bounds[shown], bounds[shown + 1], names)])
 
     def _host_lines(self, events: Ints, times: Times) -> Iterator[Line]:
@@ -219,10 +219,15 @@ class Arranger:
 
 
 def _levels(graph: Graph) -> Ints:
-    """Each host event's depth below the outermost event of its own kind."""
-    depth = graph.nesting.depths()
-    level = np.zeros_like(depth)
+    """How many events of its own kind enclose each host event."""
+    trace, nesting = graph.trace, graph.nesting
+    above = np.full(len(trace), -1)
     for kind in (Kind.FRAME, Kind.ANNOTATION, Kind.OP):
-        alike = (graph.trace.kind == kind) & (graph.trace.role != Role.STEP)
-        level[alike] = depth[alike] - depth[graph.nesting.outermost(alike)[alike]]
+        alike = (trace.kind == kind) & (trace.role != Role.STEP)
+        above[alike] = pick(nesting.nearest(alike), nesting.parent[alike])
+    level = np.zeros(len(trace), dtype=np.int32)
+    inner, outer = np.arange(len(trace)), above
+    while len(inner := inner[outer >= 0]):
+        level[inner] += 1
+        outer = above[outer[outer >= 0]]
     return level

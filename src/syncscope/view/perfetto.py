@@ -78,7 +78,7 @@ class _Tracks:
                 for (on_gpu, event), alike in groupby(self._study.critical_path(step), lambda s: (s.on_gpu, s.event)):
                     parts = list(alike)
                     name = self._trace.name_of(event) if event >= 0 else "end of the step"
-                    notes = {"step": step + 1, "waits_for": parts[-1].link.name.lower()}
+                    notes = {"step": step, "waits_for": parts[-1].link.name.lower()}
                     marks.append((parts[0].start, parts[-1].end, f"{'GPU' if on_gpu else 'Host'}: {name}", notes))
         return self._track("Critical path", "critical_path", marks)
 

@@ -36,7 +36,7 @@ export function idleCard(trace, { onstep, suffix, longest = longestStep(trace) }
       totals.set(colour, [label, (totals.get(colour)?.[1] ?? 0) + ms]);
       return { colour, share: ms / longest, title: `${label}: ${duration(ms)}` };
     });
-    const name = hasSteps(trace) ? `Step ${index + 1}` : "Trace";
+    const name = hasSteps(trace) ? `Step ${index}` : "Trace";
     const label = `${name}. ${parts.map((part) => part.title).join(", ")}`;
     const idle = percent(1 - step.gpu_busy_ms / step.duration_ms);
     return el(

@@ -1,6 +1,6 @@
 // The fix plan and the findings.
 import { button, card, el, fill, prose } from "./dom.js";
-import { amount, baseName, duration, pays, speedup, times } from "./words.js";
+import { baseName, duration, pays, rankList, speedup, times } from "./words.js";
 
 const MOST_NAMED = 4;
 const BLOCKING = ["host-sync", "launch-queue", "input-pipeline"];
@@ -68,13 +68,12 @@ function stackBlock(finding) {
 }
 
 function findingDetail(finding, ...actions) {
+  const often = finding.count_per_step > 0 ? `${times(finding.count_per_step)} a step` : times(finding.count);
   const facts = [
-    finding.count_per_step > 0 ? `${times(finding.count_per_step)} a step` : times(finding.count),
-    BLOCKING.includes(finding.category) && `host blocked ${duration(finding.blocked_ms)} in all`,
-    finding.ranks.length > 0 &&
-      `${finding.ranks.length > 1 ? "ranks" : "rank"} ${finding.ranks.map(amount).join(", ")}`,
+    BLOCKING.includes(finding.category) && `${often} · host blocked ${duration(finding.blocked_ms)} in all`,
+    finding.ranks.length > 0 && rankList(finding.ranks),
     finding.module,
-    finding.rule,
+    `rule ${finding.rule}`,
   ];
   const range = finding.speedup_range && ` (likely ${finding.speedup_range.map(speedup).join(" to ")})`;
   let gain = [el("b", speedup(finding.predicted_speedup)), " with this fix alone", range, "."];

@@ -3,7 +3,7 @@ import { Combiner, reportedPredictions } from "./combining.js";
 import { bar, button, card, el, legend } from "./dom.js";
 import { FindingList } from "./findings.js";
 import { summary } from "./summary.js";
-import { amount, duration } from "./words.js";
+import { amount, duration, rankList } from "./words.js";
 
 const PARTS = [
   ["neutral", "Own work", (step) => step.duration_ms - step.overlapped_ms - step.exposed_ms - step.waiting_ms],
@@ -25,12 +25,12 @@ function rankGrid(job, onrank) {
     return el("td", { title }, bar(parts), el("small", duration(step.duration_ms)));
   };
   const row = (rank) => {
-    const name = `Rank ${rank.rank}${cycles > 1 ? `, cycle ${rank.cycle + 1}` : ""}`;
+    const name = `Rank ${rank.rank}${cycles > 1 ? `, cycle ${rank.cycle}` : ""}`;
     const late = job.straggler_ranks.includes(rank.rank) && el("span.chip.bad", "late");
     const opener = button(name, () => onrank(rank.trace), { class: "link" });
     return el("tr", el("th", { scope: "row" }, opener, late), rank.steps.slice(0, shown).map(cell));
   };
-  const head = Array.from({ length: shown }, (_, index) => el("th", { scope: "col" }, `Step ${index + 1}`));
+  const head = Array.from({ length: shown }, (_, index) => el("th", { scope: "col" }, `Step ${index}`));
   return card(
     "Ranks by step",
     [
@@ -71,7 +71,7 @@ export function jobCards(report, source, onrank) {
   const { job } = report;
   const facts = [
     ["Ranks", amount(new Set(job.ranks.map(({ rank }) => rank)).size)],
-    ["Late ranks", job.straggler_ranks.join(", ") || "None"],
+    ["Late", job.straggler_ranks.length ? rankList(job.straggler_ranks) : "None"],
   ];
   return [
     summary(job, facts, [...report.warnings, ...job.warnings]),

@@ -30,15 +30,45 @@ export function layOut(timeline, everything) {
   return { rows, height: top + 8 };
 }
 
+/** Few shades, so that neighbours often share one. */
+function shade(density) {
+  return Math.round(4 * density) / 4;
+}
+
+/** Fills spans from left to right, on whole pixels, and those that touch and look alike in one go. */
+class Strip {
+  constructor(context, colour, top, height) {
+    Object.assign(this, { context, top, height, left: 0, right: 0, alpha: 0 });
+    context.fillStyle = colour;
+  }
+
+  add(left, right, alpha) {
+    if (alpha !== this.alpha || Math.round(left) > this.right) {
+      this.flush();
+      this.left = this.right = Math.round(left);
+      this.alpha = alpha;
+    }
+    this.right = Math.max(this.right, Math.round(right));
+  }
+
+  flush() {
+    if (!this.alpha) return;
+    this.context.globalAlpha = this.alpha;
+    this.context.fillRect(this.left, this.top, this.right - this.left, this.height);
+  }
+}
+
 /** One frame on one canvas. */
 export class Painter {
   constructor(canvas, { from, to }) {
     const [width, height, ratio] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
-    Object.assign(canvas, { width: width * ratio, height: height * ratio });
+    const size = { width: Math.round(width * ratio), height: Math.round(height * ratio) };
+    if (canvas.width !== size.width || canvas.height !== size.height) Object.assign(canvas, size);
     Object.assign(this, { from, to, width, height, gutter: Painter.gutter(width), styles: getComputedStyle(canvas) });
     this.pixel = (to - from) / (width - this.gutter);
     this.context = canvas.getContext("2d");
-    this.context.scale(ratio, ratio);
+    this.context.setTransform(ratio, 0, 0, ratio, 0, 0);
+    this.context.clearRect(0, 0, width, height);
     this.context.textBaseline = "middle";
     this.font(400);
   }
@@ -121,39 +151,45 @@ export class Painter {
   bands(rows, chosen) {
     const layers = rows.flatMap((row) => row.layers ?? []).filter((slices) => chosen && slices.finding === chosen);
     for (const slices of layers) {
-      this.context.fillStyle = this.colour(slices.style);
-      slices.visit(this.from, this.to, this.pixel, (start, end, density) => {
-        this.context.globalAlpha = 0.1 * density;
-        this.context.fillRect(this.x(start), 0, this.x(end) - this.x(start), this.height);
-      });
+      const strip = new Strip(this.context, this.colour(slices.style), 0, this.height);
+      slices.visit(this.from, this.to, this.pixel, (start, end, density) =>
+        strip.add(this.x(start), this.x(end), 0.1 * shade(density)),
+      );
+      strip.flush();
     }
   }
 
   slices(slices, top, height) {
-    const { context } = this;
     const labelled = [];
     // However short a sync is, it must not fade away.
     const faintest = slices.style === "wait" ? 1 : slices.style.startsWith("idle") ? 0.08 : 0.3;
-    context.fillStyle = this.colour(slices.style);
+    const strip = new Strip(this.context, this.colour(slices.style), top, height);
     slices.visit(this.from, this.to, this.pixel, (start, end, density, index) => {
       const [left, width] = [this.x(start), this.x(end) - this.x(start)];
-      context.globalAlpha = faintest + (1 - faintest) * density;
-      context.fillRect(left, top, width > 4 ? width - 1 : Math.max(width, faintest === 1 ? 2 : 1), height);
+      const drawn = width > 4 ? width - 1 : Math.max(width, faintest === 1 ? 2 : 1);
+      strip.add(left, left + drawn, faintest + (1 - faintest) * shade(density));
       if (width > 44 && index >= 0) labelled.push([briefName(slices.nameOf(index)), left, width]);
     });
+    strip.flush();
     this.use(PALE_STYLES.has(slices.style) ? "text" : "on-colour");
     for (const [name, left, width] of labelled) this.text(name, left + 5, top + height / 2 + 0.5, width - 10);
   }
 
   queue({ times, depths, peak }, top, height) {
     this.use("queue");
+    const outline = new Path2D(`M${this.gutter} ${top + height}`);
     let index = firstAbove(times, this.from);
+    let level = 0;
     for (let x = this.gutter; x < this.width; x++) {
       let deepest = depths[index - 1] ?? 0;
       const end = this.from + (x + 1 - this.gutter) * this.pixel;
       for (; times[index] <= end; index++) deepest = Math.max(deepest, depths[index]);
-      const filled = deepest && Math.max(1, (height * deepest) / peak);
-      this.context.fillRect(x, top + height - filled, 1, filled);
+      const filled = Math.ceil((height * deepest) / peak);
+      if (filled === level) continue;
+      for (const y of [level, filled]) outline.lineTo(x, top + height - y);
+      level = filled;
     }
+    for (const y of [level, 0]) outline.lineTo(this.width, top + height - y);
+    this.context.fill(outline);
   }
 }

@@ -131,7 +131,7 @@ export function showReport(main, { report, first_trace }, source) {
     const trace = report.traces[index];
     const warnings = [...(report.job ? [] : report.warnings), ...trace.warnings];
     const explorer = new Explorer(trace, index, source);
-    const top = summary(trace, traceFacts(trace), warnings, report.job ? "h2" : "h1");
+    const top = summary(trace, traceFacts(trace), warnings, Boolean(report.job));
     fill(section, top, explorer.cards, source.download && downloads(source, index));
     explorer.start(finding);
   };
@@ -142,7 +142,13 @@ export function showReport(main, { report, first_trace }, source) {
     open(index, finding);
     choice.scrollIntoView();
   };
-  fill(choice, el("h2", report.job ? "One rank on its own" : `${report.traces.length} traces`), picker);
+  const caveat =
+    report.job && el("p.hint", "Gains from here on ignore the other ranks. Those above count for the job.");
+  fill(
+    choice,
+    el("div", el("h2", report.job ? "One rank on its own" : `${report.traces.length} traces`), caveat),
+    picker,
+  );
   fill(main, report.job && jobCards(report, source, onrank), !alone && choice, section);
   open(first_trace);
 }

@@ -24,14 +24,16 @@ export function headline(figure, caption, tone) {
 /** The plan also holds fixes that are no syncs, so its end is the whole gain. */
 function gainPanel(subject) {
   const { plan = [], findings } = subject;
-  const factor = plan.at(-1)?.cumulative_speedup ?? subject.predicted_speedup;
+  // A job has no plan, and its best fix may be no sync.
+  const [best] = findings.filter((finding) => finding.predicted_speedup > subject.predicted_speedup);
+  const factor = plan.at(-1)?.cumulative_speedup ?? (best ?? subject).predicted_speedup;
   const now = subject.step_ms ?? subject.recorded_step_ms;
   if (now == null) return null;
   if (!pays(factor)) {
     const note = factor == null ? "This trace allows no prediction." : "Removing syncs would gain little or nothing.";
     return el(".gain", headline(duration(now), hasSteps(subject) ? "a step" : "in all"), el("p.hint", note));
   }
-  const planned = new Set(plan.flatMap((step) => step.findings));
+  const planned = new Set(plan.length ? plan.flatMap((step) => step.findings) : [best?.id]);
   const onlySyncs = findings.every(({ id, category }) => category === "host-sync" || !planned.has(id));
   const range = onlySyncs && subject.speedup_range && `Likely ${subject.speedup_range.map(speedup).join(" to ")}. `;
   const bars = [
@@ -77,8 +79,8 @@ export function factList(facts) {
   );
 }
 
-/** `subject` is a trace or a job. */
-export function summary(subject, facts, warnings, heading = "h1") {
+/** `subject` is a trace or a job. A rank leaves the headline, and the gain, to its job. */
+export function summary(subject, facts, warnings, isRank = false) {
   const doubtful = subject.verdict.bound === "unknown" || subject.confidence === "low";
   return el(
     "section.card.summary",
@@ -86,10 +88,10 @@ export function summary(subject, facts, warnings, heading = "h1") {
     el(
       ".verdict",
       boundBadge(subject.verdict.bound),
-      el(`${heading}.sentence`, prose(subject.verdict.summary)),
+      el(isRank ? "h2.sentence" : "h1.sentence", prose(subject.verdict.summary)),
       factList(facts),
     ),
-    gainPanel(subject),
+    !isRank && gainPanel(subject),
     notes(warnings, doubtful),
   );
 }

@@ -28,7 +28,8 @@ export function figure(value) {
 
 export function duration(ms) {
   if (ms == null) return "–";
-  if (ms !== 0 && Math.abs(ms) < 0.1) return `${figure(ms * 1000)} µs`;
+  if (Math.abs(ms) < 1e-7) return "0 ms";
+  if (Math.abs(ms) < 0.1) return `${figure(ms * 1000)} µs`;
   return Math.abs(ms) < 10_000 ? `${figure(ms)} ms` : `${figure(ms / 1000)} s`;
 }
 
@@ -55,6 +56,10 @@ export function plural(value, noun) {
 
 export function times(count) {
   return count === 1 ? "once" : `${amount(count)} times`;
+}
+
+export function rankList(ranks) {
+  return ranks.length > 8 ? plural(ranks.length, "rank") : `${ranks.length > 1 ? "ranks" : "rank"} ${ranks.join(", ")}`;
 }
 
 export function hasSteps(trace) {
