@@ -224,7 +224,7 @@ def _levels(graph: Graph) -> Ints:
     above = np.full(len(trace), -1)
     for kind in (Kind.FRAME, Kind.ANNOTATION, Kind.OP):
         alike = (trace.kind == kind) & (trace.role != Role.STEP)
-        above[alike] = pick(nesting.nearest(alike), nesting.parent[alike])
+        above[alike] = nesting.nearest_to(nesting.parent[alike], alike)
     level = np.zeros(len(trace), dtype=np.int32)
     inner, outer = np.arange(len(trace)), above
     while len(inner := inner[outer >= 0]):
