@@ -72,7 +72,7 @@ class Program:
         return correlation
 
     def free_at(self, stream=COMPUTE, device=0):
-        return max(self.ends[device, stream][-1:] + [self.not_before[device, stream]])
+        return max([*self.ends[device, stream][-1:], self.not_before[device, stream]])
 
     def _work(self, category, name, api, ms, stream, device, blocks=False, **args):
         ends = self.ends[device, stream]
@@ -170,7 +170,7 @@ def write_job(folder, ranks, step, steps=5, skew_ms=0.0, first_step=0, start_ms=
         program.step_numbers = itertools.count(first_step)
     loops = [program.steps(steps) for program in programs]
     for index in range(steps + 1):
-        if all([next(loop, None) is None for loop in loops]):
+        if {next(loop, None) for loop in loops} == {None}:
             break
         after = [step(program, rank, index) for rank, program in enumerate(programs)]
         arrivals = [max(program.now + 0.0002 + CALL, program.free_at()) for program in programs]

@@ -205,8 +205,14 @@ class Trace:
     def on_gpu(self) -> Mask:
         return (self.kind >= Kind.KERNEL) & (self.kind <= Kind.MEMSET)
 
+    @property
+    def is_region(self) -> Mask:
+        """The program's own `record_function` labels."""
+        labels: Mask = (self.kind == Kind.ANNOTATION) & (self.role != Role.STEP) & (self.role != Role.SITE_MARK)
+        return labels
+
     def name_of(self, event: int) -> str:
-        return self.names[self.name[event]]
+        return self.names[int(self.name[event])]
 
     def with_role(self, *roles: Role) -> Ints:
         """The events that have one of these roles, in time order."""

@@ -50,7 +50,7 @@ class Analysis:
             return self.study().what_if(findings)
         if self.joint is None:
             raise SyncscopeError("the ranks of this job cannot be replayed together; ask about one rank's file")
-        return self.joint.gains([findings])[0]
+        return self.joint.gains([list(findings)])[0]
 
     def answer(
         self, fix: Iterable[str], host: Mapping[str, float], kernels: Mapping[str, float], queue_depth: int | None

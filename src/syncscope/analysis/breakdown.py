@@ -14,7 +14,7 @@ from syncscope.graph.totals import top_names
 from syncscope.graph.transfers import copy_times
 from syncscope.replay.idle import CAUSES
 from syncscope.rules.base import Context, Diagnosis
-from syncscope.trace import HostMemory, Ints, Kind, Mask, Role
+from syncscope.trace import HostMemory, Ints, Kind, Role
 
 _ROWS = 15
 _DIRECTIONS: dict[int, Literal["to-device", "to-host", "on-device", "peer"]] = {
@@ -75,14 +75,9 @@ def idle_and_steps(context: Context, diagnoses: dict[str, Diagnosis]) -> tuple[l
     ]
 
 
-def _is_region(graph: Graph) -> Mask:
-    trace = graph.trace
-    return (trace.kind == Kind.ANNOTATION) & (trace.role != Role.STEP) & (trace.role != Role.SITE_MARK)
-
-
 def regions(context: Context) -> list[Region]:
     graph, trace, work = context.graph, context.graph.trace, context.graph.work
-    events = np.flatnonzero(_is_region(graph))
+    events = np.flatnonzero(graph.trace.is_region)
     start, end = trace.start[events], trace.end[events]
 
     def team(lanes: Ints) -> Ints:
@@ -115,7 +110,7 @@ def transfers(context: Context) -> list[Transfer]:
     if not len(rows):
         return []
     events, times = work.event[rows], copy_times(graph, rows)
-    scope = pick(trace.name, graph.nesting.nearest_to(work.call[rows], _is_region(graph)))
+    scope = pick(trace.name, graph.nesting.nearest_to(work.call[rows], graph.trace.is_region))
     shared = np.isin(work.stream[rows], graph.compute_streams)
     kinds = ((scope * 256 + trace.role[events]) * 4 + trace.host_memory[events]) * 4 + times.blocking * 2 + shared
     found = []

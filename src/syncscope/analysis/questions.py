@@ -27,13 +27,7 @@ def choose_findings(findings: list[Finding], wanted: Iterable[str], source: str)
         if not matches and word != HOST_SYNC:
             known = ", ".join(f"{each.id} ({each.rule})" for each in findings[:8]) or "none"
             raise SyncscopeError(f"{source}: no finding has the id, rule or category '{word}'. Its findings: {known}")
-        if (
-            matches
-            and all(
-                each.predicted_speedup is None and not each.harmless or each.rule == "straggler" for each in matches
-            )
-            and word != HOST_SYNC
-        ):
+        if word != HOST_SYNC and all(each.predicted_speedup is None and not each.harmless for each in matches):
             raise SyncscopeError(f"{source}: the replay has no fix to apply for '{word}'; try scaling a host region")
         chosen += [each.id for each in matches]
     return chosen

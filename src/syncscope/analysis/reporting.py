@@ -92,8 +92,8 @@ def _doubts(
         yield Anomaly("poor-replay", message, True)
     if replay.unexplained_share > _POOR_REPLAY:
         message = (
-            f"{min(replay.unexplained_share, 1):.0%} of the step is waiting that the trace does not explain, such as for "
-            "another process on the GPU. Predictions keep it as it is."
+            f"{min(replay.unexplained_share, 1):.0%} of the step is waiting that the trace does not explain, such as "
+            "for another process on the GPU. Predictions keep it as it is."
         )
         yield Anomaly("unexplained-waits", message, True)
 

@@ -47,7 +47,7 @@ def why_not_modelled(graph: Graph) -> str | None:
     if graph.trace.vendor == "other":
         return "its accelerator is not one that syncscope models"
     if not len(graph.work):
-        return "it has no GPU activity, so record again with CUDA activity switched on"
+        return "it has no GPU activity, so record again on a GPU, with its activity switched on"
     if not len(graph.work.linked):
         return "none of its GPU work is linked to a launch on the host"
     return None
@@ -64,7 +64,10 @@ def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, bu
                 f"Every launch waits for its kernel: switch launch blocking off, and the step runs {speedup} as fast."
             )
         if count == 1 and "background-copy" in rules:
-            return f"A background thread's copy holds up the step: pin it, give it its own stream, and it runs {speedup} as fast."
+            return (
+                f"A background thread's copy holds up the step: pin it, give it its own stream, and it runs {speedup} "
+                "as fast."
+            )
         places, them = ("one place", "it") if count <= 1 else (f"{count} places", "them")
         return f"The host stops to wait for the GPU in {places}: fix {them}, and the step runs {speedup} as fast."
     if bound == "launch-queue":
@@ -75,7 +78,10 @@ def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, bu
     if bound == "input":
         return f"The GPU waits for data: load batches ahead of it, and the step runs up to {speedup} as fast."
     if bound == "communication":
-        return f"The GPU waits for other ranks for {loss:.0%} of the step: analyze all ranks together to see which and why."
+        return (
+            f"The GPU waits for other ranks for {loss:.0%} of the step: analyze all ranks together to see which and "
+            "why."
+        )
     aside = ", and removing syncs gains little" if syncs and predictions.by_category[HOST_SYNC].speedup < 1.1 else ""
     if bound == "gpu" and "serial-devices" in rules:
         return "The GPUs work one after another, so only one is busy at a time: pipeline micro-batches through them."

@@ -1,6 +1,7 @@
 """The `syncscope` command. Each subcommand is the `command` of the module with its name."""
 
 import importlib
+import os
 
 import click
 
@@ -37,5 +38,9 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="syncscope")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Find where the host stops running ahead of the GPU, and what each fix will gain."""
+    # OpenBLAS's threads are slow to start and of no use here. A recorded script must not inherit the setting.
+    if context.invoked_subcommand != "run":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -7,10 +7,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from syncscope.errors import FileError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 _QUIET_SECONDS = 0.5
 
@@ -47,22 +51,17 @@ def emit(text: str, output: Path | None) -> None:
 def progress_bar() -> Iterator[Callable[[float], None]]:
     """Takes the share that is done. Draws only on a terminal, and only once the work proves slow."""
     began = time.monotonic()
-    draw: Callable[[float], None] | None = None
+    shown: list[tuple[Progress, TaskID]] = []
 
     def advance(done: float) -> None:
-        nonlocal draw
-        if draw is None and sys.stderr.isatty() and time.monotonic() - began > _QUIET_SECONDS:
-            from rich.console import Console
-            from rich.progress import Progress
+        if not shown and sys.stderr.isatty() and time.monotonic() - began > _QUIET_SECONDS:
+            from rich import console, progress
 
-            bar = cleanup.enter_context(Progress(console=Console(stderr=True), transient=True, auto_refresh=False))
-            task = bar.add_task("Reading", total=1)
-
-            def draw(done: float) -> None:
-                bar.update(task, completed=done, description="Reading" if done < 1 else "Analyzing", refresh=True)
-
-        if draw is not None:
-            draw(done)
+            # With no thread to refresh it, the reader is free to fork.
+            bar = progress.Progress(console=console.Console(stderr=True), transient=True, auto_refresh=False)
+            shown.append((cleanup.enter_context(bar), bar.add_task("", total=1)))
+        for bar, task in shown:
+            bar.update(task, completed=done, description="Reading" if done < 1 else "Analyzing", refresh=True)
 
     with ExitStack() as cleanup:
         yield advance

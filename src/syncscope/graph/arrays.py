@@ -31,6 +31,11 @@ def run_heads(starts_run: Mask) -> Ints:
     return np.maximum.accumulate(np.where(starts_run, np.arange(len(starts_run)), 0))
 
 
+def run_numbers(starts_run: Mask) -> Ints:
+    """For each row, its run, counted from 1."""
+    return np.cumsum(starts_run.astype(np.int64))
+
+
 def runs(starts_run: Mask) -> tuple[Ints, Ints]:
     """The first and the last row of each run."""
     return np.flatnonzero(starts_run), np.flatnonzero(np.roll(starts_run, -1))

@@ -25,8 +25,8 @@ def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
     trace, nesting = graph.trace, graph.nesting
     users = np.zeros(len(trace.names), dtype=bool)
     users[[name for name, frame in trace.frames.items() if not is_library(frame.file, trace.framework)]] = True
-    labels = (trace.kind == Kind.ANNOTATION) & (trace.role != Role.STEP) & (trace.role != Role.SITE_MARK)
-    telling = (nesting.outer_op == np.arange(len(trace))) | labels | ((trace.kind == Kind.FRAME) & users[trace.name])
+    telling = (nesting.outer_op == np.arange(len(trace))) | trace.is_region
+    telling |= (trace.kind == Kind.FRAME) & users[trace.name]
     telling |= (trace.role == Role.BACKWARD) | ((trace.kind == Kind.API) & (nesting.outer_op < 0))
     events = graph.in_foreground(np.flatnonzero(telling))
     inside = during.within(trace.start[events], trace.end[events])

@@ -31,7 +31,7 @@ class Nesting:
         self.outer_op = self.outermost(operators if trace.framework == "torch" else is_op)
         self.operators = np.flatnonzero(self.outer_op == np.arange(len(trace)))
 
-    def _nearest(self, wanted: Mask) -> Ints:
+    def nearest(self, wanted: Mask) -> Ints:
         """`nearest_to` for all events, in a number of rounds that is logarithmic in the depth."""
         return _follow(np.where(wanted, np.arange(len(wanted), dtype=np.int32), self.parent))
 
@@ -45,10 +45,10 @@ class Nesting:
             climbing = climbing[found[climbing] >= 0]
             if not len(climbing):
                 return found
-        return pick(self._nearest(wanted), events)
+        return pick(self.nearest(wanted), events)
 
     def outermost(self, wanted: Mask) -> Ints:
-        nearest = self._nearest(wanted)
+        nearest = self.nearest(wanted)
         members = np.flatnonzero(wanted)
         above = pick(nearest, self.parent[members])
         nearest[members] = np.where(above >= 0, above, members)

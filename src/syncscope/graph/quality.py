@@ -8,8 +8,8 @@ from syncscope.graph.work import Work
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
 _HOW_TO_RECORD_GPU = (
-    "Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], or with `syncscope run`, on a machine "
-    "where CUPTI works."
+    "Record on a machine with a GPU and a working CUPTI; with torch.profiler, pass "
+    "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]."
 )
 
 

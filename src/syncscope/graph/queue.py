@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from syncscope.graph.arrays import changes, median, pick, run_heads
+from syncscope.graph.arrays import changes, median, pick, run_heads, run_numbers
 from syncscope.graph.spans import Spans
 from syncscope.graph.work import Work
 from syncscope.trace import Ints, Mask, Role, Trace
@@ -32,7 +32,7 @@ class LaunchQueue:
 
 def measure_queue(trace: Trace, work: Work) -> LaunchQueue:
     opens_entry = changes(work.stream, work.call) | (work.call < 0)
-    entry = np.cumsum(opens_entry)
+    entry = run_numbers(opens_entry)
     called, returned = work.launched, pick(trace.end, work.call, 0)
     finished = work.by_stream_end.last_until(work.stream, returned)
     before_stream = entry[run_heads(changes(work.stream))] - 1

@@ -61,7 +61,8 @@ class Spans:
     def time_at(self, covered: Ints) -> Ints:
         """The inverse of `before`."""
         index = np.minimum(np.searchsorted(self._covered, covered, side="right"), len(self)) - 1
-        return self.start[index] + covered - self._covered[index]
+        time: Ints = self.start[index] + covered - self._covered[index]
+        return time
 
     def __or__(self, other: "Spans") -> "Spans":
         return Spans.union(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))

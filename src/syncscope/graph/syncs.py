@@ -124,7 +124,8 @@ class _Finder:
         calls = _without(trace.with_role(Role.COPY_BLOCKING), known)
         row = self.work_of(calls)
         between_devices = np.isin(pick(trace.role[work.event].astype(np.int64), row), (Role.ON_DEVICE, Role.PEER))
-        return calls[~between_devices | self._clearly_waited(calls, row)]
+        blocks: Mask = ~between_devices | self._clearly_waited(calls, row)
+        return calls[blocks]
 
     def pageable_copies(self, known: Ints) -> Ints:
         trace, work = self._trace, self._work
@@ -138,7 +139,8 @@ class _Finder:
         )
         always = pageable & ((trace.role[copy] == Role.TO_HOST) | (trace.nbytes[copy] >= _UNSTAGEABLE_BYTES))
         outlasted_queue = trace.end[calls] + trace.resolution_ns >= work.start[row]
-        return calls[outlasted_queue & (always | (unpinned & self._clearly_waited(calls, row)))]
+        blocks: Mask = outlasted_queue & (always | (unpinned & self._clearly_waited(calls, row)))
+        return calls[blocks]
 
     def _clearly_waited(self, calls: Ints, row: Ints) -> Mask:
         trace, work = self._trace, self._work

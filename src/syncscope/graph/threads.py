@@ -62,7 +62,7 @@ def classify_threads(trace: Trace, nesting: Nesting, work: Work) -> Threads:
 
 
 def _linked_kernels(trace: Trace, work: Work) -> Ints:
-    return work.linked[trace.kind[work.event[work.linked]] == Kind.KERNEL]
+    return np.flatnonzero((work.call >= 0) & (trace.kind[work.event] == Kind.KERNEL))
 
 
 def _launching_period(trace: Trace, launches: Ints, counts: Ints) -> Ints:
@@ -74,4 +74,5 @@ def _launching_period(trace: Trace, launches: Ints, counts: Ints) -> Ints:
     first, last = np.full(len(counts), trace.end.max()), np.zeros(len(counts), dtype=np.int64)
     np.minimum.at(first, lane, trace.start[candidates])
     np.maximum.at(last, lane, trace.end[candidates])
-    return np.maximum(last - first, 0)
+    period: Ints = np.maximum(last - first, 0)
+    return period

@@ -19,7 +19,10 @@ def rule_markdown(rule: Rule, level: int = 2) -> str:
 
 
 def rules_page(rules: Iterable[Rule]) -> str:
-    intro = "# Rules\n\n`syncscope explain RULE` prints the same text. `python docs/generate.py` writes this page from the rules' own files.\n"
+    intro = (
+        "# Rules\n\n`syncscope explain RULE` prints the same text. `python docs/generate.py` writes this page from "
+        "the rules' own files.\n"
+    )
     return "\n".join([intro, *map(rule_markdown, rules)])
 
 

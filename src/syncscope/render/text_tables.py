@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from syncscope.findings.document import Report
 from syncscope.findings.job import Job, RankSummary
-from syncscope.findings.report import IdleCause, TraceReport
+from syncscope.findings.report import IdleCause, TraceReport, Transfer
 from syncscope.findings.units import ms, size
 from syncscope.render.plain import shortened
 from syncscope.render.terminal import heading, table
@@ -35,11 +35,10 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
         yield heading("Why the GPU was idle", f"{per}, as recorded")
         yield table(["", "", ""], _idle_rows(trace, numbers)[:most], text_columns=(0, 2))
 
-    if regions := [
-        each
-        for each in trace.regions
-        if max(each.host_ms, each.gpu_ms) > notable or len(trace.regions) <= _ROWS and each.blocked_ms > notable / 5
-    ][:most]:
+    # A short region that blocks is what a timer gets wrong, so it shows sooner.
+    if regions := [each for each in trace.regions if max(each.host_ms, each.gpu_ms, 5 * each.blocked_ms) > notable][
+        :most
+    ]:
         yield heading("Regions", "for one pass through each")
         rows = [
             (shortened(each.name), *(ms(total / each.count) for total in (each.host_ms, each.blocked_ms, each.gpu_ms)))
@@ -55,7 +54,7 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
         yield heading("Transfers", "for one copy of each")
         rows = [
             (
-                f"{each.direction}{'' if each.memory == 'unknown' else f', {each.memory}'}{f', in {shortened(each.scope, 24)}' if each.scope else ''}",
+                _copy_label(each),
                 size(each.bytes / each.count),
                 *(ms(total / each.count) for total in (each.waiting_ms, each.staging_ms, each.copy_ms)),
                 "" if each.gb_per_s is None else f"{each.gb_per_s:.1f}",
@@ -70,6 +69,13 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
         yield from _top("Top kernels", trace, kernels=True, most=most and 3)
     if everything or trace.verdict.bound == "unknown":
         yield from _top("Top operators", trace, kernels=False, most=most)
+
+
+def _copy_label(transfer: Transfer) -> str:
+    memory = transfer.memory if transfer.memory != "unknown" else ""
+    return ", ".join(
+        filter(None, [transfer.direction, memory, transfer.scope and f"in {shortened(transfer.scope, 24)}"])
+    )
 
 
 def _idle_rows(trace: TraceReport, numbers: dict[str, int]) -> list[tuple[str, str, str]]:

@@ -82,4 +82,5 @@ def _in_gaps(graph: Graph, host: HostRows, operator_share: float) -> Floats:
             since, until = (np.interp(time[rows], boundaries, spent) for time in (host.free_since, host.begin))
             passed = np.searchsorted(boundaries, host.begin[rows]) - np.searchsorted(boundaries, host.free_since[rows])
             total[rows] += np.minimum(until - since, _COLD_START_NS + _MOST_FOR_EACH_BOUNDARY_NS * passed)
-    return total * (host.kind != Row.DONE)
+    total[host.kind == Row.DONE] = 0
+    return total

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, runs
+from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, run_numbers, runs
 from syncscope.graph.syncs import SyncKind
 from syncscope.graph.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs
@@ -60,7 +60,7 @@ def wire(
 def _rest_of_block(cost: Floats, starts_block: Mask) -> Floats:
     """For each row, the sum of the later rows in its block."""
     total = np.cumsum(cost)
-    rest: Floats = total[runs(starts_block)[1]][np.cumsum(starts_block) - 1] - total
+    rest: Floats = total[runs(starts_block)[1]][run_numbers(starts_block) - 1] - total
     return rest
 
 
@@ -77,9 +77,9 @@ class _Wirer:
         self._barrier_syncs, self._barrier_work, self._barrier = self._find_barriers()
 
         self._host_starts = self._host_blocks(block)
-        self.host_node = np.cumsum(self._host_starts)
+        self.host_node = run_numbers(self._host_starts)
         self._device_starts = self._device_blocks()
-        self.device_node = np.cumsum(self._device_starts) + self.host_node[-1]
+        self.device_node = run_numbers(self._device_starts) + self.host_node[-1]
         self._nodes = 1 + int(self._host_starts.sum() + self._device_starts.sum())
         self._host_rest = np.array([_rest_of_block(each.gap + each.call, self._host_starts) for each in costs])
         self._device_rest = np.array(

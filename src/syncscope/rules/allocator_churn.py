@@ -46,15 +46,18 @@ class AllocatorChurn(TraceRule):
         }
         cause = (
             f"The driver is asked for memory {counts.mean():,.0f} times {context.each_step} "
-            f"({ms(evidence['allocating_ms'])}) and given it back {released:,.0f} times ({ms(evidence['freeing_ms'])}). "
-            "A warm caching allocator does neither."
+            f"({ms(evidence['allocating_ms'])}) and given it back {released:,.0f} times "
+            f"({ms(evidence['freeing_ms'])}). A warm caching allocator does neither."
         )
         if (trace.role[context.steady(mallocs)] == Role.HOST_MALLOC).mean() > 0.5:
-            fix = "These are pinned host buffers: allocate them once and reuse them, instead of pin_memory() on each batch."
+            fix = (
+                "These are pinned host buffers: allocate them once and reuse them, instead of pin_memory() on each "
+                "batch."
+            )
         else:
             fix = (
-                "Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or _HIP_) if it is set, and remove empty_cache() calls. Otherwise pad "
-                "inputs to a few sizes, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+                "Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or _HIP_) if it is set, and remove empty_cache() calls. "
+                "Otherwise pad inputs to a few sizes, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
             )
         calls = np.sort(np.concatenate([mallocs, frees]))
         finding = self.finding(graph, calls, Advice(cause, fix, evidence))

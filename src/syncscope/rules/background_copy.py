@@ -51,8 +51,8 @@ class BackgroundCopy(SyncRule):
             cause += f" The copy is pageable, and holds up another thread's launch for {ms(evidence['held_up_ms'])}."
         return Advice(
             cause + breakdown,
-            "In that thread, copy from pinned memory inside `with torch.cuda.stream(side):`, with non_blocking=True, and "
-            "call side.synchronize() before you hand the batch over.",
+            "In that thread, copy from pinned memory inside `with torch.cuda.stream(side):`, with non_blocking=True, "
+            "and call side.synchronize() before you hand the batch over.",
             evidence,
         )
 

@@ -25,13 +25,14 @@ class BlockingUpload(SyncRule):
         breakdown, evidence = copy_breakdown(context.graph, syncs)
         if site.op not in (None, "aten::to", "aten::copy_", "aten::_to_copy"):
             return Advice(
-                f"{site.op} uploads an argument that is on the CPU, and waits until all queued GPU work is done.{breakdown}",
+                f"{site.op} uploads an argument that is on the CPU, and waits until all queued GPU work is "
+                f"done.{breakdown}",
                 f"Give {site.op} its arguments on the GPU.",
                 evidence,
             )
         return Advice(
             f".to(device) or .cuda() without non_blocking=True waits until all queued GPU work is done.{breakdown}",
-            "Pin the source (DataLoader(pin_memory=True), or a pinned buffer that you reuse) and pass non_blocking=True. "
-            "If the tensor never changes, upload it once.",
+            "Pin the source (DataLoader(pin_memory=True), or a pinned buffer that you reuse) and pass "
+            "non_blocking=True. If the tensor never changes, upload it once.",
             evidence,
         )

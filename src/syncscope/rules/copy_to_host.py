@@ -31,8 +31,10 @@ class CopyToHost(SyncRule):
         fix = (
             f"{site.op} needs an argument on the host: keep that one on the CPU from the start."
             if inner
-            else "Collect results on the GPU and copy them once, after the loop. If the host needs them each step, copy "
-            "into a pinned buffer with non_blocking=True and read it a step later."
+            else (
+                "Collect results on the GPU and copy them once, after the loop. If the host needs them each step, "
+                "copy into a pinned buffer with non_blocking=True and read it a step later."
+            )
         )
         return Advice(
             f"{subject} copies to the host and waits until all queued GPU work is done.{breakdown}", fix, evidence

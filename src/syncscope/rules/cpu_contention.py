@@ -48,8 +48,8 @@ class CpuContention(TraceRule):
             return
         free = max(int(cores - others + 0.25), 1)
         advice = Advice(
-            f"PyTorch runs {threads} thread(s) on {cores} usable core(s), of which other processes keep {others:.1f} busy. "
-            f"This process was taken off a core {switches:,.0f} times a second.",
+            f"PyTorch runs {threads} thread(s) on {cores} usable core(s), of which other processes keep {others:.1f} "
+            f"busy. This process was taken off a core {switches:,.0f} times a second.",
             f"Use at most {free} thread(s), with {THREAD_SETTINGS[trace.framework]}, or give the job more cores."
             if free < threads
             else "Give the job cores of its own, or run fewer data loader workers and other programs beside it.",

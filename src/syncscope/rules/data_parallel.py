@@ -50,13 +50,14 @@ class DataParallel(TraceRule):
         if not len(calls) or not (evidence["replicate_ms"] or evidence["gather_ms"]):
             return
         cause = (
-            f"Each step it scatters the batch ({ms(evidence['scatter_ms'])}), copies the model and collects its gradients "
-            f"({ms(evidence['replicate_ms'])}) and gathers the outputs ({ms(evidence['gather_ms'])})."
+            f"Each step it scatters the batch ({ms(evidence['scatter_ms'])}), copies the model and collects its "
+            f"gradients ({ms(evidence['replicate_ms'])}) and gathers the outputs ({ms(evidence['gather_ms'])})."
         )
         cause += _staging(context, calls, evidence) + _turns(context, calls, evidence)
         fix = (
-            "Use DistributedDataParallel under torchrun, with one process for each GPU. If you must stay with DataParallel, "
-            "pass it the batch on the CPU, pinned, so that each shard is uploaded straight to its device."
+            "Use DistributedDataParallel under torchrun, with one process for each GPU. If you must stay with "
+            "DataParallel, pass it the batch on the CPU, pinned, so that each shard is uploaded straight to its "
+            "device."
         )
         yield Diagnosis(
             self.finding(graph, calls, Advice(cause, fix, evidence), context.places.at(int(calls[0]))), calls
@@ -89,6 +90,6 @@ def _turns(context: Context, calls: Ints, evidence: dict[str, float]) -> str:
     if evidence["forward_gpu_idle_ms"] < 0.3 * evidence["forward_ms"]:
         return ""
     return (
-        f" The replica threads take turns at Python's lock: the forward pass takes {ms(evidence['forward_ms'])}, and no GPU "
-        f"works for {ms(evidence['forward_gpu_idle_ms'])} of it."
+        f" The replica threads take turns at Python's lock: the forward pass takes {ms(evidence['forward_ms'])}, and "
+        f"no GPU works for {ms(evidence['forward_gpu_idle_ms'])} of it."
     )

@@ -20,7 +20,10 @@ class ExplicitSynchronize(SyncRule):
     name = "explicit-synchronize"
     title = "The program asks to wait for the GPU"
     setup = f"{SyncRule.setup}\nside = torch.cuda.Stream()"
-    before = "side.wait_stream(torch.cuda.current_stream())\nwith torch.cuda.stream(side):\n    y = x * 2\nside.synchronize()"
+    before = (
+        "side.wait_stream(torch.cuda.current_stream())\nwith torch.cuda.stream(side):\n    y = x * 2\n"
+        "side.synchronize()"
+    )
     after = before.replace("side.synchronize()", "torch.cuda.current_stream().wait_stream(side)")
 
     def matches(self, site: Site) -> bool:
@@ -36,11 +39,11 @@ class ExplicitSynchronize(SyncRule):
         if site.kind == SyncKind.DEVICE:
             return Advice(
                 cause,
-                "Remove it: PyTorch orders work by itself. For timing use torch.cuda.Event(enable_timing=True), and read "
-                "the events later.",
+                "Remove it: PyTorch orders work by itself. For timing use torch.cuda.Event(enable_timing=True), and "
+                "read the events later.",
             )
         return Advice(
             cause,
-            "If only the GPU needs the result, let it wait: event.wait(), or current_stream().wait_stream(side). If the "
-            "host needs it, wait a step later.",
+            "If only the GPU needs the result, let it wait: event.wait(), or current_stream().wait_stream(side). If "
+            "the host needs it, wait a step later.",
         )

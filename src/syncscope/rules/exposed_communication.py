@@ -42,9 +42,9 @@ class ExposedCommunication(TraceRule):
             "exposed_ms": context.gpu_per_step_ms(exposed),
         }
         cause = (
-            f"Collectives run for {ms(evidence['communication_ms'])} {context.each_step}, and nothing computes beside them "
-            f"for {ms(evidence['exposed_ms'])}. That includes any wait for a late rank, which only all ranks' traces "
-            "together can show."
+            f"Collectives run for {ms(evidence['communication_ms'])} {context.each_step}, and nothing computes beside "
+            f"them for {ms(evidence['exposed_ms'])}. That includes any wait for a late rank, which only all ranks' "
+            "traces together can show."
         )
         finding = self.finding(
             graph, collectives.event, Advice(cause, communication_fix((collectives.work < 0).all()), evidence)

@@ -33,6 +33,7 @@ class GradScaler(SyncRule):
                 "Call get_scale() only when you log.",
             )
         return Advice(
-            "GradScaler.step reads from the GPU whether a gradient overflowed, so it waits for the whole backward pass.",
+            "GradScaler.step reads from the GPU whether a gradient overflowed, so it waits for the whole backward "
+            "pass.",
             "Create the optimizer with fused=True (Adam, AdamW, SGD), or autocast to bfloat16 and drop the scaler.",
         )

@@ -41,6 +41,6 @@ class HostConstant(SyncRule):
             )
         return Advice(
             "torch.tensor(..., device=...) uploads Python values, with a copy that waits for all queued GPU work.",
-            "Create it once (register_buffer in a module), or on the GPU with torch.full or torch.arange. If the values "
-            "change each step, upload them from pinned memory with non_blocking=True.",
+            "Create it once (register_buffer in a module), or on the GPU with torch.full or torch.arange. If the "
+            "values change each step, upload them from pinned memory with non_blocking=True.",
         )

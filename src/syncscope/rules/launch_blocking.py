@@ -30,6 +30,7 @@ class LaunchBlocking(SyncRule):
         on_rocm = context.graph.trace.vendor == "rocm"
         variable = "HIP_LAUNCH_BLOCKING or AMD_SERIALIZE_KERNEL" if on_rocm else "CUDA_LAUNCH_BLOCKING"
         return Advice(
-            f"No launch returns before its kernel has finished, which is what {variable} does. No one line is at fault.",
+            f"No launch returns before its kernel has finished, which is what {variable} does. No one line is at "
+            "fault.",
             f"Unset {variable}: look in the shell, the job script, the container image and os.environ.",
         )

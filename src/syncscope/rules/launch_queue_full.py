@@ -54,15 +54,16 @@ class LaunchQueueFull(TraceRule):
 
         syncs = graph.syncs.counted & graph.steady.holds(graph.syncs.start)
         cause = (
-            f"{'No sync causes this wait' if syncs.any() else 'Nothing syncs'}: the host makes {launches:,.0f} launches "
-            f"{context.each_step} and the queue takes about {queue.depth:,}, so launches wait for room. The queue holds "
-            f"{ms(max(holds, 0))} of GPU work, and the host is away for up to {ms(away)}"
+            f"{'No sync causes this wait' if syncs.any() else 'Nothing syncs'}: the host makes {launches:,.0f} "
+            f"launches {context.each_step} and the queue takes about {queue.depth:,}, so launches wait for room. The "
+            f"queue holds {ms(max(holds, 0))} of GPU work, and the host is away for up to {ms(away)}"
         )
         if away > holds:
             cause += ", so the GPU runs dry. No one operator is at fault, only their number."
             fix = (
-                "Interleave: split the host's work into pieces between the GPU calls. Or set CUDA_SCALE_LAUNCH_QUEUES=4x, "
-                "or make fewer launches with CUDA graphs (torch.compile(mode='reduce-overhead'))."
+                "Interleave: split the host's work into pieces between the GPU calls. Or set "
+                "CUDA_SCALE_LAUNCH_QUEUES=4x, or make fewer launches with CUDA graphs "
+                "(torch.compile(mode='reduce-overhead'))."
             )
         else:
             cause += ", so the GPU never runs dry."

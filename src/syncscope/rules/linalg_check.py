@@ -28,6 +28,9 @@ class LinalgCheck(SyncRule):
         fix = (
             f"Call torch.linalg.{variant}_ex, and check the info tensor that it returns only when you log."
             if variant
-            else "This operator has no variant without the check. Batch the matrices into one call, or call it less often."
+            else (
+                "This operator has no variant without the check. Batch the matrices into one call, or call it less "
+                "often."
+            )
         )
         return Advice(f"{site.op} reads its error code from the GPU, which waits for all queued work.", fix)

@@ -23,6 +23,5 @@ class OperatorSync(SyncRule):
         caller = site.op or next(reversed(site.place.ops), "The program")
         return Advice(
             f"{caller} waits for the GPU in {site.api}. The trace does not tell why.",
-            "Look for an argument that switches off a check or gives a size, or call it less often. `syncscope run` "
-            "records the exact line.",
+            "Look for an argument that switches off a check or gives a size, or call it less often.",
         )

@@ -32,9 +32,10 @@ class ScalarRead(SyncRule):
         waits = "so the host stops until all queued GPU work is done."
         if site.framework == "jax":
             return Advice(
-                f"float(x), x.item() or np.asarray(x) needs a jax.Array's value, {waits} That ends asynchronous dispatch.",
-                "Keep metrics as jax.Arrays, and fetch them with jax.device_get every N steps; or read the value of the "
-                "step before, after dispatching this one.",
+                f"float(x), x.item() or np.asarray(x) needs a jax.Array's value, {waits} That ends asynchronous "
+                "dispatch.",
+                "Keep metrics as jax.Arrays, and fetch them with jax.device_get every N steps; or read the value of "
+                "the step before, after dispatching this one.",
             )
         if site.framework == "tensorflow":
             return Advice(

@@ -13,8 +13,8 @@ _MOST_OVERLAP = 0.15
 
 
 class SerialDevices(TraceRule):
-    """A model that is split over GPUs, by hand or with `device_map="auto"`, passes each batch from one to the next. That
-    adds memory and no speed: only one GPU works at a time.
+    """A model that is split over GPUs, by hand or with `device_map="auto"`, passes each batch from one to the next.
+    That adds memory and no speed: only one GPU works at a time.
 
     Cut the batch into micro-batches, so that the first GPU starts on the second while the next works on the first.
     `torch.distributed.pipelining` does this. If the model fits on one GPU, use DistributedDataParallel instead.
@@ -47,10 +47,10 @@ class SerialDevices(TraceRule):
             return
         shares = ", ".join(f"GPU {device} {share:.0%}" for device, share in busy.items())
         advice = Advice(
-            f"{len(busy)} GPUs share the step ({shares}), and they work at the same time for only {overlap:.0%} of it, as "
-            "the parts of a split model do.",
-            "Pipeline micro-batches through the parts (torch.distributed.pipelining). If the model fits on one GPU, use "
-            "DistributedDataParallel.",
+            f"{len(busy)} GPUs share the step ({shares}), and they work at the same time for only {overlap:.0%} of "
+            "it, as the parts of a split model do.",
+            "Pipeline micro-batches through the parts (torch.distributed.pipelining). If the model fits on one GPU, "
+            "use DistributedDataParallel.",
             {"devices": len(busy), "overlap": overlap},
         )
         by_start = kernels[np.argsort(work.start[kernels], kind="stable")]

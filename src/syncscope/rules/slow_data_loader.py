@@ -45,10 +45,16 @@ class SlowDataLoader(TraceRule):
             fix = "Prepare batches ahead: map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)."
         elif "SingleProcess" in trace.name_of(longest):
             cause += " The loader has no workers, so the training process prepares every sample itself."
-            fix = "Give the DataLoader num_workers (start with one for each free core), pin_memory=True and persistent_workers=True."
+            fix = (
+                "Give the DataLoader num_workers (start with one for each free core), pin_memory=True and "
+                "persistent_workers=True."
+            )
         else:
             cause += " The loader's workers do not keep up."
-            fix = "Raise num_workers if there are free cores, or make samples cheaper: decode once and cache, or augment on the GPU."
+            fix = (
+                "Raise num_workers if there are free cores, or make samples cheaper: decode once and cache, or "
+                "augment on the GPU."
+            )
         finding = self.finding(graph, loads, Advice(cause, fix, evidence), context.places.at(longest))
         finding.blocked_ms = starved.total / NS_PER_MS
         yield Diagnosis(finding, loads, Remedy(host=graph.loading))

@@ -51,8 +51,8 @@ class SlowHostWork(TraceRule):
         )
         if not has_load_evidence(graph.trace):
             fix += (
-                " The trace cannot tell whether other programs compete for the CPU. If the speed changes with load, try "
-                f"fewer threads: {THREAD_SETTINGS[graph.trace.framework]}."
+                " The trace cannot tell whether other programs compete for the CPU. If the speed changes with load, "
+                f"try fewer threads: {THREAD_SETTINGS[graph.trace.framework]}."
             )
         events = next((each.events for each in culprits if len(each.events)), np.flatnonzero(graph.trace.on_host)[:1])
         top = culprits[0].events

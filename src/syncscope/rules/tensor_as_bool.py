@@ -23,6 +23,6 @@ class TensorAsBool(SyncRule):
         subject = "An if, while, assert or bool() on a GPU tensor" if site.op == "aten::is_nonzero" else site.op
         return Advice(
             f"{subject} needs the answer in Python, so the host stops until all queued GPU work is done.",
-            "Choose on the GPU with torch.where or clamp. If it is a check (for NaN, or the end of a sequence), make it "
-            "every N steps, or use torch._assert_async.",
+            "Choose on the GPU with torch.where or clamp. If it is a check (for NaN, or the end of a sequence), make "
+            "it every N steps, or use torch._assert_async.",
         )

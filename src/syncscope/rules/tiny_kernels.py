@@ -8,12 +8,18 @@ from syncscope.rules.host_time import split_host_time
 from syncscope.trace import NS_PER_MS
 
 _FIXES = {
-    "torch": "Launch less often: torch.compile(model, mode='reduce-overhead') or a CUDA graph. A larger batch gives each "
-    "launch more to do. In Keras, pass jit_compile=True to compile().",
-    "jax": "Put the whole step under one jax.jit, and several steps under lax.scan. In Keras, pass steps_per_execution to "
-    "compile(). A larger batch helps too.",
-    "tensorflow": "Wrap the step in tf.function(jit_compile=True). In Keras, pass jit_compile=True and steps_per_execution "
-    "to compile(). A larger batch helps too.",
+    "torch": (
+        "Launch less often: torch.compile(model, mode='reduce-overhead') or a CUDA graph. A larger batch gives each "
+        "launch more to do. In Keras, pass jit_compile=True to compile()."
+    ),
+    "jax": (
+        "Put the whole step under one jax.jit, and several steps under lax.scan. In Keras, pass steps_per_execution "
+        "to compile(). A larger batch helps too."
+    ),
+    "tensorflow": (
+        "Wrap the step in tf.function(jit_compile=True). In Keras, pass jit_compile=True and steps_per_execution to "
+        "compile(). A larger batch helps too."
+    ),
 }
 
 
@@ -47,9 +53,9 @@ class TinyKernels(TraceRule):
             "gpu_idle_ms": context.per_step_ms(host.idle_issuing),
         }
         cause = (
-            f"The host makes {launches:,.0f} launches {context.each_step}, one every {evidence['host_us_per_launch']:.0f} µs "
-            f"under the profiler, and the typical kernel takes {evidence['median_kernel_us']:.0f} µs. The GPU is idle "
-            f"between them for {ms(evidence['gpu_idle_ms'])}."
+            f"The host makes {launches:,.0f} launches {context.each_step}, one every "
+            f"{evidence['host_us_per_launch']:.0f} µs under the profiler, and the typical kernel takes "
+            f"{evidence['median_kernel_us']:.0f} µs. The GPU is idle between them for {ms(evidence['gpu_idle_ms'])}."
         )
         finding = self.finding(graph, host.launches, Advice(cause, _FIXES[graph.trace.framework], evidence))
         finding.blocked_ms = host.idle_issuing.total / NS_PER_MS

@@ -1,5 +1,6 @@
 """The report on a job."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,8 +74,8 @@ def assemble_job(digests: Sequence[Sequence[Digest]], warnings: list[Notice]) ->
             continue
         punctual = join_ranks([rank for at, rank in enumerate(cycle.ranks) if at not in cycle.late])
         if joint and punctual:
-            gain = joint.gain(float(joint.steps_ns([()])[0]), float(punctual.steps_ns([()])[0]))
-            finding.predicted_speedup, finding.speedup_range = rounded(gain)
+            joint = dataclasses.replace(joint, on_time=(finding.id, punctual))
+            finding.predicted_speedup, finding.speedup_range = rounded(joint.gains([[finding.id]])[0])
         # The late rank's own host work is this same finding.
         findings = [
             finding,
@@ -134,8 +135,9 @@ def _split_communication(finding: Finding, cycle: Cycle) -> bool:
     )
     if cycle.takes_turns:
         finding.fix = (
-            "Sending less will not help: the ranks arrive at different times. Even out their work, and look for stalls "
-            "that come and go (garbage collection, data loading). Record several steps, to see if one rank is always last."
+            "Sending less will not help: the ranks arrive at different times. Even out their work, and look for "
+            "stalls that come and go (garbage collection, data loading). Record several steps, to see if one rank is "
+            "always last."
         )
     lost = parts["exposed_ms"] + (0 if cycle.late else parts["waiting_ms"])
     return lost >= LEAST_SHARE * cycle.mean_ms("duration_ms")
@@ -172,7 +174,10 @@ def _verdict(job: Job, cycle: Cycle) -> Verdict:
         summary = (
             f"The ranks wait for each other for {share:.0%} of the step, with no one always last: even out their work."
             if cycle.takes_turns
-            else f"No rank is late, but moving data stalls them for {share:.0%} of the step: exchange less, or less often."
+            else (
+                f"No rank is late, but moving data stalls them for {share:.0%} of the step: exchange less, or less "
+                "often."
+            )
         )
         return Verdict(bound=bound, summary=summary)
     if bound == "sync" and job.predicted_speedup is not None:

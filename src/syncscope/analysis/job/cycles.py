@@ -41,6 +41,9 @@ def split_cycles(digests: Sequence[Digest]) -> tuple[list[list[Digest]], list[No
         if len(cycle) < expected < 1 << 22:
             missing = rank_list([rank for rank in range(expected) if rank not in cycle])
             where = f" of cycle {number}" if len(cycles) > 1 else ""
-            message = f"No trace for rank {missing}{where}. The report is on the other {len(cycle)}; a missing one may be the late one."
+            message = (
+                f"No trace for rank {missing}{where}. The report is on the other {len(cycle)}; a missing one may be "
+                "the late one."
+            )
             warnings.append(Notice(code="missing-ranks", message=message))
     return [[cycle[rank] for rank in sorted(cycle)] for cycle in cycles], warnings

@@ -1,7 +1,7 @@
 """Replays all ranks as one program, in which no collective ends before every rank has arrived."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,18 +19,26 @@ class JointReplay:
     steps: int
     fixes: dict[str, int]  # By finding id
     error: float
+    # A straggler's finding id, and the job of the other ranks, whose pace it would keep once fixed.
+    on_time: "tuple[str, JointReplay] | None" = None
 
-    def steps_ns(self, sets: Sequence[Iterable[str]]) -> Floats:
+    def steps_ns(self, sets: Sequence[Collection[str]]) -> Floats:
+        steps = self._steps_ns(sets)
+        if self.on_time and (fixed := [at for at, ids in enumerate(sets) if self.on_time[0] in ids]):
+            steps[fixed] = self.on_time[1].steps_ns([sets[at] for at in fixed])
+        return steps
+
+    def _steps_ns(self, sets: Sequence[Collection[str]]) -> Floats:
         applied = np.zeros((len(sets), len(self.fixes)), dtype=bool)
         for row, ids in zip(applied, sets, strict=True):
             row[[self.fixes[each] for each in ids if each in self.fixes]] = True
         return self.program.periods(applied) / self.steps
 
-    def gains(self, sets: Sequence[Iterable[str]]) -> list[Gain]:
+    def gains(self, sets: Sequence[Collection[str]]) -> list[Gain]:
         now, *steps = self.steps_ns([(), *sets]).tolist()
-        return [self.gain(now, step) for step in steps]
+        return [self._gain(now, step) for step in steps]
 
-    def gain(self, now: float, step: float) -> Gain:
+    def _gain(self, now: float, step: float) -> Gain:
         speedup = max(now / step, 1)
         # Twice a single trace's margin stands in for trying slower and faster hosts on every rank.
         margin = 2 * model_margin(speedup, self.error)

@@ -43,7 +43,10 @@ def compare_scaling(
         run.efficiency = round(run.speedup / growth, 4)
 
     growth = largest.world_size / base.world_size
-    summary = f"{largest.world_size} ranks give {largest.speedup:.2f}x the throughput of {base.world_size}, which is {largest.efficiency:.0%} of ideal"
+    summary = (
+        f"{largest.world_size} ranks give {largest.speedup:.2f}x the throughput of {base.world_size}, which is "
+        f"{largest.efficiency:.0%} of ideal"
+    )
     if largest.efficiency < _GOOD_EFFICIENCY:
         added = {
             part: getattr(largest, part) - getattr(base, part) / (1 if per_rank_batch else growth) for part in _PARTS

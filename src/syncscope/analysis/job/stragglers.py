@@ -18,11 +18,16 @@ from syncscope.trace import NS_PER_MS
 _LEAST_WAIT_SHARE = 0.12
 _IDLE_WORDS = {"host-work": "host work", "input": "waiting for data", "sync": "GPU idle time after syncs"}
 _FIXES = {
-    "host work": "Find what only that rank does on the host (logging, saving, evaluation, a costlier shard), and spread it "
-    "over the ranks or move it out of the step. Check too whether its machine is busier.",
+    "host work": (
+        "Find what only that rank does on the host (logging, saving, evaluation, a costlier shard), and spread it "
+        "over the ranks or move it out of the step. Check too whether its machine is busier."
+    ),
     "waiting for data": "Look at that rank's data loader: its shard, its disk and the cores that its workers get.",
     "GPU idle time after syncs": "Fix the syncs that only that rank has; they are listed with their ranks.",
-    "GPU work": "Give the ranks equal work (bucket samples by length). If they have it, check that GPU's clocks and temperature.",
+    "GPU work": (
+        "Give the ranks equal work (bucket samples by length). If they have it, check that GPU's clocks and "
+        "temperature."
+    ),
 }
 
 
