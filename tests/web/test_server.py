@@ -74,6 +74,15 @@ def test_a_bad_file_gets_a_message_and_harms_nothing(server, small, content):
     assert server.report(server.upload(small)).status_code == 200
 
 
+def test_a_failed_analysis_can_be_tried_again(server, small):
+    key = server.upload(("a.json", b"unreadable for now"))
+    assert server.report(key).status_code == 422
+    (server.data / "uploads" / key / "a.json").write_bytes(small.read_bytes())
+    server.call("POST", f"/internal/traces/{key}/retry")
+    assert server.report(key).status_code == 200
+    assert server.listed()[key]["state"] == "done"
+
+
 def test_a_request_without_a_file_is_told_so(server):
     response = server.call("POST", "/api/traces", files={"trace": ("a.json", b"{}")})
     assert (response.status_code, "'file'" in response.json()["error"]) == (400, True)
