@@ -139,15 +139,19 @@ def devices(graph: Graph) -> list[Device]:
     work, trace, steps = graph.work, graph.trace, graph.steps.span(range(len(graph.steps)))
     busy = {device: Spans.union(work.start[rows], work.end[rows]) for device, rows in groups(work.device)}
     window = steps | Spans.between(int(work.start.min()), int(work.end.max())) if len(work) else steps
+    memory = trace.peak_memory
+    if len(busy) == len(memory) == 1:
+        # ROCm numbers a device differently in its kernels and in the allocator's events.
+        memory = dict(zip(busy, memory.values(), strict=True))
     return [
         Device(
             index=device,
             name=trace.device_names.get(device) or None,
             busy_ms=to_ms(busy[device].total if device in busy else 0),
             idle_ms=to_ms((window - busy[device] if device in busy else window).total),
-            peak_memory_bytes=trace.peak_memory.get(device),
+            peak_memory_bytes=memory.get(device),
         )
-        for device in sorted({*busy, *trace.peak_memory})
+        for device in sorted({*busy, *memory})
     ]
 
 

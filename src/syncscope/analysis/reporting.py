@@ -9,6 +9,8 @@ from syncscope.analysis.verdict import judge
 from syncscope.findings.report import HOST_SYNC, Confidence, Finding, Notice, TraceReport
 from syncscope.graph import Graph
 from syncscope.rules.base import Context, Diagnosis
+from syncscope.rules.slow_host_work import SlowHostWork
+from syncscope.rules.tiny_kernels import TinyKernels
 from syncscope.trace import Anomaly
 
 _POOR_REPLAY, _BAD_REPLAY = 0.04, 0.15
@@ -57,6 +59,8 @@ def trace_report(context: Context, diagnoses: dict[str, Diagnosis], predictions:
         report.plan = predictions.plan
         report.confidence = _confidence(graph, anomalies, predictions)
     else:
+        # That the host sets the pace is itself a result of the replay.
+        report.findings = [each for each in findings if each.rule not in (SlowHostWork.name, TinyKernels.name)]
         for finding in findings:
             finding.predicted_speedup, finding.speedup_range, finding.harmless = None, None, False
     return report

@@ -10,6 +10,8 @@ _BOUND_OF: dict[str, Bound] = {HOST_SYNC: "sync", "launch-queue": "launch-queue"
 # Shares of the step. A cause below the first is never the limit, and one above the second always beats the host's pace.
 _LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.12
 _MOSTLY_WARM_UP = 0.3
+_WELL_USED = 0.85
+_UNEXPLAINED = "much of it is waiting for something that it does not show, such as another process on the GPU"
 
 
 def unknown(reason: str) -> Verdict:
@@ -23,7 +25,7 @@ def judge(context: Context, findings: list[Finding], predictions: Predictions | 
     if context.share(graph.one_off) > _MOSTLY_WARM_UP and len(graph.steps.steady) < 3:
         return unknown("it shows mostly start-up, so record again after a few steps of warm-up")
     if predictions.replay.unexplained_share > 0.5 and not len(context.collectives):
-        return unknown("most waiting is for GPU work that it does not show, perhaps another process's")
+        return unknown(_UNEXPLAINED)
 
     gains = predictions.by_category
     loss = {bound: 1 - 1 / gains[category].speedup for category, bound in _BOUND_OF.items() if category in gains}
@@ -38,6 +40,8 @@ def judge(context: Context, findings: list[Finding], predictions: Predictions | 
     decisive = bound != "input" and loss[bound] >= _DECISIVE_LOSS
     if not decisive and loss[bound] < max(_LEAST_LOSS, host_loss / 2):
         bound = "host" if context.host_limits else "gpu"
+    if bound == "gpu" and busy < _WELL_USED and predictions.replay.unexplained_share > (1 - busy) / 2:
+        return unknown(_UNEXPLAINED)
     return Verdict(bound=bound, summary=_summary(bound, findings, predictions, busy, loss.get(bound, 0)))
 
 
@@ -85,6 +89,11 @@ def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, bu
     aside = ", and removing syncs gains little" if syncs and predictions.by_category[HOST_SYNC].speedup < 1.1 else ""
     if bound == "gpu" and "serial-devices" in rules:
         return "The GPUs work one after another, so only one is busy at a time: pipeline micro-batches through them."
+    if bound == "gpu" and busy < _WELL_USED:
+        return (
+            f"The host keeps up, but the GPU loses {1 - busy:.0%} of the time between short kernels: fuse them, or "
+            "raise the batch size."
+        )
     if bound == "gpu":
         return f"The GPU is busy {busy:.0%} of the time{aside}: only faster kernels or less work will shorten the step."
     actions = {

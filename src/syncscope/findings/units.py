@@ -16,12 +16,12 @@ def size(nbytes: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"
-    return f"{nbytes:.0f} bytes"
+    return counted(round(nbytes), "byte")
 
 
-def counted(number: float, noun: str) -> str:
+def counted(number: float, noun: str, ending: str = "s") -> str:
     figure = f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
-    return f"{figure} {noun}" if number == 1 else f"{figure} {noun}s"
+    return f"{figure} {noun}" if number == 1 else f"{figure} {noun}{ending}"
 
 
 def rank_list(ranks: Sequence[int]) -> str:

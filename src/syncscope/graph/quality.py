@@ -7,6 +7,7 @@ import numpy as np
 from syncscope.graph.work import Work
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
+_EXPLAINS_NO_GPU = ("unmodelled-device", "counter-mode", "legacy-profiler", "empty-gpu-planes")
 _HOW_TO_RECORD_GPU = (
     "Record on a machine with a GPU and a working CUPTI; with torch.profiler, pass "
     "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]."
@@ -16,7 +17,7 @@ _HOW_TO_RECORD_GPU = (
 def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
     launches = trace.with_role(Role.LAUNCH, Role.GRAPH_LAUNCH)
     if not len(work):
-        if trace.vendor != "other":
+        if not any(anomaly.code in _EXPLAINS_NO_GPU for anomaly in trace.anomalies):
             seen = f"{len(launches):,} launches but no GPU work" if len(launches) else "no GPU activity"
             advice = (
                 _HOW_TO_RECORD_GPU if trace.framework == "torch" else "Profile a run on a GPU, with CUPTI installed."
@@ -53,6 +54,6 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
     if work.clock_shift_ns > 20_000:
         message = f"The GPU's clock was {work.clock_shift_ns / 1000:,.0f} µs off the host's, and was aligned with it."
         yield Anomaly("clock-skew", message, True)
-    if not (trace.kind == Kind.OP).any():
+    if not ((trace.kind == Kind.OP) | (trace.kind == Kind.ANNOTATION)).any():
         message = "The trace has no CPU operators, so syncs have no names. Add ProfilerActivity.CPU to the activities."
         yield Anomaly("no-operators", message)

@@ -16,6 +16,9 @@ from syncscope.trace import Ints, Kind, Role, Trace
 
 StepSource = Literal["annotations", "repetition", "none"]
 
+_SLOW_LAUNCH_NS, _SLOW_SET_UP_NS = 3_000_000, 20_000_000
+_MOST_REPEATS = 4
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -140,10 +143,16 @@ def _with_steady_state(steps: Steps, trace: Trace, work: Work, syncs: Syncs, one
 
 
 def find_one_off_costs(trace: Trace, work: Work, syncs: Syncs, stalled_calls: Ints) -> Spans:
-    """Compilation, lazy loading, and calls that took very long with no GPU work to wait for."""
-    calls = np.flatnonzero((trace.kind == Kind.API) & (trace.end - trace.start > 20_000_000))
-    calls = calls[np.isin(trace.role[calls], (Role.NONE, Role.LAUNCH, Role.FREE, Role.MALLOC))]
+    """Compilation, lazy loading, and the few calls that took very long with no GPU work to wait for."""
+    duration = trace.end - trace.start
+    calls = np.flatnonzero((trace.kind == Kind.API) & (duration > _SLOW_LAUNCH_NS))
+    sets_up = np.isin(trace.role[calls], (Role.NONE, Role.FREE, Role.MALLOC)) & (duration[calls] > _SLOW_SET_UP_NS)
+    calls = calls[sets_up | (trace.role[calls] == Role.LAUNCH)]
     calls = calls[~np.isin(calls, stalled_calls) & ~np.isin(calls, syncs.call[syncs.kind == SyncKind.LAUNCH])]
-    calls = calls[2 * work.busy.within(trace.start[calls], trace.end[calls]) < trace.end[calls] - trace.start[calls]]
+    stalls = trace.with_role(Role.PROFILER_STALL)
+    explained = work.busy | Spans.union(trace.start[stalls], trace.end[stalls])
+    calls = calls[2 * explained.within(trace.start[calls], trace.end[calls]) < duration[calls]]
+    # A call that is slow again and again is part of the program, as with an allocator that does not cache.
+    calls = calls[np.bincount(trace.name[calls])[trace.name[calls]] <= _MOST_REPEATS]
     events = np.concatenate([trace.with_role(Role.COMPILE, Role.LAZY_LOAD), calls if len(work) else NONE])
     return Spans.union(trace.start[events], trace.end[events])

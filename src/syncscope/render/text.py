@@ -32,7 +32,7 @@ def _verdict(verdict: Verdict) -> RenderableType:
 
 
 def _step_line(step_ms: float, fixed_ms: float | None, speedup: float | None) -> str:
-    worthwhile = fixed_ms is not None and speedup is not None and speedup >= 1.005
+    worthwhile = fixed_ms is not None and speedup is not None and speedup >= 1.015 and ms(fixed_ms) != ms(step_ms)
     return f"{ms(step_ms)} now" + (f", {ms(fixed_ms or 0)} with every sync fixed" if worthwhile else "")
 
 
@@ -54,7 +54,7 @@ def _trace(trace: TraceReport, everything: bool) -> Iterator[RenderableType]:
     if rows:
         yield fields(rows, indent=0)
 
-    numbers = yield from _findings(trace.findings, trace.plan, everything)
+    numbers = yield from _findings(trace.findings, trace.plan, trace.verdict, everything)
     if len(trace.plan) > 1 or any(len(stage.findings) > 1 for stage in trace.plan):
         yield heading("Fix plan", "gains add up from the top")
         yield table(["", "step", "speedup", ""], _plan_rows(trace.plan, numbers), text_columns=(0, 3))
@@ -69,18 +69,20 @@ def _job(report: Report, job: Job, everything: bool) -> Iterator[RenderableType]
     yield _verdict(job.verdict)
     if job.step_ms is not None:
         yield fields([("Step", line((_step_line(job.step_ms, job.fixed_step_ms, job.predicted_speedup), "bold")))], 0)
-    yield from _findings(job.findings, [], everything)
+    yield from _findings(job.findings, [], job.verdict, everything)
     yield from rank_table(report, job, everything)
     yield from _notes(job.warnings)
 
 
 def _findings(
-    findings: Sequence[Finding], plan: Sequence[PlanStep], everything: bool
+    findings: Sequence[Finding], plan: Sequence[PlanStep], verdict: Verdict, everything: bool
 ) -> Generator[RenderableType, None, dict[str, int]]:
     """Returns the number that each finding is shown under."""
     stage_of = {each: stage for stage in plan for each in stage.findings}
     position = {each: at for at, each in enumerate(stage_of)}
-    worthwhile = sorted((each for each in findings if not each.harmless), key=lambda each: _urgency(each, position))
+    worthwhile = sorted(
+        (each for each in findings if not each.harmless), key=lambda each: _urgency(each, position, verdict)
+    )
     shown = worthwhile if everything else worthwhile[:_MOST_FINDINGS]
     harmless = [each for each in findings if each.harmless]
     # With nothing to fix, the reader came to learn why the suspect is innocent.
@@ -99,10 +101,12 @@ def _findings(
     return numbers
 
 
-def _urgency(finding: Finding, position: dict[str, int]) -> tuple[int, int]:
+def _urgency(finding: Finding, position: dict[str, int], verdict: Verdict) -> tuple[int, int]:
     """The plan's order, except that what the replay cannot price may still be the main cause."""
-    if finding.rule in ("straggler", "data-parallel", "cpu-contention"):
+    if finding.rule in ("straggler", "data-parallel", "cpu-contention", "serial-devices"):
         return 0, 0
+    if (verdict.bound, finding.category) in (("communication", "communication"), ("unknown", "warm-up")):
+        return 0, 1
     return (1, position[finding.id]) if finding.id in position else (2, 0)
 
 

@@ -29,11 +29,10 @@ _IDLE_WORDS: dict[IdleCause, str] = {
 
 def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: bool) -> Iterator[RenderableType]:
     most = None if everything else _ROWS
-    notable = 0 if everything else _NOTABLE_SHARE * sum(step.duration_ms for step in trace.step_details)
-    per = "in all" if trace.step_source == "none" else "a step"
-    if trace.verdict.bound != "unknown" and sum(share.ms for share in trace.idle) > notable:
-        yield heading("Why the GPU was idle", f"{per}, as recorded")
-        yield table(["", "", ""], _idle_rows(trace, numbers)[:most], text_columns=(0, 2))
+    whole = sum(max(step.duration_ms, step.period_ms or 0) for step in trace.step_details)
+    notable = 0 if everything else _NOTABLE_SHARE * whole
+    if trace.verdict.bound != "unknown" and (everything or (trace.gpu_idle_share or 0) > _NOTABLE_SHARE):
+        yield from _idle(trace, numbers, most)
 
     # A short region that blocks is what a timer gets wrong, so it shows sooner.
     if regions := [each for each in trace.regions if max(each.host_ms, each.gpu_ms, 5 * each.blocked_ms) > notable][
@@ -49,7 +48,7 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
     if transfers := [
         each
         for each in trace.transfers
-        if max(each.host_ms, each.copy_ms) > notable and (everything or each.bytes > 64 * each.count)
+        if max(each.host_ms * each.blocking, each.copy_ms) > notable and (everything or each.bytes > 64 * each.count)
     ][:most]:
         yield heading("Transfers", "for one copy of each")
         rows = [
@@ -63,7 +62,8 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
         ]
         yield table(["", "size", "waiting", "staging", "copy", "GB/s"], rows)
 
-    if len(trace.devices) > 1 or (everything and trace.devices):
+    between_gpus = any(each.direction == "peer" for each in trace.transfers)
+    if len(trace.devices) > 1 or between_gpus or (everything and trace.devices):
         yield from _devices(trace, most)
     if everything or trace.verdict.bound == "gpu":
         yield from _top("Top kernels", trace, kernels=True, most=most and 3)
@@ -78,18 +78,17 @@ def _copy_label(transfer: Transfer) -> str:
     )
 
 
-def _idle_rows(trace: TraceReport, numbers: dict[str, int]) -> list[tuple[str, str, str]]:
+def _idle(trace: TraceReport, numbers: dict[str, int], most: int | None) -> Iterator[RenderableType]:
+    steps = [step for step in trace.step_details if step.period_ms is not None] or trace.step_details
     totals: dict[str, float] = {}
-    for share in trace.idle:
+    for share in (share for step in steps for share in step.idle):
         words = f"after sync #{numbers[share.finding]}" if share.finding in numbers else _IDLE_WORDS[share.cause]
-        totals[words] = totals.get(words, 0) + share.ms
+        totals[words] = totals.get(words, 0) + share.ms / len(steps)
     whole = sum(totals.values())
     ordered = sorted(totals.items(), key=lambda item: -item[1])
-    return [
-        (words, ms(time / trace.steps), "█" * round(_BAR * time / whole))
-        for words, time in ordered
-        if time > whole / 100
-    ]
+    if rows := [(words, ms(time), "█" * round(_BAR * time / whole)) for words, time in ordered if time > whole / 100]:
+        yield heading("Why the GPU was idle", f"{'in all' if trace.step_source == 'none' else 'a step'}, as recorded")
+        yield table(["", "", ""], rows[:most], text_columns=(0, 2))
 
 
 def _devices(trace: TraceReport, most: int | None) -> Iterator[RenderableType]:
@@ -104,7 +103,7 @@ def _devices(trace: TraceReport, most: int | None) -> Iterator[RenderableType]:
         for each in trace.devices
     ]
     yield table(["", "busy", "idle", "peak memory"], rows)
-    if trace.traffic:
+    if any(each.bytes for each in trace.traffic):
         routes = sorted(trace.traffic, key=lambda each: -each.bytes)
         left_out = len(routes) - len(routes[:most])
         yield heading("Bytes copied", f"and {left_out} more routes under --all" if left_out else "")

@@ -87,7 +87,8 @@ def _charge_lost_lead(graph: Graph, idle: Spans) -> tuple[Ints, Ints, Ints, Ints
     if not len(idle):
         return NONE, NONE, NONE, NONE
     trace, syncs, holdups = graph.trace, graph.syncs, graph.holdups
-    own = np.flatnonzero(syncs.counted & graph.threads.in_foreground(syncs.thread))
+    recurring = (syncs.start >= graph.steps.bounds[0]) & ~graph.one_off.holds(syncs.start)
+    own = np.flatnonzero(syncs.counted & recurring & graph.threads.in_foreground(syncs.thread))
     stalled = graph.in_foreground(graph.work.call[graph.queue.stalled])
     held = graph.threads.in_foreground(trace.lane[holdups.call])
     calls = np.concatenate([holdups.call[held], stalled])

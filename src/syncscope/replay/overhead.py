@@ -38,7 +38,8 @@ class Overhead:
 def estimate_overhead(graph: Graph, host: HostRows, call_ns: Ints) -> Overhead:
     trace = graph.trace
     share = _XLA_SHARE if trace.framework != "torch" else SHAPES_SHARE if trace.has_shapes else OPERATOR_SHARE
-    stalls = graph.spans(trace.with_role(Role.PROFILER_STALL))
+    # Older traces show a buffer request only as one slow launch.
+    stalls = graph.spans(trace.with_role(Role.PROFILER_STALL)) | graph.one_off
     excess = np.maximum(call_ns - graph.queue.typical_launch_ns, 0)
     stall_call = np.minimum(stalls.within(host.begin, host.finish), excess) * (host.kind == Row.CALL)
     launches = np.isin(trace.role[host.event], (Role.LAUNCH, Role.COPY_ASYNC, Role.FILL)) & (host.kind != Row.RETURN)

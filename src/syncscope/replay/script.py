@@ -53,9 +53,12 @@ def write_script(graph: Graph, collectives: Collectives, steps: range) -> Script
     return_ns = np.where(waited, host.finish - awaited_end, np.minimum(host.finish - awaited_end, _RETURN_NS))
     return_ns = np.where(host.holder >= 0, host.finish - host.finish[host.holder], return_ns)
 
-    # Freeing, sleeping between polls and converting an array take time of their own, which goes with the sync.
-    only_waits = is_return & (pick(graph.syncs.kind, host.sync) <= SyncKind.PAGEABLE)
+    # Freeing and sleeping between polls take time of their own, which goes with the sync. XLA wakes its reader late.
+    kind = pick(graph.syncs.kind, host.sync)
+    only_waits = is_return & ((kind <= SyncKind.PAGEABLE) | (kind >= SyncKind.ARRAY_READ))
     beyond = host.finish - np.maximum(awaited_end, host.begin)
-    unexplained = np.where(only_waits & (beyond > _UNEXPLAINED_NS), beyond, 0)
+    unexplained = np.where(
+        only_waits & (beyond > _UNEXPLAINED_NS * np.where(kind >= SyncKind.ARRAY_READ, 3, 1)), beyond, 0
+    )
     device, overhead = device_rows(graph, host), estimate_overhead(graph, host, call_ns)
     return Script(graph, collectives, steps, host, device, overhead, call_ns, awaited, return_ns, unexplained)

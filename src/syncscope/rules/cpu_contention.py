@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from syncscope.findings.units import counted
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import Trace
 
@@ -48,9 +49,10 @@ class CpuContention(TraceRule):
             return
         free = max(int(cores - others + 0.25), 1)
         advice = Advice(
-            f"PyTorch runs {threads} thread(s) on {cores} usable core(s), of which other processes keep {others:.1f} "
-            f"busy. This process was taken off a core {switches:,.0f} times a second.",
-            f"Use at most {free} thread(s), with {THREAD_SETTINGS[trace.framework]}, or give the job more cores."
+            f"PyTorch runs {counted(threads, 'thread')} on {counted(cores, 'usable core')}, of which other processes "
+            f"keep {others:.1f} busy. This process was taken off a core {switches:,.0f} times a second.",
+            f"Use at most {counted(free, 'thread')}, with {THREAD_SETTINGS[trace.framework]}, or give the job more "
+            "cores."
             if free < threads
             else "Give the job cores of its own, or run fewer data loader workers and other programs beside it.",
             {"threads": threads, "usable_cores": cores, "other_busy_cores": others, "switches_per_second": switches},

@@ -6,7 +6,7 @@ from syncscope.findings.units import ms
 from syncscope.graph.arrays import median
 from syncscope.replay.costs import Remedy
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
-from syncscope.trace import NS_PER_MS
+from syncscope.trace import NS_PER_MS, Ints
 
 
 class LaunchQueueFull(TraceRule):
@@ -65,6 +65,12 @@ class LaunchQueueFull(TraceRule):
                 "CUDA_SCALE_LAUNCH_QUEUES=4x, or make fewer launches with CUDA graphs "
                 "(torch.compile(mode='reduce-overhead'))."
             )
+        elif _starves_other_streams(context, stalled):
+            cause += ". That stream never runs dry, but while the host waits it cannot feed the others."
+            fix = (
+                "Interleave the launches for the streams, so that each has work queued. Or set "
+                "CUDA_SCALE_LAUNCH_QUEUES=4x."
+            )
         else:
             cause += ", so the GPU never runs dry."
             fix = f"Nothing, while the host's other work stays under {ms(holds)} at a time."
@@ -78,3 +84,11 @@ class LaunchQueueFull(TraceRule):
         finding = self.finding(graph, calls, Advice(cause, fix, evidence))
         finding.blocked_ms = graph.spans(calls).total / NS_PER_MS
         yield Diagnosis(finding, calls, Remedy(deep_queue=True))
+
+
+def _starves_other_streams(context: Context, stalled: Ints) -> bool:
+    """Whether much of the work is on other streams, which wait for their launches and not for the full one."""
+    graph, work = context.graph, context.graph.work
+    others = np.flatnonzero(~np.isin(work.stream, work.stream[stalled]) & (work.call >= 0))
+    prompt = others[work.start[others] - graph.trace.end[work.call[others]] < NS_PER_MS]
+    return bool((work.end - work.start)[prompt].sum() > 0.05 * work.busy.total)

@@ -1,5 +1,6 @@
+from syncscope.graph.syncs import SyncKind
 from syncscope.rules.base import Advice, Context, Site, SyncRule
-from syncscope.trace import Ints
+from syncscope.trace import Ints, Role
 
 
 class OperatorSync(SyncRule):
@@ -20,6 +21,12 @@ class OperatorSync(SyncRule):
         return True
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
+        if site.kind == SyncKind.COPY and site.op in ("aten::to", "aten::copy_") and site.direction == Role.NONE:
+            return Advice(
+                f"{site.op} makes a blocking copy between host and GPU. The trace lacks the copy, and so its "
+                "direction.",
+                "Copy from or to pinned memory, with non_blocking=True.",
+            )
         caller = site.op or next(reversed(site.place.ops), "The program")
         return Advice(
             f"{caller} waits for the GPU in {site.api}. The trace does not tell why.",

@@ -50,7 +50,7 @@ def _diagnose(
         finding.after_op = _last_launcher(graph, int(sample[0]))
         finding.module = _common_module([member.place for member, _ in members])
         finding.cause += path_note(site) if not site.in_print else ""
-        if site.place.backward_of:
+        if site.place.backward_of and site.kind != SyncKind.FREE:
             finding.cause += f" It happens in the backward pass of {site.place.backward_of}: change the forward code."
     return Diagnosis(finding, syncs.call[rows], rule.remedy(context, rows), rows)
 

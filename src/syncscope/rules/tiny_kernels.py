@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from syncscope.findings.units import ms
+from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
 from syncscope.replay.costs import Remedy
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
@@ -53,7 +53,7 @@ class TinyKernels(TraceRule):
             "gpu_idle_ms": context.per_step_ms(host.idle_issuing),
         }
         cause = (
-            f"The host makes {launches:,.0f} launches {context.each_step}, one every "
+            f"The host makes {counted(round(launches), 'launch', 'es')} {context.each_step}, one every "
             f"{evidence['host_us_per_launch']:.0f} µs under the profiler, and the typical kernel takes "
             f"{evidence['median_kernel_us']:.0f} µs. The GPU is idle between them for {ms(evidence['gpu_idle_ms'])}."
         )

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.findings.units import ms
+from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import NS_PER_MS, Role
@@ -39,6 +39,10 @@ class WarmUp(TraceRule):
         kinds = {Role.COMPILE: "compilation", Role.LAZY_LOAD: "lazy loading of kernels"}
         seen = " and ".join(words for role, words in kinds.items() if (trace.role[marked] == role).any())
         cause = f"{ms(extra / NS_PER_MS)} went to {seen or 'start-up work'}."
+        if not len(graph.one_off):
+            cause = (
+                f"The first {counted(steps.warm_up, 'step')} took {ms(extra / NS_PER_MS)} longer than later ones do."
+            )
         fix = "Nothing to fix in the program. Record later steps: `syncscope run` skips the warm-up."
         recurring = graph.one_off.within(steps.bounds[:-1], steps.bounds[1:]) > _LEAST_SHARE * usual
         if len(steps.steady) > 2 and recurring[steps.steady.start : steps.steady.stop].mean() > 0.5:

@@ -175,8 +175,8 @@ def _verdict(job: Job, cycle: Cycle) -> Verdict:
             f"The ranks wait for each other for {share:.0%} of the step, with no one always last: even out their work."
             if cycle.takes_turns
             else (
-                f"No rank is late, but moving data stalls them for {share:.0%} of the step: exchange less, or less "
-                "often."
+                f"None of these ranks is late, but moving data stalls them for {share:.0%} of the step: exchange "
+                "less, or less often."
             )
         )
         return Verdict(bound=bound, summary=summary)
