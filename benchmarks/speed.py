@@ -16,7 +16,7 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 SMALL = HERE.parent / "traces/loss_item/before.pt.trace.json.gz"
 COPIES_FOR_100_MB = 150  # Of SMALL
-GROWTH = {"syncs": 1000, "sites": 200, "streams": 100, "threads": 100}  # Units in a step, and then ten times as many
+GROWTH = {"syncs": 1000, "sites": 500, "streams": 500, "threads": 500}  # Units in a step, and then ten times as many
 
 JSON_LOAD = "import gzip, json, sys; json.load(gzip.open(sys.argv[1]))"
 PEERS = {
@@ -104,14 +104,14 @@ def compare(large: Path, peer_python: str | None, folder: Path, repeats: int) ->
     tenfold.unlink()
 
 
-def grow(dimension: str, count: int, folder: Path, start_up: float, repeats: int) -> None:
+def grow(dimension: str, count: int, folder: Path, least: Path, repeats: int) -> None:
     traces = {size: folder / f"{dimension}-{size}.json" for size in (count, 10 * count)}
     for size, path in traces.items():
         write_trace(dimension, size, path)
-    few, many = measure({path.name: analyze(path) for path in traces.values()}, repeats).values()
+    start_up, few, many = measure({path.name: analyze(path) for path in (least, *traces.values())}, repeats).values()
     each = " a step" if dimension == "syncs" else ""
     print_row(f"{count:,} {dimension}{each}", "syncscope", few)
-    growth = (many.seconds - start_up) / max(few.seconds - start_up, 0.01)
+    growth = (many.seconds - start_up.seconds) / max(few.seconds - start_up.seconds, 0.01)
     print_row(f"{10 * count:,} {dimension}{each}", "syncscope", many, f"{growth:.1f} times the time after start-up")
 
 
@@ -148,7 +148,7 @@ def main() -> None:
         print_row(f"Small ({len(gzip.decompress(SMALL.read_bytes())) / 1e6:.1f} MB, gzipped)", "syncscope", small)
         print_row("Start-up (50 events)", "syncscope", start_up)
         for dimension, count in GROWTH.items():
-            grow(dimension, count, folder, start_up.seconds, options.repeats)
+            grow(dimension, count, folder, least, options.repeats)
 
 
 if __name__ == "__main__":
