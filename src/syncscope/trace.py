@@ -186,6 +186,7 @@ class Trace:
     peer_devices: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # By event: source, destination
     collectives: Mapping[int, CollectiveInfo] = field(default_factory=dict)  # By event
     has_shapes: bool = False
+    has_calling_lines: bool = False  # Before torch 1.11, the line of a frame was the calling line
     recording: Recording | None = None
     anomalies: tuple[Anomaly, ...] = ()
 

@@ -1,5 +1,7 @@
 """The `syncscope` command. Each subcommand is the `command` of the module with its name."""
 
+import atexit
+import gc
 import importlib
 import os
 
@@ -41,6 +43,9 @@ class _Commands(click.Group):
 @click.pass_context
 def main(context: click.Context) -> None:
     """Find where the host stops running ahead of the GPU, and what each fix will gain."""
+    # Imports make many objects and no garbage. Looking for it, at start-up and at exit, is a tenth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # OpenBLAS's threads are slow to start and of no use here. A recorded script must not inherit the setting.
     if context.invoked_subcommand != "run":
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

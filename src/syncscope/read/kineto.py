@@ -91,6 +91,7 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         backend=to_text(job.get("backend")) or None,
         host_name=to_text(metadata.get("host_name")) or None,
         device_names=_device_names(metadata),
+        has_calling_lines=not any(label.category == "python_function" for label in table.labels),
         has_shapes=table.has_shapes or to_int(metadata.get("record_shapes")) == 1,
         recording=recording,
     )

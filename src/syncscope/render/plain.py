@@ -37,7 +37,9 @@ def speedup_text(speedup: float | None) -> str:
 
 def shortened(name: str, most: int = 60) -> str:
     """A C++ kernel name without its return type, namespaces and arguments."""
-    if name.startswith("void ") or "<" in name[1:]:
+    # CUTLASS wraps every kernel in one template, whose argument is the telling part.
+    name = re.sub(r"^void cutlass\w*::Kernel2?<([\w:]+).*", r"\1", name)
+    if name.startswith("void ") or "<" in name[1:] or ("::" in name and name.endswith(")")):
         bare = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)::", ""), maxsplit=1)[0]
         name = bare.rpartition("::")[2] or name
     return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -29,7 +29,7 @@ def fields(rows: Iterable[tuple[str, str | Text]], indent: int = 3) -> Renderabl
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for label, value in rows:
-        if value:
+        if str(value).strip():
             grid.add_row(line(label), line(value) if isinstance(value, str) else value)
     return Padding(grid, (0, 0, 0, indent))
 
@@ -47,7 +47,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: S
 def to_string(parts: Iterable[RenderableType], width: int = DEFAULT_WIDTH, color: bool = False) -> str:
     page = io.StringIO()
     console = Console(
-        file=page, width=width, force_terminal=color, color_system="standard" if color else None, force_jupyter=False
+        file=page,
+        width=width,
+        force_terminal=color,
+        color_system="standard" if color else None,
+        force_jupyter=False,
+        legacy_windows=False,
     )
     for part in parts:
         console.print(part)

@@ -78,8 +78,7 @@ def _findings(
     findings: Sequence[Finding], plan: Sequence[PlanStep], verdict: Verdict, everything: bool
 ) -> Generator[RenderableType, None, dict[str, int]]:
     """Returns the number that each finding is shown under."""
-    stage_of = {each: stage for stage in plan for each in stage.findings}
-    position = {each: at for at, each in enumerate(stage_of)}
+    position = {each: at for at, each in enumerate(each for stage in plan for each in stage.findings)}
     worthwhile = sorted(
         (each for each in findings if not each.harmless), key=lambda each: _urgency(each, position, verdict)
     )
@@ -89,13 +88,14 @@ def _findings(
     shown += harmless if everything else harmless[: 0 if shown else 2]
     numbers = {finding.id: number for number, finding in enumerate(shown, start=1)}
     for finding in shown:
-        yield from _finding(finding, numbers, stage_of.get(finding.id))
+        yield from _finding(finding, numbers, plan)
 
     rest = [each for each in harmless if each.id not in numbers]
     if rest:
         yield heading("Harmless", "fixing these gains next to nothing")
-        rows = [(each.title, place_text(each), f"{ms(each.blocked_ms)} blocked") for each in rest[:_MOST_FINDINGS]]
-        yield table(["", "", ""], rows, text_columns=(0, 1))
+        for finding in rest[:_MOST_FINDINGS]:
+            details = line((place_text(finding), "cyan"), "  ", _source(finding))
+            yield fields([("-", line(finding.title, (f"  {ms(finding.blocked_ms)} in all", "dim"))), ("", details)])
     if hidden := len(findings) - len(shown) - len(rest[:_MOST_FINDINGS]):
         yield Padding(line((f"{counted(hidden, 'more finding')}: pass --all to see everything.", "dim")), (1, 0, 0, 0))
     return numbers
@@ -110,8 +110,8 @@ def _urgency(finding: Finding, position: dict[str, int], verdict: Verdict) -> tu
     return (1, position[finding.id]) if finding.id in position else (2, 0)
 
 
-def _finding(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) -> Iterator[RenderableType]:
-    gain, style = _gain(finding, numbers, stage), "dim" if finding.harmless else "bold green"
+def _finding(finding: Finding, numbers: dict[str, int], plan: Sequence[PlanStep]) -> Iterator[RenderableType]:
+    gain, style = _gain(finding, numbers, plan), "dim" if finding.harmless else "bold green"
     yield Padding(line((f"{numbers[finding.id]}. {finding.title}", "bold"), "  ", (gain, style)), (1, 0, 0, 0))
     beneath = finding.library_frame if finding.location else None
     named_frame = finding.location or finding.library_frame
@@ -121,7 +121,7 @@ def _finding(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) 
         [
             ("Ranks", rank_list(finding.ranks)),
             ("Where", line((place_text(finding), "cyan"))),
-            ("", line(((named_frame and named_frame.source) or "", "bold"))),
+            ("", line((_source(finding), "bold"))),
             ("Inside", ", ".join(each for each in inside if each)),
             ("Through", frame_text(beneath) if beneath else ""),
             ("Cause", finding.cause),
@@ -132,17 +132,24 @@ def _finding(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) 
     )
 
 
-def _gain(finding: Finding, numbers: dict[str, int], stage: PlanStep | None) -> str:
+def _source(finding: Finding) -> str:
+    frame = finding.location or finding.library_frame
+    return (frame and frame.source) or ""
+
+
+def _gain(finding: Finding, numbers: dict[str, int], plan: Sequence[PlanStep]) -> str:
     if finding.predicted_speedup is None:
         return "harmless" if finding.harmless else ""
     alone = speedup_text(finding.predicted_speedup)
     if finding.harmless:
         return f"harmless: {alone} if fixed"
+    stage = next((stage for stage in plan if finding.id in stage.findings), None)
     if stage and len(stage.findings) > 1:
         partners = _listed([each for each in stage.findings if each != finding.id], numbers)
-        return f"{alone} alone, {speedup_text(stage.cumulative_speedup)} with {partners}"
+        earlier = "" if stage is plan[0] else " and the plan's earlier fixes"
+        return f"{alone} alone, {speedup_text(stage.cumulative_speedup)} with {partners}{earlier}"
     low, high = finding.speedup_range or (finding.predicted_speedup,) * 2
-    later = ", more after other fixes" if stage and finding.predicted_speedup < 1.03 else ""
+    later = ", more after other fixes" if stage and stage is not plan[0] and finding.predicted_speedup < 1.04 else ""
     return f"{alone} if fixed ({low:.2f} to {high:.2f}){later}"
 
 

@@ -1,7 +1,7 @@
 from syncscope.graph.syncs import SyncKind
 from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.rules.copies import copy_breakdown
-from syncscope.trace import Ints
+from syncscope.trace import HostMemory, Ints
 
 
 class BlockingUpload(SyncRule):
@@ -30,9 +30,13 @@ class BlockingUpload(SyncRule):
                 f"Give {site.op} its arguments on the GPU.",
                 evidence,
             )
-        return Advice(
-            f".to(device) or .cuda() without non_blocking=True waits until all queued GPU work is done.{breakdown}",
-            "Pin the source (DataLoader(pin_memory=True), or a pinned buffer that you reuse) and pass "
-            "non_blocking=True. If the tensor never changes, upload it once.",
-            evidence,
-        )
+        trace, copies = context.graph.trace, context.graph.syncs.own_work[syncs]
+        if (trace.host_memory[context.graph.work.event[copies]] == HostMemory.PINNED).all():
+            fix = "Pass non_blocking=True; the source is pinned already. Do not write to it until the copy is done."
+        else:
+            fix = (
+                "Pin the source (DataLoader(pin_memory=True), or a pinned buffer that you reuse) and pass "
+                "non_blocking=True. If the tensor never changes, upload it once."
+            )
+        cause = f".to(device) or .cuda() without non_blocking=True waits until all queued GPU work is done.{breakdown}"
+        return Advice(cause, fix, evidence)

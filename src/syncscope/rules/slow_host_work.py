@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.findings.units import ms
+from syncscope.graph.arrays import distinct
 from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.replay.costs import Edit
 from syncscope.replay.plan import WORTHWHILE
@@ -35,9 +36,9 @@ class SlowHostWork(TraceRule):
         fixed = [range(len(context.replay.remedies))]
         halved = Edit(host=[(graph.steady - host.issuing - graph.blocked - graph.loading, 0.5)])
         gain = float(context.replay.steps_ns(fixed)[0] / context.replay.steps_ns(fixed, halved)[0])
-        if gain < WORTHWHILE:
-            return
         idle = host.idle_elsewhere & graph.steady
+        if gain < WORTHWHILE or not len(idle):
+            return
         culprits = find_culprits(graph, idle)
         listed = ", ".join(f"{each.name} ({ms(each.ns / len(graph.steps.steady) / NS_PER_MS)})" for each in culprits)
         evidence = {"gpu_idle_ms": context.per_step_ms(idle), "speedup_if_halved": gain}
@@ -54,11 +55,14 @@ class SlowHostWork(TraceRule):
                 " The trace cannot tell whether other programs compete for the CPU. If the speed changes with load, "
                 f"try fewer threads: {THREAD_SETTINGS[graph.trace.framework]}."
             )
-        events = next((each.events for each in culprits if len(each.events)), np.flatnonzero(graph.trace.on_host)[:1])
-        top = culprits[0].events
-        finding = self.finding(
-            graph, events, Advice(cause, fix, evidence), context.places.at(int(top[0])) if len(top) else None
-        )
+        events = culprits[0].events
+        place = context.places.at(int(events[0])) if len(events) else None
+        if not len(events):
+            # No event covers the time, so point at the launches that end its longest stretches.
+            longest = idle.start[2 * (idle.end - idle.start) > (idle.end - idle.start).max()]
+            following = np.searchsorted(graph.trace.start[host.launches], longest)
+            events = distinct(host.launches[following[following < len(host.launches)]])
+        finding = self.finding(graph, events, Advice(cause, fix, evidence), place)
         finding.op = culprits[0].name if culprits[0].name.startswith("aten::") else None
         finding.blocked_ms = host.idle_elsewhere.total / NS_PER_MS
         yield Diagnosis(finding, events)
