@@ -1,6 +1,7 @@
 """Writes the parts of the docs that come from the code. A test fails when they are out of date.
 
-In the pages that show output, a `console` block holds one command and the start of its output. It keeps its number of lines.
+In the pages that show output, a `console` block holds one command and the start of its output.
+It keeps its number of lines.
 """
 
 import json

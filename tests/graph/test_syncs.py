@@ -90,6 +90,19 @@ def test_a_users_last_sync_counts_though_the_profilers_does_not(tmp_path):
     assert counted(program.study(tmp_path)) == [SyncKind.COPY, SyncKind.COPY, SyncKind.DEVICE]
 
 
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_device_sync_that_ends_every_step_is_the_programs(closed, tmp_path):
+    program = Program()
+    for step in program.steps(3):
+        program.kernel(1)
+        program.device_sync()
+        if closed and step == 2:
+            program.device_sync()
+    path = tmp_path / "built.json"
+    path.write_text(json.dumps(program.events))
+    assert counted(study_file(path)) == [SyncKind.DEVICE] * 3
+
+
 def test_launch_blocking_is_one_finding_with_no_place(tmp_path):
     program = Program()
     for _ in program.steps():

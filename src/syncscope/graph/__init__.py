@@ -8,10 +8,11 @@ import numpy as np
 from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.holdups import Holdups, find_holdups
 from syncscope.graph.nesting import Nesting
+from syncscope.graph.one_off import find_one_off_costs
 from syncscope.graph.quality import link_anomalies
 from syncscope.graph.queue import LaunchQueue, measure_queue
 from syncscope.graph.spans import Spans
-from syncscope.graph.steps import Steps, find_one_off_costs, find_steps
+from syncscope.graph.steps import Steps, find_steps
 from syncscope.graph.syncs import Syncs, find_syncs
 from syncscope.graph.threads import Threads, classify_threads
 from syncscope.graph.waits import StreamWaits, Waits

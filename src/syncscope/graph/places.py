@@ -121,7 +121,11 @@ class Places:
     def _frames(self, chain: list[int]) -> tuple[Frame, ...]:
         trace = self._trace
         found = (trace.frames.get(int(trace.name[each])) for each in chain if trace.kind[each] == Kind.FRAME)
-        return tuple(Frame(file=each.file, function=each.function, line=each.line, exact=trace.has_calling_lines) for each in found if each)
+        return tuple(
+            Frame(file=each.file, function=each.function, line=each.line, exact=trace.has_calling_lines)
+            for each in found
+            if each
+        )
 
     def _module(self, chain: list[int]) -> str | None:
         trace = self._trace

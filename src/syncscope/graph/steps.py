@@ -12,12 +12,9 @@ from syncscope.graph.spans import Spans
 from syncscope.graph.syncs import SyncKind, Syncs
 from syncscope.graph.threads import Threads
 from syncscope.graph.work import LAUNCHING, Work
-from syncscope.trace import Ints, Kind, Role, Trace
+from syncscope.trace import Ints, Role, Trace
 
 StepSource = Literal["annotations", "repetition", "none"]
-
-_SLOW_LAUNCH_NS, _SLOW_SET_UP_NS = 3_000_000, 20_000_000
-_MOST_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -109,50 +106,38 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
     return bounds if marked.mean() > 0.8 or not outside.any() else NONE
 
 
-def _with_steady_state(steps: Steps, trace: Trace, work: Work, syncs: Syncs, one_off: Spans) -> Steps:
+def _whole_steps(steps: Steps, trace: Trace, work: Work) -> range:
+    """From the first to the last step whose GPU work is in the trace."""
     launches = trace.with_role(Role.LAUNCH, Role.GRAPH_LAUNCH)
     launched = steps.count(trace.start[launches])
-    seen = steps.count(trace.start[launches[np.isin(launches, work.call)]])
-    whole = np.flatnonzero((seen >= 0.9 * launched * seen.sum() / max(launched.sum(), 1)) & (launched > 0))
-    whole = whole[seen[whole] / launched[whole] >= 0.9 * (seen[whole] / launched[whole]).max(initial=0)]
-    first, stop = (int(whole[0]), int(whole[-1]) + 1) if len(whole) else (0, len(steps))
+    covered = steps.count(trace.start[launches[np.isin(launches, work.call)]]) / np.maximum(launched, 1)
+    found = np.flatnonzero((covered >= 0.9 * covered.max()) & (launched > 0))
+    whole = range(found[0], found[-1] + 1) if len(found) else range(len(steps))
     # A file that was cut off loses the launches too, from the middle of a step on.
     cut_off = any(anomaly.code == "truncated" for anomaly in trace.anomalies)
-    if cut_off and stop - first > 1 and launched[stop - 1] < launched[stop - 2]:
-        stop -= 1
+    return whole[:-1] if cut_off and len(whole) > 1 and launched[whole[-1]] < launched[whole[-2]] else whole
 
-    waiting = Spans.union(syncs.start[syncs.counted], syncs.end[syncs.counted]) - one_off
+
+def _warm_up_steps(steps: Steps, whole: range, work: Work, syncs: Syncs, one_off: Spans) -> int:
+    """How many of the first half are clearly slower than the second half, waiting for the GPU aside."""
     begin, end = steps.bounds[:-1], steps.bounds[1:]
-    working = end - begin - waiting.within(begin, end)
-    setting_up = one_off.within(begin, end)
-    usual, usual_setup = (median(column[(first + stop) // 2 : stop]) for column in (working, setting_up))
-    gpu_time = np.bincount(steps.at(work.launched) + 1, work.end - work.start, len(steps) + 1)[1:]
-    whole_step = median(np.maximum(end - begin, gpu_time.astype(np.int64))[(first + stop) // 2 : stop])
-    edge = first
-    while stop - first > 1 and first - edge < (stop - edge) // 2:
-        if working[first] - usual < 0.5 * whole_step and setting_up[first] - usual_setup < 0.05 * whole_step:
-            break
-        first += 1
-    warm_up = first - edge
+    waiting = Spans.union(syncs.start[syncs.counted], syncs.end[syncs.counted]) - one_off
+    working, setting_up = end - begin - waiting.within(begin, end), one_off.within(begin, end)
+    gpu_time = np.bincount(steps.at(work.launched) + 1, work.end - work.start, len(steps) + 1)[1:].astype(np.int64)
+    middle = whole[len(whole) // 2]
+    early, late = slice(whole.start, middle), slice(middle, whole.stop)
+    usual_step = median(np.maximum(end - begin, gpu_time)[late])
+    slow = working[early] - median(working[late]) >= 0.5 * usual_step
+    slow |= setting_up[early] - median(setting_up[late]) >= 0.05 * usual_step
+    return int(np.append(slow, False).argmin())
 
+
+def _with_steady_state(steps: Steps, trace: Trace, work: Work, syncs: Syncs, one_off: Spans) -> Steps:
+    whole = _whole_steps(steps, trace, work)
+    warm_up = _warm_up_steps(steps, whole, work, syncs, one_off)
+    steady = whole[warm_up:]
     # The first step inherits a queue that the trace does not show. Keep it only for a sync that the others lack.
     sync_counts = steps.count(syncs.start[syncs.counted])
-    if first == 0 and stop > 2 and sync_counts[0] <= sync_counts[1:stop].max():
-        first = 1
-    return Steps(steps.bounds, steps.source, range(first, stop), warm_up)
-
-
-def find_one_off_costs(trace: Trace, work: Work, syncs: Syncs, stalled_calls: Ints) -> Spans:
-    """Compilation, lazy loading, and the few calls that took very long with no GPU work to wait for."""
-    duration = trace.end - trace.start
-    calls = np.flatnonzero((trace.kind == Kind.API) & (duration > _SLOW_LAUNCH_NS))
-    sets_up = np.isin(trace.role[calls], (Role.NONE, Role.FREE, Role.MALLOC)) & (duration[calls] > _SLOW_SET_UP_NS)
-    calls = calls[sets_up | (trace.role[calls] == Role.LAUNCH)]
-    calls = calls[~np.isin(calls, stalled_calls) & ~np.isin(calls, syncs.call[syncs.kind == SyncKind.LAUNCH])]
-    stalls = trace.with_role(Role.PROFILER_STALL)
-    explained = work.busy | Spans.union(trace.start[stalls], trace.end[stalls])
-    calls = calls[2 * explained.within(trace.start[calls], trace.end[calls]) < duration[calls]]
-    # A call that is slow again and again is part of the program, as with an allocator that does not cache.
-    calls = calls[np.bincount(trace.name[calls])[trace.name[calls]] <= _MOST_REPEATS]
-    events = np.concatenate([trace.with_role(Role.COMPILE, Role.LAZY_LOAD), calls if len(work) else NONE])
-    return Spans.union(trace.start[events], trace.end[events])
+    if steady.start == 0 and len(steady) > 2 and sync_counts[0] <= sync_counts[1 : steady.stop].max():
+        steady = steady[1:]
+    return Steps(steps.bounds, steps.source, steady, warm_up)

@@ -5,12 +5,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from syncscope.graph.arrays import NEVER, NONE, Timetable, changes, look_up, pick, runs
-from syncscope.graph.nesting import Nesting, named
+from syncscope.graph.arrays import NEVER, NONE, changes, look_up, pick, runs
+from syncscope.graph.closing import closing_syncs
+from syncscope.graph.nesting import Nesting
 from syncscope.graph.spans import Spans
 from syncscope.graph.threads import Duty, Threads
 from syncscope.graph.waits import Waits
-from syncscope.graph.work import LAUNCHING, Work
+from syncscope.graph.work import Work
 from syncscope.trace import HostMemory, Ints, Kind, Mask, Role, Trace
 
 # A call that took this long, and ended with the work before it, waited for that work.
@@ -86,7 +87,7 @@ def find_syncs(trace: Trace, nesting: Nesting, work: Work, threads: Threads) -> 
             awaited[rows], exact[rows] = find(call[rows], last_call[rows])
 
     thread = trace.lane[call]
-    by_profiler = finder.made_by_profiler(call, kind == SyncKind.DEVICE)
+    by_profiler = np.isin(call, closing_syncs(trace, nesting))
     # With no GPU in the trace, reading an array waits for a computation on the CPU.
     has_gpu = (kind < SyncKind.ARRAY_READ) | (len(work) > 0)
     counted = ~by_profiler & (threads.duty[thread] != Duty.COLLECTIVE) & has_gpu
@@ -198,26 +199,3 @@ class _Finder:
             calls = np.sort(calls[outlasts])
             return calls[changes(calls)]
         return NONE
-
-    def made_by_profiler(self, calls: Ints, device_wide: Mask) -> Mask:
-        trace, nesting = self._trace, self._nesting
-        if not device_wide.any():
-            return device_wide
-        in_profiler = named(trace, lambda name: "profiler" in name and name.endswith((": __exit__", ": stop_trace")))
-        in_profiler &= trace.kind == Kind.FRAME
-        by_stack = nesting.nearest_to(calls, in_profiler) >= 0
-        if (by_stack & device_wide).any():
-            return by_stack & device_wide
-        # Without stacks, it is the device sync after which its thread does nothing more.
-        last = np.flatnonzero(device_wide)[-1:]
-        call = calls[last]
-        active = np.concatenate([trace.with_role(*LAUNCHING, Role.STREAM_SYNC), nesting.operators])
-        later = Timetable(active, trace.lane[active], trace.start[active]).first_from(trace.lane[call], trace.end[call])
-        in_users_scope = any(
-            trace.kind[event] == Kind.OP or (trace.kind[event] == Kind.ANNOTATION and trace.role[event] != Role.STEP)
-            for event in nesting.ancestors(int(call[0]))
-            if trace.end[event] < trace.end[trace.on_host].max()
-        )
-        closing = np.zeros(len(calls), dtype=bool)
-        closing[last] = (later < 0) & (not in_users_scope)
-        return closing

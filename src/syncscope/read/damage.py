@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
 
+from syncscope.findings.units import counted
 from syncscope.trace import Anomaly
 
 
@@ -55,7 +56,3 @@ class Damage:
             message = f"Dropped {counted(self.unpaired_events, 'begin or end event')} with no partner."
             found.append(Anomaly("unpaired-events", message, lowers_confidence=True))
         return found
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from syncscope.errors import SyncscopeError
+from syncscope.findings.units import counted
 from syncscope.read import collectives, old_torch, runtime, torch_names
 from syncscope.read.batch import Detail, Label
-from syncscope.read.damage import Damage, Repair, counted
+from syncscope.read.damage import Damage, Repair
 from syncscope.read.draft import DROPPED, Draft, look_up, unmodelled
 from syncscope.read.limits import Unreadable
 from syncscope.read.table import Table

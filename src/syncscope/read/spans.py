@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from syncscope.read.damage import Damage, counted
+from syncscope.findings.units import counted
+from syncscope.read.damage import Damage
 from syncscope.read.table import Table
 from syncscope.read.values import BAD_TIME
 from syncscope.trace import Anomaly, Mask

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from syncscope.read.damage import counted
+from syncscope.findings.units import counted
 from syncscope.read.draft import DROPPED, Draft, look_up
 from syncscope.trace import Anomaly, Ints, Kind, Mask, Role
 

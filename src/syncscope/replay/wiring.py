@@ -1,26 +1,20 @@
-"""Turns a script and its costs into a program.
-
-Launches in a row on one thread and one stream fold into one host node and one GPU node, with no loss: both end
-times depend only on when the thread and the stream were free. That makes a replay cost what its syncs cost.
-"""
+"""Turns a script and its costs into a program."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, run_numbers, runs
-from syncscope.graph.syncs import SyncKind
+from syncscope.graph.arrays import changes, pick, run_numbers, runs
 from syncscope.graph.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs
 from syncscope.replay.engine import ORIGIN, Floats, Link, Program
-from syncscope.replay.host import Row
+from syncscope.replay.folding import Folding
 from syncscope.replay.script import Script
-from syncscope.trace import Ints, Mask, Role
+from syncscope.trace import Ints, Mask
 
-# The queue is checked at the end of each block, so a block is short beside it and ends before the host leaves.
+# The queue is checked at the end of each block, so a block is short beside it.
 _BLOCKS_PER_QUEUE = 16
-_HOST_AWAY_NS = 500_000
 
 
 @dataclass(frozen=True)
@@ -49,12 +43,13 @@ def wire(
     fixed, fix = fixed_costs(script, now, remedies)
     queue_fix = next((number for number, remedy in enumerate(remedies) if remedy.deep_queue), -1)
     depth = edit.queue_depth or script.graph.queue.depth
-    wirer = _Wirer(script, (now, fixed), fix, loops, max(depth // _BLOCKS_PER_QUEUE, 1) if folds else 1)
+    folding = Folding(script, fix, loops, max(depth // _BLOCKS_PER_QUEUE, 1) if folds else 1)
+    wirer = _Wirer(script, folding, (now, fixed), fix, loops)
     wirer.add_threads()
     wirer.add_streams()
     wirer.add_syncs()
     wirer.add_queue(edit.queue_depth, queue_fix)
-    return Wiring(wirer.program(), wirer.host_node, wirer.device_node, now, fixed, fix)
+    return Wiring(wirer.program(), folding.host_node, folding.device_node, now, fixed, fix)
 
 
 def _rest_of_block(cost: Floats, starts_block: Mask) -> Floats:
@@ -67,68 +62,21 @@ def _rest_of_block(cost: Floats, starts_block: Mask) -> Floats:
 class _Wirer:
     """Weights come in pairs, as arrays of two rows: now, and with the edge's fix applied."""
 
-    def __init__(self, script: Script, costs: tuple[Costs, Costs], fix: Ints, loops: bool, block: int) -> None:
-        self._script, self._costs, self._fix, self._loops = script, costs, fix, loops
+    def __init__(self, script: Script, folding: Folding, costs: tuple[Costs, Costs], fix: Ints, loops: bool) -> None:
+        self._script, self._folding, self._costs, self._fix, self._loops = script, folding, costs, fix, loops
         self._edges: list[tuple[Ints, Ints, Mask, Ints, Floats, Ints, Floats]] = []
-        host, device = script.host, script.device
-        self._streams = np.flatnonzero(changes(device.stream))
-        self._stream_sizes = np.diff(self._streams, append=len(device))
-        self._rejoins = self._find_rejoins()
-        self._barrier_syncs, self._barrier_work, self._barrier = self._find_barriers()
-
-        self._host_starts = self._host_blocks(block)
-        self.host_node = run_numbers(self._host_starts)
-        self._device_starts = self._device_blocks()
-        self.device_node = run_numbers(self._device_starts) + self.host_node[-1]
-        self._nodes = 1 + int(self._host_starts.sum() + self._device_starts.sum())
-        self._host_rest = np.array([_rest_of_block(each.gap + each.call, self._host_starts) for each in costs])
+        self._nodes = 1 + int(folding.host_starts.sum() + folding.device_starts.sum())
+        self._host_rest = np.array([_rest_of_block(each.gap + each.call, folding.host_starts) for each in costs])
         self._device_rest = np.array(
-            [_rest_of_block(each.after_previous + each.duration, self._device_starts) for each in costs]
+            [_rest_of_block(each.after_previous + each.duration, folding.device_starts) for each in costs]
         )
         # From a row's start to the end of its block.
         self._device_through = self._device_rest + [each.duration for each in costs]
-        self._first_of_thread, self._last_of_thread = runs(changes(host.thread))
-
-    def _host_blocks(self, block: int) -> Mask:
-        script, host = self._script, self._script.host
-        alone = (host.kind != Row.CALL) | (host.waker >= 0) | (host.holder >= 0)
-        starts = changes(host.thread, self._fix) | alone | (host.begin - host.free_since > _HOST_AWAY_NS)
-        starts[1:] |= alone[:-1]
-        wakers = host.waker[(host.waker >= 0) & (host.waker < len(host) - 1)]
-        starts[wakers + 1] = True
-        collectives = script.device.host_row[
-            script.graph.trace.role[script.graph.work.event[script.device.work]] == Role.COLLECTIVE
-        ]
-        starts[collectives] = starts[np.minimum(collectives + 1, len(host) - 1)] = True
-        every: Mask = starts | ((np.arange(len(host)) - run_heads(starts)) % block == 0)
-        return every
-
-    def _device_blocks(self) -> Mask:
-        script, device = self._script, self._script.device
-        starts = np.append(changes(device.stream, self.host_node[device.host_row]), False)
-        collective = np.flatnonzero(script.graph.trace.role[script.graph.work.event[device.work]] == Role.COLLECTIVE)
-        starts[np.concatenate([device.wait_target, self._rejoins[1], collective])] = True
-        awaited = self._locate(np.concatenate([device.wait_source, script.awaited]))[0]
-        starts[np.concatenate([awaited[awaited >= 0], self._barrier_work, collective]) + 1] = True
-        if self._host_starts.all():
-            starts[:] = True
-        return starts[:-1]
-
-    def _locate(self, work: Ints) -> tuple[Ints, Mask]:
-        """Device rows for rows of the graph's work. Work before these steps is its twin of the lap before."""
-        device = self._script.device
-        row = look_up(device.work, np.arange(len(device)), work)
-        streams = device.stream[self._streams]
-        stream = look_up(streams, np.arange(len(streams)), pick(self._script.graph.work.stream, work))
-        first, size = pick(self._streams, stream), pick(self._stream_sizes, stream, 0)
-        position = work - pick(device.work, first)
-        wraps = (row < 0) & (stream >= 0) & (position < 0) & (position >= -size) & self._loops
-        return np.where(wraps, first + size + position, row), wraps
 
     def _source(self, work: Ints) -> _Source:
         script = self._script
-        row, wraps = self._locate(work)
-        node, offset = pick(self.device_node, row), np.zeros(len(work))
+        row, wraps = self._folding.locate(work)
+        node, offset = pick(self._folding.device_node, row), np.zeros(len(work))
         offset[row >= 0] = -self._device_rest[0, row[row >= 0]]
         if not self._loops:
             earlier = (row < 0) & (work >= 0)
@@ -145,8 +93,8 @@ class _Wirer:
         self._edges.append((source.node[kept], target[kept], source.wraps[kept], links, now, fix[kept], fixed))
 
     def add_threads(self) -> None:
-        script, host, node = self._script, self._script.host, self.host_node
-        heads = np.flatnonzero(self._host_starts)
+        script, host, node = self._script, self._script.host, self._folding.host_node
+        heads = np.flatnonzero(self._folding.host_starts)
         gap, call = (np.array([getattr(each, part)[heads] for each in self._costs]) for part in ("gap", "call"))
         through = call + self._host_rest[:, heads]
         fix, woken = self._fix[heads], host.waker[heads] >= 0
@@ -157,7 +105,7 @@ class _Wirer:
         own = np.where(woken, 0, gap) + through
         source = np.where(first, ORIGIN, node[previous])
         if self._loops:
-            last = self._last_of_thread
+            last = runs(changes(host.thread))[1]
             source[first] = node[last]
             alongside = script.graph.threads.duty[host.thread[last]] == Duty.PEER
             own[:, first] += np.maximum(script.graph.steps.bounds[script.steps.stop] - host.finish[last], 0) * alongside
@@ -168,21 +116,21 @@ class _Wirer:
         self._add(Link.LOCK, node[holder], node[held], _unless_fixed(script.return_ns[held]), self._fix[holder])
 
     def add_streams(self) -> None:
-        script, device, node = self._script, self._script.device, self.device_node
-        heads = np.flatnonzero(self._device_starts)
+        script, device, node = self._script, self._script.device, self._folding.device_node
+        heads = np.flatnonzero(self._folding.device_starts)
         if not len(heads):
             return
         fix, through = self._fix[device.host_row], self._device_through
         launch = np.array([each.after_launch for each in self._costs]) + through - self._host_rest[:, device.host_row]
-        launcher = self.host_node[device.host_row[heads]]
+        launcher = self._folding.host_node[device.host_row[heads]]
         self._add(Link.LAUNCH, launcher, node[heads], np.maximum.reduceat(launch, heads, axis=1), fix[heads])
 
         first = changes(device.stream)[heads]
         source = _Source(np.where(first, -1, node[heads - 1]), first & self._loops, np.zeros(len(heads)))
         if self._loops:
-            source.node[first] = node[self._streams + self._stream_sizes - 1]
+            source.node[first] = node[self._folding.stream_last]
         else:
-            earlier = self._source(script.graph.work.previous[device.work[self._streams]])
+            earlier = self._source(script.graph.work.previous[device.work[self._folding.stream_first]])
             source.node[first], source.offset[first] = earlier.node, earlier.offset
         in_order = np.array([each.after_previous[heads] for each in self._costs]) + through[:, heads]
         self._add(Link.STREAM, source, node[heads], in_order, fix[heads])
@@ -191,49 +139,24 @@ class _Wirer:
         waiting = device.after_wait + through[:, target]
         self._add(Link.STREAM_WAIT, self._source(device.wait_source), node[target], waiting, fix[target])
 
-    def _find_rejoins(self) -> tuple[Ints, Ints]:
-        """The fix for an explicit wait on another stream's work is to let the GPU wait: the dependency stays."""
-        script, host, work = self._script, self._script.host, self._script.graph.work
-        explicit = (SyncKind.STREAM, SyncKind.DEVICE, SyncKind.EVENT, SyncKind.POLL)
-        rows = np.flatnonzero((script.awaited >= 0) & np.isin(pick(script.graph.syncs.kind, host.sync), explicit))
-        following = work.by_thread.first_from(host.thread[rows], host.finish[rows])
-        target = look_up(script.device.work, np.arange(len(script.device)), following)
-        kept = (target >= 0) & (pick(work.stream, following) != work.stream[script.awaited[rows]])
-        return rows[kept], target[kept]
-
-    def _find_barriers(self) -> tuple[Ints, Ints, Ints]:
-        """Device-wide syncs, and for each stream the last work before each. Chained, they stay linear in number."""
-        script, host, device, work = self._script, self._script.host, self._script.device, self._script.graph.work
-        if len(self._streams) < 2:
-            return NONE, NONE, NONE
-        wide = np.isin(pick(script.graph.syncs.kind, host.sync), (SyncKind.DEVICE, SyncKind.FREE))
-        rows = np.flatnonzero(wide & (script.awaited >= 0))
-        gpu = work.device[script.awaited[rows]]
-        rows, gpu = (column[np.lexsort((host.begin[rows], gpu))] for column in (rows, gpu))
-        table = Timetable(np.arange(len(rows)), gpu, host.begin[rows])
-        barrier = table.first_from(work.device[device.work], work.launched[device.work] + 1)
-        last = runs(changes(device.stream, barrier))[1]
-        last = last[(barrier[last] >= 0) & (work.end[device.work[last]] <= pick(host.finish[rows], barrier[last]))]
-        return rows, last, barrier[last]
-
     def add_syncs(self) -> None:
-        script, node = self._script, self.host_node
+        script, folding, node = self._script, self._folding, self._folding.host_node
         rows = np.flatnonzero(script.awaited >= 0)
         waits = _unless_fixed(script.return_ns[rows])
         self._add(Link.SYNC, self._source(script.awaited[rows]), node[rows], waits, self._fix[rows])
 
-        rows, target = self._rejoins
+        rows, target = folding.rejoin_row, folding.rejoin_target
         rejoin = _unless_fixed(self._device_through[1, target])[::-1]
         self._add(
-            Link.STREAM_WAIT, self._source(script.awaited[rows]), self.device_node[target], rejoin, self._fix[rows]
+            Link.STREAM_WAIT, self._source(script.awaited[rows]), folding.device_node[target], rejoin, self._fix[rows]
         )
 
-        rows = self._barrier_syncs
+        rows = folding.barrier_row
         barrier = self._nodes + np.arange(len(rows))
         self._nodes += len(rows)
         chained = ~changes(script.graph.work.device[script.awaited[rows]])
         self._add(Link.SYNC, barrier[chained] - 1, barrier[chained], np.zeros(1))
-        self._add(Link.SYNC, self.device_node[self._barrier_work], barrier[self._barrier], np.zeros(1))
+        self._add(Link.SYNC, folding.device_node[folding.barrier_work], barrier[folding.barrier], np.zeros(1))
         self._add(Link.SYNC, barrier, node[rows], _unless_fixed(np.minimum(script.return_ns[rows], 0)), self._fix[rows])
 
     def add_queue(self, chosen_depth: int | None, fix: int) -> None:
@@ -243,11 +166,12 @@ class _Wirer:
         # The depth varies with the size of the launches, so each launch that stalled keeps its own.
         recorded = np.where(stalled, pending, np.maximum(pending, queue.depth))
         depth = recorded if chosen_depth is None else np.full(len(device), chosen_depth)
-        ends_block = np.roll(self._device_starts, -1)
-        least = np.minimum.reduceat(depth, self._streams) if len(device) else depth
-        fullest = 2 * self._stream_sizes if self._loops else device.work[self._streams + self._stream_sizes - 1] + 1
-        for first, size in np.column_stack([self._streams, self._stream_sizes])[fullest > least].tolist():
-            rows = np.arange(first, first + size)
+        ends_block = np.roll(self._folding.device_starts, -1)
+        firsts, lasts = self._folding.stream_first, self._folding.stream_last
+        shallowest = np.minimum.reduceat(depth, firsts) if len(device) else depth
+        could_fill = (2 * (lasts - firsts + 1) if self._loops else device.work[lasts] + 1) > shallowest
+        for first, last in zip(firsts[could_fill], lasts[could_fill], strict=True):
+            rows = np.arange(first, last + 1)
             checked = rows[ends_block[rows]]
             entry = queue.entry[device.work[rows]]
             wanted = queue.entry[device.work[checked]] - depth[checked]
@@ -256,7 +180,7 @@ class _Wirer:
                 both_laps = np.concatenate([entry - (entry[-1] - entry[0] + 1), entry])
                 position = np.searchsorted(both_laps, wanted, side="right") - 1
                 row = rows[position % len(rows)]
-                node = np.where(position >= 0, self.device_node[row], -1)
+                node = np.where(position >= 0, self._folding.device_node[row], -1)
                 source = _Source(node, position < len(rows), -self._device_rest[0, row])
             else:
                 work = np.searchsorted(queue.entry, wanted, side="right") - 1
@@ -265,7 +189,7 @@ class _Wirer:
                 )
             launcher = device.host_row[checked]
             weights = _unless_fixed(self._host_rest[0, launcher])
-            self._add(Link.QUEUE, source, self.host_node[launcher], weights, np.full(len(checked), fix))
+            self._add(Link.QUEUE, source, self._folding.host_node[launcher], weights, np.full(len(checked), fix))
 
     def program(self) -> Program:
         source, target, wraps, link, weight, fix, fixed = (

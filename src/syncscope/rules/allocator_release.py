@@ -31,10 +31,7 @@ class AllocatorRelease(SyncRule):
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         graph = context.graph
-        if (
-            graph.one_off.holds(graph.syncs.start[syncs]).any()
-            and not graph.steps.count(graph.syncs.start[syncs]).min() > 3
-        ):
+        if graph.one_off.holds(graph.syncs.start[syncs]).mean() >= 0.5:
             return Advice(
                 f"A library calls {site.api} while it sets itself up, which waits for the whole GPU.",
                 "This happens once. Run a few steps before you start the profiler.",

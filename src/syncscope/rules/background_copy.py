@@ -1,6 +1,7 @@
 import numpy as np
 
 from syncscope.findings.units import ms
+from syncscope.graph.arrays import pick
 from syncscope.graph.syncs import SyncKind
 from syncscope.replay.costs import Remedy
 from syncscope.rules.base import Advice, Context, Site, SyncRule
@@ -59,10 +60,6 @@ class BackgroundCopy(SyncRule):
     def remedy(self, context: Context, syncs: Ints) -> Remedy:
         graph = context.graph
         copies = graph.syncs.own_work[syncs]
-        shared = (
-            copies[(copies >= 0) & np.isin(graph.work.stream[copies], graph.compute_streams)]
-            if len(graph.work)
-            else copies[:0]
-        )
+        shared = copies[np.isin(pick(graph.work.stream, copies), graph.compute_streams)]
         in_the_way = np.isin(copies, shared) | np.isin(syncs, graph.holdups.sync)
         return Remedy(syncs=syncs[in_the_way], off_stream=shared)

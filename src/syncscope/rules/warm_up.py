@@ -56,9 +56,6 @@ class WarmUp(TraceRule):
             cause += " Step times and predictions leave it out."
         if not len(marked):
             host = np.flatnonzero(trace.on_host)
-            marked = host[
-                np.searchsorted(
-                    trace.start[host], graph.one_off.start if len(graph.one_off) else steps.bounds[:1]
-                ).clip(max=len(host) - 1)
-            ]
+            began = graph.one_off.start if len(graph.one_off) else steps.bounds[:1]
+            marked = host[np.searchsorted(trace.start[host], began).clip(max=len(host) - 1)]
         yield Diagnosis(self.finding(graph, marked, Advice(cause, fix, {"one_off_ms": extra / NS_PER_MS})), marked)

@@ -42,7 +42,7 @@ class Digest:
     over_gloo: bool
     exposed: Spans
     compute_ns: float  # In a steady step
-    host_work: str  # What the host does while the GPU waits for it
+    culprits: str  # What the host does while the GPU waits for it
     replay: RankReplay | None
 
     @property
@@ -71,7 +71,7 @@ def digest_study(file: str, study: Study) -> Digest:
         over_gloo=bool((collectives.work < 0).all()),
         exposed=waiting_for_peers(graph, collectives),
         compute_ns=compute.total / len(graph.steps.steady),
-        host_work=f"{names}.{stack_hint(graph, culprits)}" if names else "",
+        culprits=f"{names}.{stack_hint(graph, culprits)}" if names else "",
         replay=_replay(study, numbers),
     )
 

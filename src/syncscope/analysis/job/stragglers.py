@@ -95,7 +95,7 @@ def straggler_finding(ranks: Sequence[Matched], steps: Sequence[Sequence[RankSte
     numbers = [ranks[at].digest.rank for at in late]
     subject = f"Rank {numbers[0]} is" if len(numbers) == 1 else f"Ranks {rank_list(numbers)} are"
     about = f"{extra:.0f} ms" if extra >= 10 else ms(extra)
-    doing = f" That time goes to {worst.host_work}" if what == "host work" and worst.host_work else ""
+    doing = f" That time goes to {worst.culprits}" if what == "host work" and worst.culprits else ""
     finding = Finding(
         id="",
         rule=Straggler.name,
