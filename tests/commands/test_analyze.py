@@ -15,10 +15,12 @@ import syncscope
 from syncscope.cli import main
 from syncscope.findings.document import decode_report, encode_report
 from syncscope.render.formats import FORMATS
+from syncscope.render.text import render_text
 from syncscope.rules import RULES
 
 ROOT = Path(__file__).parents[2]
 LOSS_ITEM = ROOT / "traces/loss_item/before.stack.pt.trace.json.gz"
+EXACT_LINES = ROOT / "benchmarks/pairs/recordings/conv_training/before.recorded.pt.trace.json.gz"
 HOSTILE = '\x1b[2J[bold red]<b>"&\u202e\n'
 
 
@@ -69,6 +71,14 @@ def test_what_is_no_trace_exits_2_with_its_name(content, tmp_path):
         path.write_bytes(content)
     result = run("analyze", path, code=2)
     assert (result.stdout, "notes.json" in result.stderr) == ("", True)
+
+
+def test_a_harmless_finding_still_shows_its_source_line():
+    report = decode_report(run("analyze", EXACT_LINES, "--format", "json").stdout_bytes, "report")
+    harmless = report.traces[0].findings[1]
+    harmless.harmless, report.traces[0].plan = True, []
+    _, _, listed = render_text(report).partition("Harmless")
+    assert harmless.location.source in " ".join(listed.split())
 
 
 def test_the_trace_is_never_overwritten(tmp_path):

@@ -40,7 +40,10 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
     ]:
         yield heading("Regions", "for one pass through each")
         rows = [
-            (shortened(each.name), *(ms(total / each.count) for total in (each.host_ms, each.blocked_ms, each.gpu_ms)))
+            (
+                shortened(each.name, 40),
+                *(ms(total / each.count) for total in (each.host_ms, each.blocked_ms, each.gpu_ms)),
+            )
             for each in regions
         ]
         yield table(["", "a timer reads", "of that, blocked", "GPU time caused"], rows)
