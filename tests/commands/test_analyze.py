@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import syncscope
 from syncscope.cli import main
-from syncscope.findings.document import decode_report, encode_report
+from syncscope.findings.document import decode_report, encode_json
 from syncscope.render.formats import FORMATS
 from syncscope.render.text import render_text
 from syncscope.rules import RULES
@@ -60,7 +60,7 @@ def test_reports_of_earlier_releases_open_whole(stored):
         return all(map(holds, new, old)) and len(new) == len(old) if isinstance(old, list) else new == old
 
     assert holds(
-        json.loads(encode_report(decode_report(stored.read_bytes(), stored.name))), json.loads(stored.read_text())
+        json.loads(encode_json(decode_report(stored.read_bytes(), stored.name))), json.loads(stored.read_text())
     )
 
 

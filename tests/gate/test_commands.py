@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from gate.made_reports import line, report, sync
 
-from syncscope.findings.document import encode_report
+from syncscope.findings.document import encode_json
 
 
 @pytest.fixture
@@ -85,10 +85,10 @@ def test_options_override_the_settings(syncscope, two_sites):
 
 def test_the_suggested_acceptance_follows_its_line(syncscope):
     kept = 'metrics["loss"] = ' + "long_name + " * 20 + "loss.item()"
-    Path("first.json").write_bytes(encode_report(report(sync(line(5, kept)))))
+    Path("first.json").write_bytes(encode_json(report(sync(line(5, kept)))))
     failure = syncscope("check", "first.json").stdout
     Path("pyproject.toml").write_text(failure[failure.index("[[tool") :].replace('""', '"Needed"'))
-    Path("next.json").write_bytes(encode_report(report(sync(line(5, "x.item()")), sync(line(9, kept), suffix="-2"))))
+    Path("next.json").write_bytes(encode_json(report(sync(line(5, "x.item()")), sync(line(9, kept), suffix="-2"))))
     sites = json.loads(syncscope("check", "next.json", "--format", "json").stdout)["sites"]
     assert [(site["status"], site["finding"]["location"]["line"]) for site in sites] == [
         ("over-budget", 5),
@@ -122,7 +122,7 @@ def test_the_suggested_acceptance_works_once_it_has_a_reason(syncscope, two_site
 )
 def test_bad_input_exits_with_2(syncscope, two_sites, options, cause):
     Path("newer.json").write_text('{"schema_version": 99}')
-    Path("cut.json").write_bytes(encode_report(report(sync()))[:200])
+    Path("cut.json").write_bytes(encode_json(report(sync()))[:200])
     result = syncscope("check", two_sites("after"), *options)
     assert result.exit_code == 2
     assert cause in result.stderr
@@ -130,13 +130,13 @@ def test_bad_input_exits_with_2(syncscope, two_sites, options, cause):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_saved_report_may_be_saved_again(syncscope, encoding):
-    Path("saved").write_text(json.dumps(json.loads(encode_report(report(sync()))), sort_keys=True), encoding=encoding)
+    Path("saved").write_text(json.dumps(json.loads(encode_json(report(sync()))), sort_keys=True), encoding=encoding)
     assert syncscope("check", "saved", "--baseline", "saved").exit_code == 0
 
 
 def test_a_report_may_come_through_a_pipe(tmp_path):
     command = [sys.executable, "-m", "syncscope", "check", "-"]
-    done = subprocess.run(command, input=encode_report(report(sync())), capture_output=True, cwd=tmp_path)
+    done = subprocess.run(command, input=encode_json(report(sync())), capture_output=True, cwd=tmp_path)
     assert (done.returncode, done.stdout.startswith(b"The sync gate failed")) == (1, True)
 
 

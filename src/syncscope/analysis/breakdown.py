@@ -13,7 +13,7 @@ from syncscope.graph.spans import Spans
 from syncscope.graph.totals import top_names
 from syncscope.graph.transfers import copy_times
 from syncscope.replay.idle import CAUSES
-from syncscope.rules.base import Context, Diagnosis
+from syncscope.rules.base import Context, Diagnosis, finding_of_syncs
 from syncscope.trace import HostMemory, Ints, Kind, Role
 
 _ROWS = 15
@@ -32,17 +32,14 @@ _MEMORIES: dict[int, Literal["pageable", "pinned", "unknown"]] = {
 
 def idle_and_steps(context: Context, diagnoses: dict[str, Diagnosis]) -> tuple[list[IdleShare], list[StepReport]]:
     graph, idle, bounds = context.graph, context.idle, context.graph.steps.bounds
-    ids: list[str | None] = [None, *diagnoses]
-    owner = np.zeros(len(graph.syncs), dtype=np.int64)
-    for number, diagnosis in enumerate(diagnoses.values(), start=1):
-        owner[diagnosis.syncs] = number
+    owner, ids = finding_of_syncs(graph, diagnoses)
 
     # A gap that crosses a step's boundary counts in both steps.
     cuts = np.sort(np.concatenate([idle.start, idle.end, bounds]), kind="stable")
     gap = np.searchsorted(idle.start, cuts[:-1], side="right") - 1
     kept = (pick(idle.end, gap) > cuts[:-1]) & (np.diff(cuts) > 0)
     gap, step, length = gap[kept], graph.steps.at(cuts[:-1][kept]), np.diff(cuts)[kept]
-    charged = pick(owner, idle.sync[gap], 0) * len(CAUSES) + idle.cause[gap]
+    charged = pick(owner, idle.sync[gap]) * len(CAUSES) + idle.cause[gap]
     keys, index = np.unique(charged * len(bounds) + step, return_inverse=True)
 
     totals: dict[int, float] = defaultdict(float)
@@ -137,7 +134,7 @@ def transfers(context: Context) -> list[Transfer]:
 
 def devices(graph: Graph) -> list[Device]:
     work, trace, steps = graph.work, graph.trace, graph.steps.span(range(len(graph.steps)))
-    busy = {device: Spans.union(work.start[rows], work.end[rows]) for device, rows in groups(work.device)}
+    busy = {device: work.spans(rows) for device, rows in groups(work.device)}
     window = steps | Spans.between(int(work.start.min()), int(work.end.max())) if len(work) else steps
     memory = trace.peak_memory
     if len(busy) == len(memory) == 1:

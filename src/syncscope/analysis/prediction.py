@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from syncscope.findings.report import HOST_SYNC, PlanStep
-from syncscope.graph.spans import Spans
+from syncscope.findings.report import HOST_SYNC, WORTHWHILE, PlanStep
 from syncscope.replay.model import Gain, Replay
-from syncscope.replay.plan import WORTHWHILE, make_plan
+from syncscope.replay.plan import make_plan
 from syncscope.rules.base import Diagnosis
 from syncscope.trace import NS_PER_MS
 
@@ -28,7 +27,7 @@ class Predictions:
 def gpu_step_ns(replay: Replay) -> float:
     """The time in which some GPU works on a step, which no change on the host can beat."""
     work, rows = replay.script.graph.work, replay.script.device.work
-    return Spans.union(work.start[rows], work.end[rows]).total / len(replay.script.steps)
+    return work.spans(rows).total / len(replay.script.steps)
 
 
 def predict(replay: Replay, diagnoses: dict[str, Diagnosis]) -> Predictions:

@@ -11,6 +11,7 @@ from syncscope.findings.report import Finding
 from syncscope.graph.arrays import pick
 from syncscope.graph.edges import EDGE_TYPES, typed_edges
 from syncscope.graph.syncs import SyncKind
+from syncscope.rules.base import finding_of_syncs
 from syncscope.trace import NS_PER_MS, Kind
 
 _KINDS = [kind.name.lower() for kind in Kind]
@@ -41,13 +42,11 @@ def events_table(study: Study) -> pd.DataFrame:
 
 def syncs_table(study: Study) -> pd.DataFrame:
     trace, graph, syncs = study.trace, study.graph, study.graph.syncs
-    finding = np.full(len(syncs), None)
-    for name, diagnosis in study.diagnoses.items():
-        finding[diagnosis.syncs] = name
+    owner, ids = finding_of_syncs(graph, study.diagnoses)
     names = np.array([*trace.names, None], dtype=object)
     columns = {
         "event": syncs.call,
-        "finding": finding,
+        "finding": np.array(ids, dtype=object)[owner],
         "kind": np.array([kind.name.lower().replace("_", "-") for kind in SyncKind])[syncs.kind],
         "api": names[trace.name[syncs.last_call]],
         "op": names[pick(trace.name, graph.nesting.outer_op[syncs.call])],

@@ -25,11 +25,10 @@ scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Analyze 
 def emit_answer(
     answer: _Answer, as_text: "Callable[[_Answer], list[RenderableType]]", format_name: str, output: Path | None
 ) -> None:
-    import msgspec
-
+    from syncscope.findings.document import encode_json
     from syncscope.render.terminal import to_string
 
     if format_name == "json":
-        emit(msgspec.json.format(msgspec.json.encode(answer)).decode() + "\n", output)
+        emit(encode_json(answer).decode(), output)
     else:
         emit(to_string(as_text(answer), *terminal_style(output)), output)

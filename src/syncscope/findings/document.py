@@ -25,8 +25,9 @@ class _Header(msgspec.Struct):
     schema_version: int
 
 
-def encode_report(report: Report) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(report), indent=2) + b"\n"
+def encode_json(document: object) -> bytes:
+    """As every JSON file that users read is written."""
+    return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
 
 
 def decode_report(content: bytes, file: str) -> Report:

@@ -9,6 +9,7 @@ Confidence = Literal["high", "medium", "low"]
 IdleCause = Literal["sync", "launch-queue", "input", "host-work", "launch-latency", "communication", "unknown"]
 
 HOST_SYNC = "host-sync"
+WORTHWHILE = 1.04  # The least speedup that is worth a fix
 
 
 class Frame(Struct, kw_only=True):
@@ -64,6 +65,11 @@ class Finding(Struct, kw_only=True):
     harmless: bool = False  # Gains nothing alone, and nothing together with the others
     evidence: dict[str, float] = {}
     ranks: list[int] = []  # Only in a job's merged findings
+
+
+def frame_of(finding: Finding) -> Frame | None:
+    """The frame that a finding is named by: the user's, or else the library's."""
+    return finding.location or finding.library_frame
 
 
 class PlanStep(Struct, kw_only=True):

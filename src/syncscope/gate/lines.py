@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, frame_of
 from syncscope.gate.pairs import Match, group_sites, unmatched
-from syncscope.gate.sites import Site, frame_of
+from syncscope.gate.sites import Site
 
 
 def pair_lines(group: Match) -> list[Match]:

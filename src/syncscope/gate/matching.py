@@ -6,11 +6,11 @@ from enum import IntEnum
 from pathlib import PureWindowsPath
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, Frame
+from syncscope.findings.report import HOST_SYNC, Finding, Frame, frame_of
 from syncscope.gate.evidence import has_steps
 from syncscope.gate.lines import pair_lines
 from syncscope.gate.pairs import Match, group_sites, unmatched
-from syncscope.gate.sites import Site, frame_of, sites_of
+from syncscope.gate.sites import Site, sites_of
 
 # With no stack, the rule on the left is recognised by the operators next to it, and can pass for that on the right.
 _GENERAL_RULE = {"grad-scaler": "scalar-read", "host-constant": "blocking-upload"}

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, Frame, TraceReport
+from syncscope.findings.report import HOST_SYNC, Finding, TraceReport
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +63,6 @@ def sites_of(report: Report) -> list[Site]:
 
 def findings_of(report: Report) -> list[Finding]:
     return report.job.findings if report.job else [site.finding for site in sites_of(report)]
-
-
-def frame_of(finding: Finding) -> Frame | None:
-    return finding.location or finding.library_frame
 
 
 def _site(shown: Finding, counted: Finding, trace: TraceReport) -> Site:

@@ -38,6 +38,9 @@ class Work:
     def linked(self) -> Ints:
         return np.flatnonzero(self.call >= 0)
 
+    def spans(self, rows: Ints | Mask) -> Spans:
+        return Spans.union(self.start[rows], self.end[rows])
+
     @cached_property
     def busy(self) -> Spans:
         return Spans.union(self.start, self.end)

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-import msgspec
-
+from syncscope.findings.document import encode_json
 from syncscope.findings.report import HOST_SYNC, Finding
 from syncscope.findings.units import counted, ms
 from syncscope.gate.diff import Change, Diff, Side
@@ -12,7 +11,7 @@ from syncscope.render.plain import place_text, speedup_text
 
 
 def render_json(result: GateResult | Diff) -> str:
-    return msgspec.json.format(msgspec.json.encode(result), indent=2).decode() + "\n"
+    return encode_json(result).decode()
 
 
 def gain_text(finding: Finding) -> str:

@@ -9,11 +9,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, frame_of
 from syncscope.findings.units import rank_list
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult, JudgedSite
-from syncscope.gate.sites import frame_of
 from syncscope.render import changes
 from syncscope.render.plain import place_text, printable
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, line, table, to_string

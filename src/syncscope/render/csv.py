@@ -5,10 +5,9 @@ import io
 from collections.abc import Iterable, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, frame_of
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult
-from syncscope.gate.sites import frame_of
 from syncscope.render.plain import printable
 
 _Cell = str | float | None

@@ -4,10 +4,10 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, frame_of
 from syncscope.gate.evidence import gaps_in
 from syncscope.gate.result import GateResult, JudgedSite
-from syncscope.gate.sites import findings_of, frame_of
+from syncscope.gate.sites import findings_of
 from syncscope.render import changes
 from syncscope.render.plain import printable
 

@@ -4,11 +4,11 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, TraceReport
+from syncscope.findings.report import HOST_SYNC, Finding, TraceReport, frame_of
 from syncscope.findings.units import counted, rank_list
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult, JudgedSite
-from syncscope.gate.sites import findings_of, frame_of
+from syncscope.gate.sites import findings_of
 from syncscope.render import changes
 from syncscope.render.markdown_text import code, prose
 from syncscope.render.plain import place_text, printable, speedup_text

@@ -2,7 +2,7 @@
 
 import re
 
-from syncscope.findings.report import Finding, Frame
+from syncscope.findings.report import Finding, Frame, frame_of
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,7 +21,7 @@ def frame_text(frame: Frame) -> str:
 
 def place_text(finding: Finding) -> str:
     """The best that the trace tells of where a finding is; empty where it has no place."""
-    if frame := finding.location or finding.library_frame:
+    if frame := frame_of(finding):
         return frame_text(frame)
     parts = [
         finding.op,

@@ -7,7 +7,7 @@ from rich.padding import Padding
 
 from syncscope.findings.document import Report
 from syncscope.findings.job import Job
-from syncscope.findings.report import HOST_SYNC, Finding, Notice, PlanStep, TraceReport, Verdict
+from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Finding, Notice, PlanStep, TraceReport, Verdict, frame_of
 from syncscope.findings.units import counted, ms, rank_list
 from syncscope.render.plain import frame_text, place_text, shortened, speedup_text
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, line, table, to_string
@@ -114,7 +114,7 @@ def _finding(finding: Finding, numbers: dict[str, int], plan: Sequence[PlanStep]
     gain, style = _gain(finding, numbers, plan), "dim" if finding.harmless else "bold green"
     yield Padding(line((f"{numbers[finding.id]}. {finding.title}", "bold"), "  ", (gain, style)), (1, 0, 0, 0))
     beneath = finding.library_frame if finding.location else None
-    named_frame = finding.location or finding.library_frame
+    named_frame = frame_of(finding)
     inside = [finding.module, *(finding.scopes if named_frame else finding.scopes[:-1])]
     needless = finding.harmless and not finding.fix.startswith("Nothing")
     yield fields(
@@ -133,7 +133,7 @@ def _finding(finding: Finding, numbers: dict[str, int], plan: Sequence[PlanStep]
 
 
 def _source(finding: Finding) -> str:
-    frame = finding.location or finding.library_frame
+    frame = frame_of(finding)
     return (frame and frame.source) or ""
 
 
@@ -149,7 +149,9 @@ def _gain(finding: Finding, numbers: dict[str, int], plan: Sequence[PlanStep]) -
         earlier = "" if stage is plan[0] else " and the plan's earlier fixes"
         return f"{alone} alone, {speedup_text(stage.cumulative_speedup)} with {partners}{earlier}"
     low, high = finding.speedup_range or (finding.predicted_speedup,) * 2
-    later = ", more after other fixes" if stage and stage is not plan[0] and finding.predicted_speedup < 1.04 else ""
+    later = (
+        ", more after other fixes" if stage and stage is not plan[0] and finding.predicted_speedup < WORTHWHILE else ""
+    )
     return f"{alone} if fixed ({low:.2f} to {high:.2f}){later}"
 
 
@@ -159,7 +161,7 @@ def _blocking(finding: Finding) -> str:
     times = finding.count_per_step if finding.steps_seen > 1 else finding.count
     often = ("once" if times == 1 else counted(times, "time")) + (" a step" if finding.steps_seen > 1 else "")
     waited = f", mostly for {shortened(finding.waited_for[0].name, 48)}" if finding.waited_for else ""
-    operator = f" in {finding.op}" if finding.op and (finding.location or finding.library_frame) else ""
+    operator = f" in {finding.op}" if finding.op and frame_of(finding) else ""
     return f"{often}{operator}, {ms(finding.blocked_ms / max(finding.count, 1))}{'' if times == 1 else ' each'}{waited}"
 
 

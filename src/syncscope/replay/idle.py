@@ -46,7 +46,7 @@ def waiting_for_peers(graph: Graph, collectives: Collectives) -> Spans:
     if len(gloo):
         gloo -= graph.spans(graph.in_foreground(graph.nesting.operators))
     kernels = Spans.union(collectives.arrived[~on_host], collectives.done[~on_host])
-    return (gloo | kernels) - Spans.union(work.start[computing], work.end[computing])
+    return (gloo | kernels) - work.spans(computing)
 
 
 def attribute_idle(graph: Graph, collectives: Collectives) -> IdleGaps:

@@ -6,11 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
+from syncscope.findings.report import WORTHWHILE
 from syncscope.replay.engine import Floats
 
 StepTimes = Callable[[Sequence[Iterable[int]]], Floats]
 
-WORTHWHILE = 1.04
 _MOST_STAGES = 6
 _SHORTLIST = 24
 _PAIR_SHORTLIST = 8

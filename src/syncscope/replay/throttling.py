@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from syncscope.graph.nesting import named
-from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Floats
 from syncscope.replay.script import Script
 from syncscope.trace import Kind
@@ -38,5 +37,5 @@ def estimate_throttling(script: Script) -> Throttling:
     is_product = named(trace, lambda name: "implicit" not in name and _TENSOR_CORE_PRODUCT.search(name[:200]))
     duration = work.end[rows] - work.start[rows]
     tensor_bound = duration[is_product[work.event[rows]]].sum() > _TENSOR_CORE_SHARE * duration.sum()
-    busy = Spans.union(work.start[rows], work.end[rows]).total / len(script.steps)
+    busy = work.spans(rows).total / len(script.steps)
     return Throttling(busy, _TENSOR_CORE_SLOPE if tensor_bound else _USUAL_SLOPE)

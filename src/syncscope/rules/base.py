@@ -84,6 +84,14 @@ class Diagnosis:
     syncs: Ints = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
 
 
+def finding_of_syncs(graph: Graph, diagnoses: Mapping[str, Diagnosis]) -> tuple[Ints, list[str | None]]:
+    """For each sync, an index into the list of finding ids. It is -1 for no finding, which the list ends with."""
+    owner = np.full(len(graph.syncs), -1)
+    for number, diagnosis in enumerate(diagnoses.values()):
+        owner[diagnosis.syncs] = number
+    return owner, [*diagnoses, None]
+
+
 @dataclass(frozen=True)
 class Advice:
     cause: str

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.findings.units import ms, size
-from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Remedy
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import Role
@@ -32,7 +31,7 @@ class CopyOnComputeStream(TraceRule):
         graph, trace, work = context.graph, context.graph.trace, context.graph.work
         rows = work.linked[trace.role[work.event[work.linked]] == Role.TO_DEVICE]
         rows = rows[np.isin(work.stream[rows], graph.compute_streams) & ~np.isin(rows, graph.syncs.own_work)]
-        copying = Spans.union(work.start[rows], work.end[rows])
+        copying = work.spans(rows)
         if trace.framework != "torch" or context.share(copying) < _LEAST_SHARE:
             return
         nbytes = trace.nbytes[work.event[rows]].clip(min=0).sum() / len(graph.steps)

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.graph.arrays import groups
-from syncscope.graph.spans import Spans
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.rules.data_parallel import data_parallel_calls
 from syncscope.trace import Kind
@@ -33,11 +32,8 @@ class SerialDevices(TraceRule):
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, work = context.graph, context.graph.work
         kernels = np.flatnonzero(graph.trace.kind[work.event] == Kind.KERNEL)
-        busy = {
-            device: context.share(Spans.union(work.start[kernels[rows]], work.end[kernels[rows]]))
-            for device, rows in groups(work.device[kernels])
-        }
-        any_busy = context.share(Spans.union(work.start[kernels], work.end[kernels]))
+        busy = {device: context.share(work.spans(kernels[rows])) for device, rows in groups(work.device[kernels])}
+        any_busy = context.share(work.spans(kernels))
         busy = {device: share for device, share in busy.items() if share >= _LEAST_SHARE * any_busy}
         # GPUs that are mostly idle rarely overlap, whatever the reason.
         if len(busy) < 2 or any_busy < 0.5 or len(data_parallel_calls(context)):

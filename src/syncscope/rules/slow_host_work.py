@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.findings.report import WORTHWHILE
 from syncscope.findings.units import ms
 from syncscope.graph.arrays import distinct
 from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.replay.costs import Edit
-from syncscope.replay.plan import WORTHWHILE
 from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.rules.cpu_contention import THREAD_SETTINGS, has_load_evidence
 from syncscope.rules.host_time import split_host_time

@@ -10,6 +10,7 @@ from syncscope.analysis.study import Study
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct, groups, pick
 from syncscope.replay.idle import CAUSES
+from syncscope.rules.base import finding_of_syncs
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 from syncscope.view.detail import Slices
 
@@ -89,10 +90,7 @@ class Arranger:
         self._study, self._graph, self._trace = study, study.graph, study.trace
         self.names = list(self._trace.names)
         self._level = _levels(study.graph)
-        self._finding_of_sync = np.full(len(self._graph.syncs), -1)
-        for number, diagnosis in enumerate(study.diagnoses.values()):
-            self._finding_of_sync[diagnosis.syncs] = number
-        self._ids = [*study.diagnoses, None]  # -1 is no finding.
+        self._finding_of_sync, self._ids = finding_of_syncs(study.graph, study.diagnoses)
         self._lanes, self._minor = self._rank_lanes()
 
     def arrange(self, times: Times, fixed: Collection[str] | None = None) -> list[Group]:

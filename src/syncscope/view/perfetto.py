@@ -12,8 +12,10 @@ import numpy as np
 
 from syncscope.analysis.study import Study
 from syncscope.errors import FileError, SyncscopeError
-from syncscope.graph.arrays import changes, groups
+from syncscope.findings.report import frame_of
+from syncscope.graph.arrays import changes, groups, pick
 from syncscope.replay.idle import CAUSES
+from syncscope.rules.base import finding_of_syncs
 from syncscope.trace import Ints, Kind
 from syncscope.view.lines import Times, lane_label, recorded_times
 from syncscope.view.packing import Json
@@ -56,7 +58,7 @@ class _Tracks:
                 start, end = syncs.start[diagnosis.syncs], syncs.end[diagnosis.syncs]
             else:
                 start, end = self._times.start[diagnosis.events], self._times.end[diagnosis.events]
-            frame = finding.location or finding.library_frame
+            frame = frame_of(finding)
             notes = {field: getattr(finding, field) for field in ("id", "rule", "cause", "fix", "predicted_speedup")}
             notes["place"] = f"{frame.file}:{frame.line} in {frame.function}" if frame else finding.op
             marks = [
@@ -66,9 +68,10 @@ class _Tracks:
 
     def idle(self) -> Iterator[Json]:
         idle = self._study.idle
-        owners = {sync: each for each, diagnosis in self._study.diagnoses.items() for sync in diagnosis.syncs.tolist()}
-        gaps = zip(idle.start.tolist(), idle.end.tolist(), idle.cause.tolist(), idle.sync.tolist(), strict=True)
-        marks = [(start, end, CAUSES[cause], {"finding": owners.get(sync)}) for start, end, cause, sync in gaps]
+        owner, ids = finding_of_syncs(self._study.graph, self._study.diagnoses)
+        columns = (column.tolist() for column in (idle.start, idle.end, idle.cause, pick(owner, idle.sync)))
+        gaps = zip(*columns, strict=True)
+        marks = [(start, end, CAUSES[cause], {"finding": ids[number]}) for start, end, cause, number in gaps]
         return self._track("GPU idle, by cause", "idle", marks)
 
     def critical_path(self) -> Iterator[Json]:

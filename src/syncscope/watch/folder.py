@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from syncscope.errors import FileError
+from syncscope.findings.document import encode_json
 from syncscope.watch.entries import INDEX_VERSION, Entry, Index
 from syncscope.watch.index_page import index_page
 
@@ -41,7 +42,7 @@ class ReportFolder:
             self._cache = {key: self._cache.get(key) or _read_entry(Path(key[0])) for key in listing}
             entries = sorted(filter(None, self._cache.values()), key=lambda entry: (-entry.modified_ns, entry.trace))
             index = Index(traces=entries)
-            _write(self.path / "index.json", msgspec.json.format(msgspec.json.encode(index), indent=2) + b"\n")
+            _write(self.path / "index.json", encode_json(index))
             self.write("index.html", index_page(index))
             written, listing = listing, self._listing()
 

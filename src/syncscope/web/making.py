@@ -8,7 +8,7 @@ from pathlib import Path
 from syncscope.analysis import Analysis, analyze_paths
 from syncscope.analysis.study import Study
 from syncscope.errors import SyncscopeError
-from syncscope.findings.document import encode_report
+from syncscope.findings.document import encode_json
 from syncscope.render.html import packed, render_html
 from syncscope.render.overview import traces_by_interest
 from syncscope.view.perfetto import write_perfetto
@@ -57,7 +57,7 @@ def _store(analysis: Analysis, product: Product, target: Path) -> None:
 def _write(analysis: Analysis, product: Product, path: Path) -> None:
     match product.kind:
         case "report":
-            path.write_bytes(encode_report(analysis.report))
+            path.write_bytes(encode_json(analysis.report))
         case "view":
             path.write_bytes(packed(TraceView(_study(analysis, product)).recorded()))
         case "what-if":

@@ -15,9 +15,8 @@ from syncscope.analysis.job.stragglers import find_stragglers, steady_steps, str
 from syncscope.analysis.prediction import rounded, to_ms
 from syncscope.analysis.reporting import by_gain
 from syncscope.findings.job import Job, RankStep, RankSummary
-from syncscope.findings.report import HOST_SYNC, Finding, Notice, Verdict
+from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Finding, Notice, Verdict
 from syncscope.findings.units import ms, rank_list
-from syncscope.replay.plan import WORTHWHILE
 from syncscope.rules.exposed_communication import LEAST_SHARE, ExposedCommunication
 
 _MOST_PRICED = 40

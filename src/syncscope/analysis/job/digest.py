@@ -39,7 +39,6 @@ class Digest:
     keys: tuple[CollectiveKey | None, ...]  # By collective; None for one that cannot be matched
     arrived: Ints
     done: Ints
-    over_gloo: bool
     exposed: Spans
     compute_ns: float  # In a steady step
     culprits: str  # What the host does while the GPU waits for it
@@ -54,7 +53,7 @@ def digest_study(file: str, study: Study) -> Digest:
     graph, collectives, work = study.graph, study.collectives, study.graph.work
     numbers = _step_numbers(study)
     computing = np.flatnonzero(graph.trace.role[work.event] != Role.COLLECTIVE)
-    compute = Spans.union(work.start[computing], work.end[computing]) & graph.steady_on_gpu
+    compute = work.spans(computing) & graph.steady_on_gpu
     starved = (study.idle.caused_by("host-work") | study.idle.caused_by("sync")) & graph.steady
     culprits = find_culprits(graph, starved) if len(collectives) else []
     names = ", ".join(culprit.name for culprit in culprits)
@@ -68,7 +67,6 @@ def digest_study(file: str, study: Study) -> Digest:
         keys=_keys(study, numbers),
         arrived=collectives.arrived,
         done=collectives.done,
-        over_gloo=bool((collectives.work < 0).all()),
         exposed=waiting_for_peers(graph, collectives),
         compute_ns=compute.total / len(graph.steps.steady),
         culprits=f"{names}.{stack_hint(graph, culprits)}" if names else "",
