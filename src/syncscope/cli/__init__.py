@@ -10,7 +10,20 @@ import click
 from syncscope._version import __version__
 from syncscope.errors import SyncscopeError
 
-_COMMANDS = ("analyze", "explain", "what-if", "path", "export", "scaling", "run", "check", "diff", "watch", "serve")
+_COMMANDS = (
+    "analyze",
+    "explain",
+    "what-if",
+    "path",
+    "export",
+    "scaling",
+    "run",
+    "check",
+    "diff",
+    "bench",
+    "watch",
+    "serve",
+)
 
 
 class _BadInput(click.ClickException):
@@ -46,6 +59,6 @@ def main(context: click.Context) -> None:
     # Imports make many objects and no garbage. Looking for it, at start-up and at exit, is a tenth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # OpenBLAS's threads are slow to start and of no use here. A recorded script must not inherit the setting.
-    if context.invoked_subcommand != "run":
+    # OpenBLAS's threads are slow to start and of no use here. A script that is run must not inherit the setting.
+    if context.invoked_subcommand not in ("run", "bench"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
