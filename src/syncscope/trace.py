@@ -46,7 +46,7 @@ class Role(IntEnum):
     QUERY = 10  # cudaEventQuery, cudaStreamQuery
     STREAM_WAIT = 11
     MALLOC = 12
-    FREE = 13  # Not the stream-ordered cudaFreeAsync
+    FREE = 13  # Also cuMemUnmap and cuMemRelease, but not the stream-ordered cudaFreeAsync
     HOST_MALLOC = 14
     HOST_FREE = 15
     # XLA waits with no driver call, so the reader presents the framework's own innermost waiting span as one.
@@ -63,7 +63,7 @@ class Role(IntEnum):
     STEP = 30
     DATA_LOAD = 31  # Waiting for or producing the next batch
     BACKWARD = 32  # An autograd node; its `sequence` names the forward operator
-    COLLECTIVE = 33  # Also kernels: NCCL and RCCL kernels, and gloo's spans on its own threads
+    COLLECTIVE = 33  # gloo's spans on its own threads, and kernels: NCCL's, RCCL's, DeepEP's, custom all-reduces
     COMPILE = 34  # torch.compile, Triton, XLA or the driver compiling; also an overhead
     MODULE = 35  # A frame named "nn.Module: Linear_0"
     SITE_MARK = 36  # Written by syncscope's recorder; never one of the user's scopes
@@ -143,6 +143,28 @@ class CollectiveInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class OperatorInputs:
+    """The arguments of a product, convolution or attention operator, with one item each in all three."""
+
+    shapes: tuple[tuple[int, ...], ...]  # Empty for what is no tensor
+    dtypes: tuple[str, ...]  # "float", "half", "bfloat16", "float8_e4m3fn", "scalar", "scalarlist"; "" for None
+    values: tuple[str, ...]  # Of scalars and their lists, as text: "[2, 2]", "True". All "" before torch 2.1.
+
+
+@dataclass(frozen=True, slots=True)
+class MemorySamples:
+    """The allocator's totals in bytes after each allocation or release on a device, in time order."""
+
+    time: Ints
+    device: Ints
+    allocated: Ints
+    reserved: Ints  # -1 where the writer leaves it out
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+
+@dataclass(frozen=True, slots=True)
 class Anomaly:
     """Something repaired, missing or doubtful. The message says how often."""
 
@@ -185,6 +207,8 @@ class Trace:
     peak_memory: Mapping[int, int] = field(default_factory=dict)  # Allocated bytes, by device
     peer_devices: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # By event: source, destination
     collectives: Mapping[int, CollectiveInfo] = field(default_factory=dict)  # By event
+    operator_inputs: Mapping[int, OperatorInputs] = field(default_factory=dict)  # By event; needs record_shapes
+    memory: MemorySamples = field(default_factory=lambda: MemorySamples(*np.zeros((4, 0), np.int64)))
     has_shapes: bool = False
     has_calling_lines: bool = False  # Before torch 1.11, the line of a frame was the calling line
     recording: Recording | None = None

@@ -64,7 +64,7 @@ def test_a_windows_path_that_happens_to_be_valid_json(read):
         (rb"\},\n  \{", b"}\n  {", "commas"),
         (rb"\}\n  \],", b"},\n  ],", "commas"),
         (rb'"trace.json"', rb'"C:\\out\\"trace".json"', "quotes"),
-        (rb'"Input type": \["float"', rb'"Input type": ["a "float" b"', "quotes"),
+        (rb'"Input Strides": \[', rb'"Input Strides": ["a "float" b", ', "quotes"),
         (rb"\Z", b"Segmentation fault", "after the trace"),
         (rb"\A", b"[W1225 kineto] a log line\n", "before or after"),
     ],

@@ -16,8 +16,9 @@ from syncscope.read.damage import Repair
 from syncscope.read.events import DECODE_ERRORS, Args, Event, decode_events, decode_events_exactly
 from syncscope.read.lenient import with_bad_numbers_quoted
 from syncscope.read.limits import MAX_NAME_LENGTH
+from syncscope.read.shapes import ARITHMETIC, operator_inputs
 from syncscope.read.values import PrecisionLost, int_column, time_column, to_int, to_text
-from syncscope.trace import CollectiveInfo
+from syncscope.trace import CollectiveInfo, OperatorInputs
 
 Id = int | str
 Track = tuple[Id, Id]  # pid, tid
@@ -52,6 +53,7 @@ class Detail(NamedTuple):
     memset_details: str = ""
     collective: CollectiveInfo | None = None
     call_stack: str = ""  # Of an operator, before torch recorded frames as events
+    inputs: OperatorInputs | None = None
 
 
 COLUMNS: dict[str, type[np.signedinteger]] = {
@@ -75,7 +77,7 @@ class Batch:
     columns: dict[str, NDArray[Any]] = field(default_factory=dict)
     process_names: set[tuple[Id, str]] = field(default_factory=set)
     thread_names: set[tuple[Track, str]] = field(default_factory=set)
-    peak_memory: dict[int, int] = field(default_factory=dict)
+    memory: dict[Id, NDArray[np.int64]] = field(default_factory=dict)  # By pid: time, device, allocated, reserved
     has_shapes: bool = False
     repairs: Counter[Repair] = field(default_factory=Counter)
 
@@ -129,7 +131,7 @@ def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
     use = np.array([use for _, use in described], np.uint8)[label]
 
     _note_track_names(batch, _select(events, use == _Use.TRACK_NAME))
-    _note_memory(batch, _select(events, use == _Use.MEMORY))
+    _note_memory(batch, _select(events, use == _Use.MEMORY), may_be_rounded)
     is_span = use >= _Use.SPAN
     spans = _select(events, is_span)
     args = [span.args for span in spans]
@@ -144,6 +146,8 @@ def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
     }
     _add_details(batch, args, use[is_span])
     batch.has_shapes = any(map(attrgetter("input_dims"), args))
+    if batch.has_shapes:
+        _add_inputs(batch, args)
     return batch
 
 
@@ -213,13 +217,28 @@ def _note_track_names(batch: Batch, events: list[Event]) -> None:
             batch.thread_names.add(((pid, _identifier(event.tid)), name))
 
 
-def _note_memory(batch: Batch, events: list[Event]) -> None:
+def _note_memory(batch: Batch, events: list[Event], may_be_rounded: bool) -> None:
     if not events:
         return
-    device = int_column([event.args.memory_device for event in events])
-    allocated = int_column([event.args.allocated for event in events])
-    for index in set(device[(device >= 0) & (allocated >= 0)].tolist()):
-        batch.peak_memory[index] = int(allocated[device == index].max())
+    time = time_column([event.ts for event in events], Counter(), may_be_rounded)
+    totals = (list(map(attrgetter(f"args.{name}"), events)) for name in ("memory_device", "allocated", "reserved"))
+    samples = np.column_stack([time, *map(int_column, totals)])
+    is_of_device = (samples[:, 1] >= 0) & (samples[:, 2] >= 0)
+    process, pids = _intern(lambda event: (_identifier(event.pid),), events)
+    batch.memory = {pid: samples[is_of_device & (process == index)] for index, (pid,) in enumerate(pids)}
+
+
+def _add_inputs(batch: Batch, args: list[Args]) -> None:
+    detail = batch.columns["detail"]
+    is_arithmetic = np.array([ARITHMETIC.match(label.name) is not None for label in batch.labels])
+    rows = np.flatnonzero(is_arithmetic[batch.columns["label"]])
+
+    def fields_of(row: int) -> tuple[int, bytes, bytes, bytes]:
+        return detail[row], bytes(args[row].input_dims), bytes(args[row].input_types), bytes(args[row].input_values)
+
+    index, distinct = _intern(fields_of, rows.tolist())
+    detail[rows] = index + len(batch.details)
+    batch.details += [batch.details[old]._replace(inputs=operator_inputs(*texts)) for old, *texts in distinct]
 
 
 def _detail(fields: tuple[Any, ...]) -> Detail:

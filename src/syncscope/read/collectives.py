@@ -12,7 +12,15 @@ from syncscope.trace import CollectiveInfo
 
 PARAMETER_RECORD = "record_param_comms"
 HOST_SPAN = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(?!:)(\w*)")
-KERNEL = re.compile(r"(?:void )?(?:\w+::)*(?:[nr]ccl(?:Dev|Symk?)?(?:Kernel|_|[A-Z]\w*Kernel)|mscclKernel)")
+_LIBRARY_KERNEL = re.compile(r"(?:void )?(?:\w+::)*(?:[nr]ccl(?:Dev|Symk?)?(?:Kernel|_|[A-Z]\w*Kernel)|mscclKernel)")
+# Those of DeepEP, vLLM, SGLang and TensorRT-LLM. A name may be mangled, so this is searched for.
+_CUSTOM_KERNEL = re.compile(
+    r"deep_ep.{0,40}(?:dispatch(?!_layout)|combine|notify|barrier)"
+    r"|cross_device_reduce|quickreduce|mscclpp.{0,40}all_?(?:reduce|gather)"
+    r"|(?:(?:one|two)_?shot|multimem|lamport)_?all_?reduce|all_?reduce_?(?:fusion_kernel|\w{0,20}(?:one|two)_?shot)"
+    r"|lowPrecision\w{0,20}AllReduce|userbuffers_fp\d+_sum|moe_?all_?to_?all|moeA2A(?:Dispatch|Combine)",
+    re.IGNORECASE,
+)
 
 _ELEMENT_BYTES = {
     **dict.fromkeys(["bool", "byte", "char", "unsigned char", "signed char"], 1),
@@ -23,8 +31,15 @@ _ELEMENT_BYTES = {
 }
 
 
+def is_kernel(name: str) -> bool:
+    """Whether a kernel of this name moves data between ranks."""
+    own_name = re.split(r"[<(]", name[:300].replace("(anonymous namespace)", "").replace("<unnamed>", ""))[0]
+    # Inductor names a kernel after all the operators near it.
+    return bool(_LIBRARY_KERNEL.match(name) or (_CUSTOM_KERNEL.search(own_name) and not name.startswith("triton_")))
+
+
 def may_describe_collective(name: str) -> bool:
-    return name == PARAMETER_RECORD or bool(HOST_SPAN.match(name) or KERNEL.match(name))
+    return name == PARAMETER_RECORD or bool(HOST_SPAN.match(name) or _LIBRARY_KERNEL.match(name))
 
 
 def collective_info(name: str, args: Args) -> CollectiveInfo | None:

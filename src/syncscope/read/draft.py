@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from syncscope.findings.units import counted
 from syncscope.read.batch import COLUMNS, Label, Track
+from syncscope.read.duplicates import repeated_rows
 from syncscope.read.limits import Unreadable
 from syncscope.read.spans import mend_times
 from syncscope.read.table import Table
-from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, Role, SourceFrame, SyncRecords, Trace
+from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, MemorySamples, Role, SourceFrame, SyncRecords, Trace
 
 DROPPED = 255  # In place of a Kind
 
@@ -28,6 +30,7 @@ class Draft:
     host_memory: NDArray[np.uint8]
     anomalies: list[Anomaly]
     names: list[str]  # By label
+    untimed: Ints  # The correlation ids of the calls and work that were dropped for their times
     lanes: dict[object, tuple[int, Lane]] = field(default_factory=dict)
     sync_records: SyncRecords = field(default_factory=lambda: SyncRecords(*[np.zeros(0, np.int64)] * 5))
     peer_devices: dict[int, tuple[int, int]] = field(default_factory=dict)  # By row
@@ -38,14 +41,19 @@ class Draft:
         kind = table.by_label(kind_of, np.uint8)
         table.keep(kind != DROPPED)
         kind = kind[kind != DROPPED]
-        is_usable, anomalies = mend_times(table, may_stay_open=kind == Kind.FRAME)
+        is_usable, anomalies = mend_times(table, may_stay_open=kind == Kind.FRAME, is_serial=kind >= Kind.API)
         if len(table) and not is_usable.any():
             raise Unreadable("none of its events has a usable time")
+        untimed = table.correlation[~is_usable & (kind >= Kind.API) & (kind <= Kind.MEMSET)]
+        if len(repeats := repeated_rows(table, kind, is_usable)):
+            is_usable[repeats] = False
+            message = f"Dropped {counted(len(repeats), 'event')} that the file holds more than once."
+            anomalies.append(Anomaly("duplicate-events", message))
         table.keep(is_usable)
         role, host_memory = np.zeros((2, len(table)), np.uint8)
         lane = np.full(len(table), -1, np.int32)
         names = [label.name for label in table.labels]
-        return cls(table, kind[is_usable], role, lane, host_memory, anomalies, names)
+        return cls(table, kind[is_usable], role, lane, host_memory, anomalies, names, untimed[untimed >= 0])
 
     @property
     def on_host(self) -> Mask:
@@ -120,14 +128,16 @@ class Draft:
         is_inside = (self.lane[holders[found]] == self.lane[rows]) & (self.end(rows) <= self.end(holders[found]))
         return np.where(is_inside, found, -1)
 
-    def add(self, names: list[str], kind: Kind, role: Role, lane: Ints, start: Ints, end: Ints) -> None:
+    def add(
+        self, names: list[str], kind: Kind, role: Role, lane: Ints, start: Ints, end: Ints, correlation: Ints | int = -1
+    ) -> None:
         """Append spans that the file implies but does not hold. Of equal ones, the earlier is the outer."""
         table = self.table
         new = {name: len(self.names) + index for index, name in enumerate(dict.fromkeys(names))}
         table.labels += [Label("X", "", name, 0, 0) for name in new]
         self.names += new
         values = {"label": [new[name] for name in names], "detail": 0, "serial": np.arange(len(names))}
-        values |= {"start": start, "duration": end - start}
+        values |= {"start": start, "duration": end - start, "correlation": correlation}
         own = {"kind": kind, "role": role, "lane": lane, "host_memory": 0}
         for owner, columns in [(table, dict.fromkeys(COLUMNS, -1) | values), (self, own)]:
             for column, value in columns.items():
@@ -160,7 +170,13 @@ class Draft:
         start -= first
         end += start
 
-        has_info = np.array([detail.collective is not None for detail in table.details])
+        def by_event(attribute: str) -> dict[int, Any]:
+            values = [getattr(each, attribute) for each in table.details]
+            is_given = np.array([value is not None for value in values])
+            events = np.flatnonzero(is_given[detail]).tolist() if is_given.any() else []
+            return {event: values[detail[event]] for event in events}
+
+        samples = np.concatenate([np.zeros((0, 4), np.int64), *table.memory.values()])
         peers = np.flatnonzero(np.isin(order, list(self.peer_devices))) if self.peer_devices else np.zeros(0, int)
         frame_names = np.flatnonzero(np.bincount(name[kind == Kind.FRAME], minlength=1)).tolist()
         records = self.sync_records
@@ -187,13 +203,11 @@ class Draft:
             ),
             origin_ns=base_ns + first,
             resolution_ns=1000 if is_rounded else 1,
-            peak_memory=table.peak_memory,
+            peak_memory=_peaks(samples),
+            memory=_samples_between(samples, first, first + int(end.max())),
             peer_devices={event: self.peer_devices[int(order[event])] for event in peers.tolist()},
-            collectives={
-                event: info
-                for event in np.flatnonzero(has_info[detail]).tolist()
-                if (info := table.details[detail[event]].collective)
-            },
+            collectives=by_event("collective"),
+            operator_inputs=by_event("inputs"),
             anomalies=tuple(self.anomalies),
             **facts,
         )
@@ -227,13 +241,15 @@ class Draft:
         return order
 
 
-def look_up(keys: Ints, wanted: Ints) -> Ints:
-    """For each wanted value, the index of the first equal key, or -1."""
-    if not len(keys):
-        return np.full(len(wanted), -1)
-    order = np.argsort(keys, kind="stable")
-    found = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-    return np.where(keys[found] == wanted, found, -1)
+def _peaks(samples: NDArray[np.int64]) -> dict[int, int]:
+    _, device, allocated, _ = samples.T
+    return {index: int(allocated[device == index].max()) for index in sorted(set(device.tolist()))}
+
+
+def _samples_between(samples: NDArray[np.int64], first: int, last: int) -> MemorySamples:
+    samples = samples[(samples[:, 0] >= first) & (samples[:, 0] <= last)]
+    time, device, allocated, reserved = samples[np.lexsort(samples.T[::-1])].T
+    return MemorySamples(time - first, device, allocated, reserved)
 
 
 def unmodelled(accelerator: str) -> Anomaly:

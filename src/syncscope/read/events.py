@@ -18,6 +18,7 @@ class Args(Struct, frozen=True, gc=False):
     sequence: Any = field(default=-1, name="Sequence number")
     input_types: Raw = field(default=_ABSENT, name="Input type")
     input_dims: Raw = field(default=_ABSENT, name="Input Dims")
+    input_values: Raw = field(default=_ABSENT, name="Concrete Inputs")
     python_id: Any = field(default=0, name="Python id")
     device: Any = None
     stream: Any = None
@@ -41,6 +42,7 @@ class Args(Struct, frozen=True, gc=False):
     # [memory]
     memory_device: Any = field(default=-1, name="Device Id")
     allocated: Any = field(default=-1, name="Total Allocated")
+    reserved: Any = field(default=-1, name="Total Reserved")
 
     # Collectives
     collective: Any = field(default=None, name="Collective name")
@@ -84,6 +86,6 @@ def event_from(members: dict[str, Any]) -> Event:
     """The event for an object that the lenient parser read."""
     given = members["args"] if isinstance(members.get("args"), dict) else {}
     args = {_ARGS_FIELDS[key]: value for key, value in given.items() if key in _ARGS_FIELDS}
-    for name in args.keys() & {"input_types", "input_dims"}:
+    for name in args.keys() & {"input_types", "input_dims", "input_values"}:
         args[name] = Raw(_encode(args[name]))
     return Event(args=Args(**args), **{key: members[key] for key in _EVENT_FIELDS & members.keys()})

@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterable
 
+from syncscope.sorting import natural_order
+
 _PACKED = r"(?:\.(?:gz|gzip|zst|zstd|bz2|xz))*$"
 _LIKELY = re.compile(rf"\.(?:json|jsonl|trace|xplane\.pb|zip){_PACKED}|trace[^/]*\.(?:gz|zst)$", re.IGNORECASE)
 _CERTAIN = re.compile(rf"\.(?:trace\.json|xplane\.pb){_PACKED}", re.IGNORECASE)
@@ -22,7 +24,7 @@ def likely_traces(names: Iterable[str]) -> list[str]:
     likely = [name for name in likely if not (_XPLANE.search(name) and _XPLANE.sub("", name) in with_json)]
     with_profile = {posixpath.dirname(name) for name in likely if is_named_as_trace(name)}
     likely = [name for name in likely if not (_PERFETTO.search(name) and posixpath.dirname(name) in with_profile)]
-    return sorted(likely, key=_natural_order)
+    return sorted(likely, key=natural_order)
 
 
 def is_named_as_trace(name: str) -> bool:
@@ -33,7 +35,3 @@ def is_named_as_trace(name: str) -> bool:
 def is_own_export(head: bytes) -> bool:
     """Whether content that starts like this is a timeline that syncscope wrote for Perfetto."""
     return _OWN_EXPORT.match(head) is not None
-
-
-def _natural_order(name: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name), name

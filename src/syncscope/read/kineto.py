@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from syncscope.columns import look_up
 from syncscope.errors import SyncscopeError
 from syncscope.findings.units import counted
-from syncscope.read import collectives, old_torch, runtime, torch_names
+from syncscope.read import collectives, driver_syncs, old_torch, runtime, torch_names
 from syncscope.read.batch import Detail, Label
 from syncscope.read.damage import Damage, Repair
-from syncscope.read.draft import DROPPED, Draft, look_up, unmodelled
+from syncscope.read.draft import DROPPED, Draft, unmodelled
 from syncscope.read.limits import Unreadable
 from syncscope.read.table import Table
 from syncscope.read.values import to_int, to_text
-from syncscope.read.whole_part import keep_whole_part
-from syncscope.trace import Anomaly, Kind, Recording, Role, SyncRecords, Trace
+from syncscope.read.whole_part import keep_timed_part, keep_whole_part
+from syncscope.trace import Anomaly, Ints, Kind, Recording, Role, SyncRecords, Trace
 
 _SYNC_RECORD = 254  # In place of a Kind, until the records have been moved to their own table
 _KINDS: dict[str, int] = {
@@ -56,11 +57,14 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
     draft.place_on_threads()
     _join_calls_to_operators(draft)
     _place_on_streams(draft)
-    _take_sync_records(draft)
+    records = _take_sync_records(draft)
+    if not damage.events_cut:
+        driver_syncs.restore_calls(draft, records, draft.sync_records.lane)
     runtime.reconcile_calls(draft)
     old_torch.add_frames(draft)
     if damage.events_cut:
         keep_whole_part(draft)
+    keep_timed_part(draft)
 
     is_legacy = any(label.pid == _LEGACY_HOST for label in table.labels)
     if is_legacy:
@@ -129,7 +133,7 @@ def _assign_roles(draft: Draft) -> None:
         if kind == Kind.API:
             return runtime.call_role(name)
         if kind == Kind.KERNEL:
-            return Role.COLLECTIVE if collectives.KERNEL.match(name) else Role.NONE
+            return Role.COLLECTIVE if collectives.is_kernel(name) else Role.NONE
         if kind == Kind.COPY:
             return runtime.copy_direction(name)
         return _OVERHEADS.get(name, Role.NONE) if kind == Kind.OVERHEAD else Role.NONE
@@ -155,8 +159,8 @@ def _join_calls_to_operators(draft: Draft) -> None:
     if not len(calls):
         return
     scopes = np.flatnonzero(is_scope)
-    found = look_up(table.serial[scopes], table.serial[calls])
-    calls, scopes = calls[found >= 0], scopes[found[found >= 0]]
+    found = look_up(table.serial[scopes], scopes, table.serial[calls])
+    calls, scopes = calls[found >= 0], found[found >= 0]
     is_inside = (table.start[scopes] <= table.start[calls]) & (draft.end(calls) <= draft.end(scopes) + 1000)
     calls, scopes = calls[is_inside], scopes[is_inside]
 
@@ -185,7 +189,7 @@ def _place_on_streams(draft: Draft) -> None:
     draft.lane[rows] = draft.by_label_and_detail(rows, lane)
 
 
-def _take_sync_records(draft: Draft) -> None:
+def _take_sync_records(draft: Draft) -> Ints:
     def lane(label: Label, detail: Detail, stream: int | None) -> int:
         return -1 if stream is None or stream in _NO_STREAM else draft.stream_lane(_device(label, detail), stream)
 
@@ -200,6 +204,7 @@ def _take_sync_records(draft: Draft) -> None:
         record_lane=draft.by_label_and_detail(rows, lambda label, detail: lane(label, detail, detail.wait_on_stream)),
     )
     draft.kind[rows] = DROPPED
+    return rows
 
 
 def _vendor(draft: Draft) -> str:

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from syncscope.read.draft import Draft, look_up
+from syncscope.columns import look_up
+from syncscope.read.draft import Draft
 from syncscope.trace import HostMemory, Ints, Kind, Role
 
 # Matched against a call's name without its vendor prefix and its version or per-thread suffix.
@@ -22,8 +23,8 @@ _CALLS = [
     (Role.STREAM_WAIT, r"StreamWaitEvent"),
     (Role.HOST_MALLOC, r"HostAlloc|MallocHost|HostMalloc|HostRegister|MemHostAlloc|MemAllocHost|MemHostRegister"),
     (Role.HOST_FREE, r"FreeHost|HostFree|HostUnregister|MemFreeHost|MemHostUnregister"),
-    (Role.MALLOC, r"Malloc(?:Managed|Pitch|Array|3D|3DArray)?|ExtMallocWithFlags|MemAlloc(?:Managed|Pitch)?|MemCreate"),
-    (Role.FREE, r"Free(?:Array)?|MemFree"),
+    (Role.MALLOC, r"(?:Malloc|MemAlloc)(?:Managed|Pitch|Array|3D|3DArray)?|ExtMallocWithFlags|MemCreate|MemMap"),
+    (Role.FREE, r"Free(?:Array)?|MemFree|MemUnmap|MemRelease"),
 ]
 _ANY_CALL = "|".join(f"(?P<{role.name}>{pattern})" for role, pattern in _CALLS)
 _CALL = re.compile(rf"(?:cuda|cu|hip)(?:{_ANY_CALL})(?:_v\d+|_ptsz|_ptds|_spt)*(?: .*)?")
@@ -63,8 +64,8 @@ def reconcile_calls(draft: Draft) -> None:
     table, kind, role = draft.table, draft.kind, draft.role
     calls = np.flatnonzero((kind == Kind.API) & (table.correlation >= 0))
     work = np.flatnonzero(draft.on_gpu & (table.correlation >= 0))
-    found = look_up(table.correlation[calls], table.correlation[work])
-    work, call = work[found >= 0], calls[found[found >= 0]]
+    found = look_up(table.correlation[calls], calls, table.correlation[work])
+    work, call = work[found >= 0], found[found >= 0]
 
     # Kineto writes INVALID for calls that are newer than itself.
     is_named = table.by_label(lambda label: label.name.startswith(("cu", "hip")))

@@ -27,6 +27,7 @@ _MAX_PREAMBLE_BYTES = 16 * 1024
 _JSON_START = re.compile(rb'\{\s*+"|\[\s*+\{')
 _BEFORE_TRACE = re.compile(rb'\n[ \t]*+(?=\{\s*+"(?:schemaVersion|traceEvents|displayTimeUnit|syncscope)")')
 _EVENT_START = re.compile(rb'\{\s{0,64}+"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp)"\s{0,8}+:')
+_ANOTHER_TRACE = re.compile(rb'"traceEvents"|"ph"\s{0,8}+:')
 _BEFORE_EVENT = re.compile(rb"[,\n]\s{0,64}+(?=%s)" % _EVENT_START.pattern)
 
 
@@ -59,6 +60,9 @@ class Scanner:
                 yield from self._document()
             if buffer.next_token()[0]:
                 damage.repairs[Repair.STRAY_TEXT] += 1
+                buffer.skip_past(_ANOTHER_TRACE)
+                if buffer.next_token()[0]:
+                    raise Unreadable("it holds several traces, one after another; put each in a file of its own")
         except Incomplete:
             damage.cut = damage.cut or CUT_OFF
         except Malformed:

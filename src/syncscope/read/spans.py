@@ -1,6 +1,6 @@
 """Makes whole spans with usable times out of a table's rows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -78,10 +78,11 @@ def _pairs_in_time_order(times: list[int], closes: list[bool]) -> Pairs:
     return pairs
 
 
-def mend_times(table: Table, may_stay_open: Mask) -> tuple[Mask, list[Anomaly]]:
+def mend_times(table: Table, may_stay_open: Mask, is_serial: Mask) -> tuple[Mask, list[Anomaly]]:
     """Mend durations in place, and tell which rows have usable times.
 
-    Rows in `may_stay_open` can outlast the recording, so an absurd duration there means "until the end".
+    Rows in `may_stay_open` can outlast the recording, so an absurd duration there means "until the end". Rows in
+    `is_serial` follow one another on their thread or stream, so several of them at zero have lost their times.
     """
     start, duration = table.start, table.duration
     is_usable = start != BAD_TIME
@@ -94,6 +95,8 @@ def mend_times(table: Table, may_stay_open: Mask) -> tuple[Mask, list[Anomaly]]:
         # Zero is a time like any other where the clock starts with the trace.
         if first > max(last - first, 60 * _SECOND):
             is_usable &= start > 0
+        elif _pile_up(table, at_zero := is_serial & (start == 0)):
+            is_usable &= ~at_zero
     else:
         is_usable &= start > -_FARTHEST_FROM_MEDIAN
         first = last = 0
@@ -115,3 +118,8 @@ def mend_times(table: Table, may_stay_open: Mask) -> tuple[Mask, list[Anomaly]]:
     if mended:
         parts.append(f"Mended {counted(mended, 'negative or absurd duration')}.")
     return is_usable, [Anomaly("bad-timestamps", " ".join(parts), lowers_confidence=True)] if parts else []
+
+
+def _pile_up(table: Table, rows: Mask) -> bool:
+    tracks = Counter(table.labels[label].track for label in table.label[rows][:1000].tolist())
+    return max(tracks.values(), default=0) > 2

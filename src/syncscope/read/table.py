@@ -19,13 +19,13 @@ _LABEL_OVERHEAD_BYTES = 300
 
 @dataclass(slots=True)
 class Table:
-    """`batch.COLUMNS` describes the columns."""
+    """`batch.COLUMNS` describes the columns, and `Batch` the memory samples."""
 
     labels: list[Label]
     details: list[Detail]
     process_names: dict[Id, str]
     thread_names: dict[Track, str]
-    peak_memory: dict[int, int]
+    memory: dict[Id, NDArray[np.int64]]
     has_shapes: bool
 
     label: NDArray[np.int32]
@@ -60,7 +60,7 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
     columns = {name: bytearray() for name in COLUMNS}
     process_names: set[tuple[Id, str]] = set()
     thread_names: set[tuple[Track, str]] = set()
-    peak_memory: dict[int, int] = {}
+    memory: defaultdict[Id, bytearray] = defaultdict(bytearray)
     has_shapes = False
     name_bytes = 0
 
@@ -73,7 +73,7 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
                 index = labels[label] = len(labels)
                 name_bytes += len(label.name) + _LABEL_OVERHEAD_BYTES
             label_index[local] = index
-        name_bytes += sum(len(detail.call_stack) for detail in batch.details if detail not in details)
+        name_bytes += sum(_weight(detail) for detail in batch.details if detail not in details)
         if name_bytes > limits.MAX_NAME_BYTES:
             raise Unreadable(f"its event names take more than the limit of {limits.MAX_NAME_BYTES / limits.GIB:g} GiB")
         detail_index = np.array([details.setdefault(detail, len(details)) for detail in batch.details], np.int32)
@@ -83,8 +83,8 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
 
         process_names |= batch.process_names
         thread_names |= batch.thread_names
-        for device, peak in batch.peak_memory.items():
-            peak_memory[device] = max(peak, peak_memory.get(device, 0))
+        for pid, samples in batch.memory.items():
+            memory[pid] += samples.tobytes()
         has_shapes |= batch.has_shapes
         damage.repairs += batch.repairs
 
@@ -94,10 +94,14 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
         list(details),
         _best_names(process_names),
         _best_names(thread_names),
-        dict(sorted(peak_memory.items())),
+        {pid: np.frombuffer(samples, np.int64).reshape(-1, 4) for pid, samples in memory.items()},
         has_shapes,
         **arrays,
     )
+
+
+def _weight(detail: Detail) -> int:
+    return len(detail.call_stack) + (4 * len(str(detail.inputs)) if detail.inputs else 0)
 
 
 def _best_names(named: set[tuple[Any, str]]) -> dict[Any, str]:

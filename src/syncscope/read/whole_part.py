@@ -16,11 +16,12 @@ from syncscope.trace import Anomaly, Ints, Kind, Role
 
 _NEVER = np.iinfo(np.int64).max
 _STARTS_WORK = (Role.LAUNCH, Role.GRAPH_LAUNCH, Role.COPY_ASYNC, Role.COPY_BLOCKING, Role.FILL)
-_NOTHING_WHOLE = Anomaly(
-    "no-whole-step",
-    "The cut left no step complete. The syncs that remain are real, but the bottleneck and speedups cannot be told.",
-    lowers_confidence=True,
-)
+_HARMLESS_SHARE = 0.05  # Of the calls. CUPTI leaves the odd kernel without a time, and the rest is sound.
+
+
+def _nothing_whole(cause: str = "The cut") -> Anomaly:
+    rest = "The syncs that remain are real, but the bottleneck and speedups cannot be told."
+    return Anomaly("no-whole-step", f"{cause} left no step complete. {rest}", lowers_confidence=True)
 
 
 def keep_whole_part(draft: Draft) -> None:
@@ -34,9 +35,49 @@ def keep_whole_part(draft: Draft) -> None:
     calls_held = np.searchsorted(call_starts, ends) - np.searchsorted(call_starts, begins)
     best = calls_held.argmax()
     if calls_held[best] * 20 < len(call_starts):
-        draft.anomalies.append(_NOTHING_WHOLE)
+        draft.anomalies.append(_nothing_whole())
     else:
         _keep_between(draft, int(begins[best]), int(ends[best]))
+
+
+def keep_timed_part(draft: Draft) -> None:
+    """Where a stretch of calls or work lost its times, its operators would pass for an idle GPU too. Correlation ids
+    rise with time, so they tell where that stretch lay."""
+    table = draft.table
+    if not len(draft.untimed):
+        return
+    calls = np.flatnonzero((draft.kind == Kind.API) & (table.correlation >= 0))
+    calls = calls[~np.isin(table.correlation[calls], draft.untimed)]
+    lost = np.unique(draft.untimed)
+    if len(lost) < max(3, _HARMLESS_SHARE * len(calls)) or not len(calls):
+        return
+    calls = calls[np.argsort(table.correlation[calls], kind="stable")]
+    cuts = np.unique([0, *np.searchsorted(table.correlation[calls], lost), len(calls)])
+    longest = np.diff(cuts).argmax()
+    sound = calls[cuts[longest] : cuts[longest + 1]]
+    before, after = _operators_around(draft, sound)
+    begin = before if lost[0] < table.correlation[sound[0]] else -_NEVER
+    end = after if lost[-1] > table.correlation[sound[-1]] else _NEVER
+    steps = np.flatnonzero(draft.role == Role.STEP)
+    holds_a_step = ((table.start[steps] >= begin) & (draft.end(steps) <= end)).any()
+    if holds_a_step if len(steps) else 4 * len(sound) > len(calls):
+        _keep_between(draft, begin, end)
+        message = "The report covers only the longest stretch in which every call and kernel has its time."
+        draft.anomalies.append(Anomaly("untimed-stretch", message, lowers_confidence=True))
+    else:
+        draft.anomalies.append(_nothing_whole("The lost times"))
+
+
+def _operators_around(draft: Draft, calls: Ints) -> tuple[int, int]:
+    """When the last operator that makes calls ended before these, and when the first began after them."""
+    table, starts = draft.table, np.sort(draft.table.start[calls])
+    first, last = int(starts[0]), int(draft.end(calls).max())
+    operators = np.flatnonzero(draft.kind == Kind.OP)
+    holds_one = np.searchsorted(starts, table.start[operators]) < np.searchsorted(starts, draft.end(operators))
+    operators = operators[np.isin(table.label[operators], table.label[operators[holds_one]])]
+    earlier, later = draft.end(operators)[draft.end(operators) <= first], table.start[operators]
+    later = later[later >= last]
+    return int(earlier.max()) if len(earlier) else first, int(later.min()) if len(later) else last
 
 
 def keep_until_work_ends(draft: Draft) -> None:
@@ -100,7 +141,7 @@ def _keep_between(draft: Draft, begin: int, end: int) -> None:
     if (is_step & ~is_outside & ~is_partial).any():
         is_outside |= is_step & is_partial
     elif is_step.any():
-        draft.anomalies.append(_NOTHING_WHOLE)
+        draft.anomalies.append(_nothing_whole())
     kind[is_outside] = DROPPED
     table.start[is_partial] = np.maximum(table.start[is_partial], begin)
     table.duration[is_partial] = np.minimum(finish[is_partial], end) - table.start[is_partial]

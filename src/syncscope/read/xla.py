@@ -126,7 +126,7 @@ def _assign_roles(draft: Draft) -> None:
     is_span = kind <= Kind.OP
     draft.role[is_span & table.by_label(lambda label: bool(_DATA_LOAD.match(label.name)))] = Role.DATA_LOAD
     draft.role[is_span & table.by_label(lambda label: bool(_COMPILE.match(label.name)))] = Role.COMPILE
-    is_collective = table.by_label(lambda label: bool(collectives.KERNEL.match(label.name)))
+    is_collective = table.by_label(lambda label: collectives.is_kernel(label.name))
     draft.role[(kind == Kind.KERNEL) & is_collective] = Role.COLLECTIVE
     draft.role[kind == Kind.OVERHEAD] = Role.PROFILER_STALL
 

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
+from syncscope.columns import look_up
 from syncscope.findings.units import counted
-from syncscope.read.draft import DROPPED, Draft, look_up
+from syncscope.read.draft import DROPPED, Draft
 from syncscope.trace import Anomaly, Ints, Kind, Mask, Role
 
 # The first of each is written even when the Python tracer is off.
@@ -112,8 +113,8 @@ def _add_eager_reads(draft: Draft, known: Ints) -> None:
     runs_python = table.by_label(lambda label: table.thread_names.get(label.track, "").startswith("python"))
     calls = calls[runs_python[calls] & (draft.enclosing(calls, draft.outermost(draft.rows_named(_TF_EXECUTOR))) < 0)]
     calls = calls[~np.isin(draft.end(calls), table.start[known])]
-    found = look_up(table.correlation[copies], table.correlation[calls])
-    calls, copies = calls[found >= 0], copies[found[found >= 0]]
+    found = look_up(table.correlation[copies], copies, table.correlation[calls])
+    calls, copies = calls[found >= 0], found[found >= 0]
     start = draft.end(calls)
     end = np.maximum(start, draft.end(copies))
     draft.add(["Tensor.numpy"] * len(calls), Kind.API, Role.ARRAY_READ, draft.lane[calls], start, end)
