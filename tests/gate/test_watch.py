@@ -85,6 +85,19 @@ def test_an_abandoned_file_is_reported_as_cut_off_and_again_if_it_grows(logs, pa
     assert logs.scan() == {"w.pt.trace.json.gz": "reported"}
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_deleted_file_leaves_the_index_unless_it_has_a_report(logs, packed, restarts):
+    logs.write("half.pt.trace.json.gz", packed[:999])
+    logs.write("whole.pt.trace.json.gz", packed)
+    assert list(logs.scan().values()) == ["waiting", "reported"]
+    for trace in logs.path.glob("*.gz"):
+        trace.unlink()
+    if restarts:
+        logs.restart()
+    assert logs.scan() == {}
+    assert list(logs.index()) == ["whole.pt.trace.json.gz"]
+
+
 def test_a_writer_whose_clock_is_ahead_is_not_waited_for_forever(logs, packed):
     logs.write("w.pt.trace.json.gz", packed, clock_error=3600)
     assert logs.scan() == {}

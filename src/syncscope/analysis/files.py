@@ -1,16 +1,8 @@
-"""What a file's name tells."""
+"""Files as a report names them."""
 
-import re
+from syncscope.read.filenames import rank_in_name
 
-_RANK = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_.=]?(\d{1,7})(?!\d)")
-
-
-def rank_in_name(path: str) -> int | None:
-    """From the file's own name, or else from its folder's."""
-    for part in re.split(r"[/\\]", path)[:-3:-1]:
-        if match := _RANK.search(part):
-            return int(match[1])
-    return None
+__all__ = ["displayed", "rank_in_name"]
 
 
 def displayed(text: str) -> str:

@@ -1,7 +1,7 @@
 """`syncscope watch`: a report for each new trace in a log directory."""
 
-import contextlib
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -50,9 +50,10 @@ def command(
 
     It waits for files that are still being written, carries on past a bad one, and redoes nothing after a restart.
     """
+    from syncscope.read.log_directory import SETTLE_SECONDS
     from syncscope.render.plain import printable
     from syncscope.watch.folder import ReportFolder
-    from syncscope.watch.watcher import SETTLE_SECONDS, Watcher
+    from syncscope.watch.watcher import Watcher
 
     folder = ReportFolder(output or logs / DEFAULT_FOLDER)
     folder.write_index()
@@ -63,11 +64,13 @@ def command(
         for entry in watcher.scan():
             click.echo(printable(f"{entry.state:9}{entry.trace}: {entry.message}"))
 
-    with contextlib.suppress(KeyboardInterrupt):
+    if once:
         scan()
-        if once and watcher.is_settling:
+        if watcher.is_settling:
             time.sleep(SETTLE_SECONDS)
             scan()
-        while not once:
-            time.sleep(interval)
+        return
+    with suppress(KeyboardInterrupt):  # Ctrl-C is how this ends.
+        while True:
             scan()
+            time.sleep(interval)

@@ -1,17 +1,26 @@
-"""Expands folders and zips into the traces that they hold."""
+"""Expands folders and zips into the traces that they hold.
+
+Every entry point finds its files here. `cycles` groups them into launches and profiling cycles, and `log_directory`
+joins the two for a folder that is still being written to, and tells when each file is whole.
+"""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from syncscope.errors import FileError
 from syncscope.read.damage import Damage
 from syncscope.read.filenames import is_named_as_trace, is_own_export, likely_traces
+from syncscope.read.formats import SQLITE_MAGIC
 from syncscope.read.limits import Unreadable, named_errors
-from syncscope.read.source import MEMBER_MARK, STDIN, file_system, is_url, open_content, remote_errors, zip_members
+from syncscope.read.remote import is_url, remote_files
+from syncscope.read.source import MEMBER_MARK, STDIN, open_content, zip_members
 from syncscope.read.unpack import as_utf8, peek
+from syncscope.writing import REPORTS_FOLDER
 
 _SNIFF_BYTES = 256 * 1024
+_NSIGHT_SIGN = re.compile(rb"StringIds|CUPTI_ACTIVITY_KIND_|NVTX_EVENTS")
 _TRACE_SIGN = re.compile(rb'(?<!\\)"(?:traceEvents|deviceProperties|distributedInfo)"\s*:|"ph"\s*:\s*"\w"')
 
 
@@ -21,7 +30,7 @@ def find_traces(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     for given in paths:
         path = os.fspath(given)
         with named_errors(path):
-            files = None if path == STDIN else _files_under(path)
+            files = None if path == STDIN else _listing(path)
             traces = _traces_in_file(path) if files is None else _traces_among(files)
         if not traces:
             raise FileError(path, "it holds no trace (such as *.pt.trace.json, *.json.gz or *.xplane.pb)")
@@ -29,23 +38,30 @@ def find_traces(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _files_under(path: str) -> list[str] | None:
+def files_under(top: str) -> Iterator[str]:
+    """The files in a local folder and below it. Runs are often links, so those are followed, each folder once."""
+    seen: set[str] = set()
+    roots = [top]
+    for root in roots:  # Links come last, so that a run is known by its own name and not as "latest".
+        for folder, subfolders, files in os.walk(root):
+            if (real := os.path.realpath(folder)) in seen:
+                subfolders.clear()
+                continue
+            seen.add(real)
+            subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name != REPORTS_FOLDER)
+            links = filter(os.path.islink, (os.path.join(folder, name) for name in subfolders))
+            roots += [link for link in links if not Path(real).is_relative_to(os.path.realpath(link))]
+            yield from filter(os.path.isfile, (os.path.join(folder, name) for name in files))
+
+
+def _listing(path: str) -> list[str] | None:
     """None unless `path` is a folder."""
-    if not is_url(path):
-        return list(_walk(path)) if os.path.isdir(path) else None
-    system, inner = file_system(path)
-    with remote_errors(path):
-        if MEMBER_MARK in path or system.isfile(inner) or not system.isdir(inner):
-            return None
-        prefix = inner.rstrip("/")
-        return [path.rstrip("/") + name[len(prefix) :] for name in system.find(inner) if name.startswith(prefix)]
-
-
-def _walk(top: str) -> Iterator[str]:
-    os.scandir(top).close()  # os.walk passes over a folder that it may not read.
-    for folder, subfolders, files in os.walk(top):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        yield from filter(os.path.isfile, (os.path.join(folder, name) for name in files))
+    if is_url(path):
+        return None if MEMBER_MARK in path else remote_files(path)
+    if not os.path.isdir(path):
+        return None
+    os.scandir(path).close()  # os.walk passes over a folder that it may not read.
+    return list(files_under(path))
 
 
 def _traces_in_file(path: str) -> list[str]:
@@ -77,7 +93,8 @@ def seems_a_trace(path: str) -> bool:
     start = b""
     try:
         with open_content(path, Damage()) as content:
-            for block in as_utf8(*peek(content)):
+            head, blocks = peek(content)
+            for block in blocks if head.startswith(SQLITE_MAGIC) else as_utf8(head, blocks):
                 start += block
                 if len(start) >= _SNIFF_BYTES:
                     break
@@ -85,4 +102,6 @@ def seems_a_trace(path: str) -> bool:
         return True
     if not start.strip():
         return re.search(r"trace|rank|worker", os.path.basename(path), re.IGNORECASE) is not None
+    if start.startswith(SQLITE_MAGIC):
+        return _NSIGHT_SIGN.search(start) is not None
     return _TRACE_SIGN.search(start) is not None and not is_own_export(start)

@@ -1,5 +1,6 @@
-"""Which files in a folder or a zip are likely to be traces, without reading them through."""
+"""What a file's name tells: whether it is likely to be a trace, and whose."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable
@@ -7,21 +8,27 @@ from collections.abc import Iterable
 from syncscope.sorting import natural_order
 
 _PACKED = r"(?:\.(?:gz|gzip|zst|zstd|bz2|xz))*$"
-_LIKELY = re.compile(rf"\.(?:json|jsonl|trace|xplane\.pb|zip){_PACKED}|trace[^/]*\.(?:gz|zst)$", re.IGNORECASE)
-_CERTAIN = re.compile(rf"\.(?:trace\.json|xplane\.pb){_PACKED}", re.IGNORECASE)
+_LIKELY = re.compile(rf"\.(?:json|jsonl|trace|xplane\.pb|zip|sqlite|nsys-rep){_PACKED}|trace[^/]*\.(?:gz|zst)$", re.I)
+_CERTAIN = re.compile(rf"\.(?:trace\.json|xplane\.pb|nsys-rep){_PACKED}", re.IGNORECASE)
 _STRAY = re.compile(r"(?:^|/)(?:\.[^/]*$|__MACOSX/|events\.out\.tfevents\.[^/]*$)")
 _XPLANE = re.compile(rf"\.xplane\.pb{_PACKED}")
 _XLA_JSON = re.compile(rf"\.trace\.json{_PACKED}")
+_NSIGHT_REPORT = re.compile(rf"\.nsys-rep{_PACKED}")
+_NSIGHT_EXPORT = re.compile(rf"\.sqlite{_PACKED}")
+_RANK = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_.=]?(\d{1,7})(?!\d)")
+_STAMP = re.compile(r"\.\d{10,}(?=(?:\.pt)?\.trace\.json)")
+_SUFFIX = re.compile(rf"(?:\.pt)?(?:\.trace)?\.(?:json|xplane\.pb|sqlite|nsys-rep){_PACKED}")
 _PERFETTO = re.compile(rf"(?:^|/)perfetto_trace\.json{_PACKED}")
 _OWN_EXPORT = re.compile(rb'\{"displayTimeUnit":"ms","traceEvents":\[\s*\{[^{}]*"args":\{"name":"syncscope"\}')
 
 
 def likely_traces(names: Iterable[str]) -> list[str]:
-    """The names that could be traces, in natural order, with one file for each profile that JAX wrote thrice."""
+    """The names that could be traces, in natural order, with one file for each profile that has several forms."""
     likely = [name for name in names if _LIKELY.search(name) and not _STRAY.search(name)]
-    # The JSON form is preferred because it needs no extra.
-    with_json = {_XLA_JSON.sub("", name) for name in likely if _XLA_JSON.search(name)}
-    likely = [name for name in likely if not (_XPLANE.search(name) and _XPLANE.sub("", name) in with_json)]
+    # The form that needs no converter is preferred.
+    for converted, original in [(_XLA_JSON, _XPLANE), (_NSIGHT_EXPORT, _NSIGHT_REPORT)]:
+        stems = {converted.sub("", name) for name in likely if converted.search(name)}
+        likely = [name for name in likely if not (original.search(name) and original.sub("", name) in stems)]
     with_profile = {posixpath.dirname(name) for name in likely if is_named_as_trace(name)}
     likely = [name for name in likely if not (_PERFETTO.search(name) and posixpath.dirname(name) in with_profile)]
     return sorted(likely, key=natural_order)
@@ -30,6 +37,32 @@ def likely_traces(names: Iterable[str]) -> list[str]:
 def is_named_as_trace(name: str) -> bool:
     """Whether a profiler chose this name, so that a file which cannot be read is a damaged trace and no stray."""
     return _CERTAIN.search(name) is not None
+
+
+def rank_in_name(path: str) -> int | None:
+    """From the file's own name, or else from its folder's. The name of a file with several processes is no one's."""
+    if re.search(r"#pid\d+$", path):
+        return None
+    for part in re.split(r"[/\\]", path)[:-3:-1]:
+        if match := _RANK.search(part):
+            return int(match[1])
+    return None
+
+
+def worker_in_name(path: str) -> str:
+    """The file's name without its suffix and time. The profiler's handler writes <worker>.<time>.pt.trace.json."""
+    return _SUFFIX.sub("", _STAMP.sub("", re.split(r"[/\\]", path)[-1]))
+
+
+def is_stamped(path: str) -> bool:
+    return _STAMP.search(path) is not None
+
+
+def run_folder(path: str) -> str:
+    """The file's folder, or the one above where each rank has a folder of its own. With forward slashes."""
+    folder = posixpath.dirname(path.replace(os.sep, "/"))
+    above, name = posixpath.split(folder)
+    return above if _RANK.fullmatch(name) else folder
 
 
 def is_own_export(head: bytes) -> bool:

@@ -5,13 +5,13 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
-from syncscope.errors import FileError, missing_extra
 from syncscope.read import limits
 from syncscope.read.damage import Damage
 from syncscope.read.filenames import likely_traces
 from syncscope.read.limits import OtherContent, Unreadable
+from syncscope.read.remote import file_system, is_url, remote_errors
 from syncscope.read.unpack import ZIP_MAGIC, Blocks, check_size, unpacked
 
 if TYPE_CHECKING:
@@ -22,36 +22,10 @@ Progress = Callable[[float], None]
 STDIN = "-"
 MEMBER_MARK = "!/"  # ranks.zip!/rank0.json
 _READ_BYTES = 256 * 1024
-_URL = re.compile(r"(?:[a-z0-9]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
 class _ReadFailed(Unreadable):
     pass
-
-
-def is_url(path: str) -> bool:
-    return _URL.match(path) is not None
-
-
-@contextmanager
-def remote_errors(url: str) -> Iterator[None]:
-    """Each storage library raises its own classes, for anything from a missing package to a refused login."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise FileError(url, "no such file or folder") from None
-    except Exception as error:
-        raise FileError(url, str(error) or type(error).__name__) from error
-
-
-def file_system(url: str) -> tuple[Any, str]:
-    try:
-        import fsspec
-    except ImportError:
-        raise missing_extra(f"Reading {url}", "cluster") from None
-    with remote_errors(url):
-        system, path = fsspec.core.url_to_fs(url)
-    return system, path
 
 
 @contextmanager

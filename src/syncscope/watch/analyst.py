@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from syncscope.errors import SyncscopeError
+from syncscope.read.log_directory import State, TraceFile
 from syncscope.render.plain import printable
 from syncscope.watch.folder import ReportFolder
 from syncscope.watch.reporter import report_trace
@@ -25,7 +26,9 @@ def main() -> None:
             return
         trace, logs, reports = map(Path, request[:3])
         try:
-            report_trace(trace, logs, trace.stat(), folder_at(reports), request[3:], may_grow=False)
+            stat = trace.stat()
+            file = TraceFile(trace, stat.st_size, stat.st_mtime_ns, State.FINAL)
+            report_trace(file, logs, folder_at(reports), request[3:])
         except (OSError, SyncscopeError) as error:
             print(printable(f"No report for {trace}: {error}"), flush=True)
 

@@ -1,8 +1,8 @@
 """A folder of reports, which several processes may fill at once: a watcher, and the handler of each rank."""
 
 import hashlib
-import os
-import secrets
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -11,6 +11,7 @@ from syncscope.errors import FileError
 from syncscope.findings.document import encode_json
 from syncscope.watch.entries import INDEX_VERSION, Entry, Index
 from syncscope.watch.index_page import index_page
+from syncscope.writing import write_whole
 
 
 class _Header(msgspec.Struct):
@@ -29,29 +30,39 @@ class ReportFolder:
         return _read_entry(self._entry_file(trace))
 
     def record(self, entry: Entry) -> None:
-        _write(self._entry_file(entry.trace), msgspec.json.encode(entry))
+        write_whole(self._entry_file(entry.trace), msgspec.json.encode(entry))
         self.write_index()
 
+    def forget(self, is_stale: Callable[[Entry], bool]) -> None:
+        stale = [file for file in self._entries.glob("*.entry") if (entry := _read_entry(file)) and is_stale(entry)]
+        for file in stale:
+            with suppress(OSError):
+                file.unlink()
+        if stale:
+            self.write_index()
+
     def write(self, name: str, text: str) -> None:
-        _write(self.path / name, text.encode(errors="backslashreplace"))
+        write_whole(self.path / name, text.encode(errors="backslashreplace"))
 
     def write_index(self) -> None:
         """Repeats until no entry came meanwhile, or a slow writer would leave a stale index behind."""
-        written, listing = None, self._listing()
+        written, listing = None, set(self._listing())
         while listing != written:
             self._cache = {key: self._cache.get(key) or _read_entry(Path(key[0])) for key in listing}
             entries = sorted(filter(None, self._cache.values()), key=lambda entry: (-entry.modified_ns, entry.trace))
             index = Index(traces=entries)
-            _write(self.path / "index.json", encode_json(index))
+            write_whole(self.path / "index.json", encode_json(index))
             self.write("index.html", index_page(index))
-            written, listing = listing, self._listing()
+            written, listing = listing, set(self._listing())
 
     def _entry_file(self, trace: str) -> Path:
         return self._entries / f"{hashlib.sha256(trace.encode()).hexdigest()[:32]}.entry"
 
-    def _listing(self) -> set[tuple[str, int, int]]:
-        stats = ((file, file.stat()) for file in self._entries.glob("*.entry"))
-        return {(str(file), stat.st_ino, stat.st_mtime_ns) for file, stat in stats}
+    def _listing(self) -> Iterator[tuple[str, int, int]]:
+        for file in self._entries.glob("*.entry"):
+            with suppress(FileNotFoundError):  # Another process has just forgotten it.
+                stat = file.stat()
+                yield str(file), stat.st_ino, stat.st_mtime_ns
 
 
 def _read_entry(file: Path) -> Entry | None:
@@ -64,16 +75,3 @@ def _read_entry(file: Path) -> Entry | None:
         return msgspec.json.decode(content, type=Entry)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return None
-
-
-def _write(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            os.replace(partial, file)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise FileError(str(file), f"cannot write it: {error.strerror}") from None

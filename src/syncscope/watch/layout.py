@@ -1,6 +1,8 @@
 """Where reports go. This imports nothing heavy, because it runs inside training jobs."""
 
-DEFAULT_FOLDER = "syncscope-reports"
+from syncscope.writing import REPORTS_FOLDER
+
+DEFAULT_FOLDER = REPORTS_FOLDER
 DEFAULT_FORMATS = ("html", "json")
 SUFFIXES = {
     "html": "html",

@@ -6,11 +6,14 @@ from pathlib import Path
 
 from syncscope.analysis import analyze_paths
 from syncscope.errors import FileError, SyncscopeError
+from syncscope.read.log_directory import State, TraceFile
 from syncscope.render.formats import render
 from syncscope.render.plain import printable
 from syncscope.watch.entries import Entry
 from syncscope.watch.folder import ReportFolder
 from syncscope.watch.layout import SUFFIXES
+
+_NOT_WHOLE = "The file is not whole yet."
 
 
 def entry_name(trace: Path, logs: Path) -> str:
@@ -18,17 +21,15 @@ def entry_name(trace: Path, logs: Path) -> str:
     return os.fsencode(trace.relative_to(logs).as_posix()).decode(errors="backslashreplace")
 
 
-def report_trace(
-    trace: Path, logs: Path, stat: os.stat_result, folder: ReportFolder, formats: Sequence[str], *, may_grow: bool
-) -> Entry:
-    """`stat` is from before the read, so a file that grows meanwhile does not fit its entry and is read again.
+def report_trace(file: TraceFile, logs: Path, folder: ReportFolder, formats: Sequence[str]) -> Entry:
+    """`file` is from before the read, so one that grows meanwhile does not fit its entry and is read again.
 
-    While the file `may_grow`, one that is cut off or unreadable gets no report and is listed as waiting.
+    Until it is final, one that is cut off or unreadable gets no report and is listed as waiting.
     """
-    name = entry_name(trace, logs)
-    entry = Entry(trace=name, size=stat.st_size, modified_ns=stat.st_mtime_ns, state="failed", message="")
+    name = entry_name(file.path, logs)
+    entry = Entry(trace=name, size=file.size, modified_ns=file.modified_ns, state="failed", message="")
     try:
-        for format_name, text in _analyze(trace, entry, formats, may_grow).items():
+        for format_name, text in _analyze(file, entry, formats).items():
             report_name = f"{name}.report.{SUFFIXES[format_name]}"
             folder.write(report_name, text)
             entry.reports[format_name] = report_name
@@ -40,23 +41,30 @@ def report_trace(
     return entry
 
 
-def _analyze(trace: Path, entry: Entry, formats: Sequence[str], may_grow: bool) -> dict[str, str]:
+def _analyze(file: TraceFile, entry: Entry, formats: Sequence[str]) -> dict[str, str]:
     """Fills in the entry, and gives the text of each format."""
+    may_grow = file.state is not State.FINAL
+    if file.state is State.UNFINISHED:
+        entry.state, entry.message = "waiting", _NOT_WHOLE
+        return {}
     try:
-        analysis = analyze_paths([str(trace)], workers=1)
+        analysis = analyze_paths([str(file.path)], workers=1)
     except FileError as error:
         entry.state = "waiting" if may_grow else "failed"
         entry.message = f"Not readable yet: {error.cause}" if may_grow else error.cause
-        entry.retry = not os.access(trace, os.R_OK)
+        entry.retry = not os.access(file.path, os.R_OK)
         return {}
-    report = analysis.report.traces[0]
-    is_cut_off = any(warning.code == "truncated" for warning in report.warnings)
+    traces, job = analysis.report.traces, analysis.report.job
+    is_cut_off = any(warning.code == "truncated" for trace in traces for warning in trace.warnings)
     if is_cut_off and may_grow:
-        entry.state, entry.message = "waiting", "The file is not whole yet."
+        entry.state, entry.message = "waiting", _NOT_WHOLE
         return {}
 
-    entry.state, entry.message = "cut-off" if is_cut_off else "reported", report.verdict.summary
-    entry.rank, entry.bound, entry.step_ms = report.rank, report.verdict.bound, report.step_ms
-    entry.host_syncs_per_step = report.host_syncs_per_step if report.shows_syncs else None
-    entry.predicted_speedup = report.predicted_speedup
+    # One file can hold several traces. Where they are no job, the one that syncs most stands for them.
+    worst = max(traces, key=lambda trace: trace.host_syncs_per_step)
+    whole = job or worst
+    entry.state, entry.message = "cut-off" if is_cut_off else "reported", whole.verdict.summary
+    entry.rank, entry.bound, entry.step_ms = None if job else worst.rank, whole.verdict.bound, whole.step_ms
+    entry.host_syncs_per_step = worst.host_syncs_per_step if worst.shows_syncs else None
+    entry.predicted_speedup = whole.predicted_speedup
     return {format_name: render(analysis, format_name) for format_name in formats}

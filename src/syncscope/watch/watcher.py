@@ -1,25 +1,17 @@
-"""Polls a log directory. File events would miss what other machines write to a shared disk."""
+"""Reports each trace of a log directory once it is ready."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from stat import S_ISREG
 
-from syncscope.read.discover import seems_a_trace
-from syncscope.read.filenames import likely_traces
+from syncscope.read.log_directory import LogDirectory, State, TraceFile
 from syncscope.watch.entries import Entry
 from syncscope.watch.folder import ReportFolder
-from syncscope.watch.layout import DEFAULT_FOLDER
 from syncscope.watch.reporter import entry_name, report_trace
-
-SETTLE_SECONDS = 2.0
-
-_Version = tuple[int, int]  # Size and time of last change
 
 
 class Watcher:
-    """A file is read once it has been still for a moment. If it is not whole then, it gets `patience` seconds."""
+    """A file that has no end yet gets `patience` seconds."""
 
     def __init__(
         self,
@@ -29,53 +21,44 @@ class Watcher:
         patience: float,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._logs, self._folder, self._formats, self._patience, self._clock = logs, folder, formats, patience, clock
-        self._first_seen: dict[Path, tuple[_Version, float]] = {}
-        self._finished: dict[Path, _Version] = {}
+        self._logs, self._folder, self._formats = LogDirectory(logs, patience, clock), folder, formats
+        self._finished: dict[Path, tuple[int, int]] = {}  # Size and time of last change
+        self._names: set[str] | None = None
         self.is_settling = False  # Whether the last scan left a file that had only just changed
 
     def scan(self) -> Iterator[Entry]:
         """Reports the traces that are ready."""
         self.is_settling = False
-        for trace in self._traces():
-            try:
-                stat = trace.stat()
-            except OSError:
-                continue  # Renamed or removed since the listing
-            version = stat.st_size, stat.st_mtime_ns
-            if self._finished.get(trace) == version:
+        files = self._logs.scan()
+        self._forget_deleted(files)
+        for file in files:
+            version = file.size, file.modified_ns
+            if self._finished.get(file.path) == version:
                 continue
-            entry = self._folder.entry(entry_name(trace, self._logs))
+            entry = self._folder.entry(entry_name(file.path, self._logs.root))
             if entry and (entry.size, entry.modified_ns) != version:
                 entry = None
-            still_for = self._still_for(trace, stat)
-            may_grow = still_for < self._patience
-            is_stray = not entry and not (S_ISREG(stat.st_mode) and seems_a_trace(str(trace)))
-            if is_stray or (entry and self._is_complete(entry)):
-                self._finished[trace] = version
-            elif still_for < SETTLE_SECONDS:
+            if entry and self._is_complete(entry):
+                self._finished[file.path] = version
+            elif file.state is State.CHANGING:
                 self.is_settling = True
-            elif not (entry and entry.state == "waiting" and may_grow):
+            elif file.state is State.FINAL or not (entry and entry.state == "waiting"):
                 formats = list(dict.fromkeys([*(entry.reports if entry else ()), *self._formats]))
-                entry = report_trace(trace, self._logs, stat, self._folder, formats, may_grow=may_grow)
+                entry = report_trace(file, self._logs.root, self._folder, formats)
                 if entry.state != "waiting":
-                    self._finished[trace] = version
+                    self._finished[file.path] = version
                 yield entry
 
-    def _traces(self) -> list[Path]:
-        files = []
-        for folder, subfolders, names in os.walk(self._logs):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != DEFAULT_FOLDER]
-            # No profiler writes zips, and checkpoints do.
-            files += [os.path.join(folder, name) for name in names if not name.lower().endswith(".zip")]
-        return [Path(file) for file in likely_traces(files)]
-
-    def _still_for(self, trace: Path, stat: os.stat_result) -> float:
-        """Our own first sight counts too, since the writer's clock may be ahead of ours."""
-        version, now = (stat.st_size, stat.st_mtime_ns), self._clock()
-        if trace not in self._first_seen or self._first_seen[trace][0] != version:
-            self._first_seen[trace] = version, now
-        return now - min(self._first_seen[trace][1], stat.st_mtime)
+    def _forget_deleted(self, files: Sequence[TraceFile]) -> None:
+        """Reports outlive their traces. An entry with no report has nothing left to show."""
+        self._finished = {file.path: self._finished[file.path] for file in files if file.path in self._finished}
+        names = {entry_name(file.path, self._logs.root) for file in files}
+        if self._names is None or self._names - names:
+            # The second look is for a trace that a handler wrote and reported after the listing.
+            self._folder.forget(
+                lambda entry: not (entry.reports or entry.trace in names or (self._logs.root / entry.trace).exists())
+            )
+        self._names = names
 
     def _is_complete(self, entry: Entry) -> bool:
         if entry.state in ("waiting", "failed"):

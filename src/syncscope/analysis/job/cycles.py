@@ -6,35 +6,18 @@ from syncscope.analysis.files import displayed
 from syncscope.analysis.job.digest import Digest
 from syncscope.findings.report import Notice
 from syncscope.findings.units import rank_list
+from syncscope.read.cycles import Member, group_cycles
 
 
 def split_cycles(digests: Sequence[Digest]) -> tuple[list[list[Digest]], list[Notice]]:
     """Cycles in time order, each in rank order. Duplicates are left out, with a warning."""
-    kept: list[Digest] = []
+    by_file = {digest.file: digest for digest in digests}
+    grouping = group_cycles(_member(digest, digest.rank) for digest in digests)
+    cycles = [{each.rank: by_file[each.file] for each in cycle.members} for cycle in grouping.cycles]
     warnings: list[Notice] = []
-    latest: dict[int, Digest] = {}
-    for digest in sorted(digests, key=lambda each: (each.origin_ns, len(each.file), each.file)):
-        earlier = latest.get(digest.rank)
-        if (
-            earlier
-            and digest.origin_ns < earlier.origin_ns + int(earlier.finished[-1])
-            and digest.step_numbers[0] in earlier.step_numbers
-        ):
-            message = f"{digest.file} is rank {digest.rank} at the same time as {earlier.file}, and is left out."
-            warnings.append(Notice(code="duplicate-rank", message=displayed(message)))
-        else:
-            kept.append(digest)
-            latest[digest.rank] = digest
-
-    cycles: list[dict[int, Digest]] = []
-    open_cycle: dict[tuple[int | None, int | None], dict[int, Digest]] = {}
-    for digest in kept:
-        # Step numbers run on from one cycle to the next, which is surer than the hosts' clocks.
-        key = (digest.report.world_size, digest.step_numbers[0] if len(kept) > len(latest) else None)
-        if key not in open_cycle or digest.rank in open_cycle[key]:
-            cycles.append({})
-            open_cycle[key] = cycles[-1]
-        open_cycle[key][digest.rank] = digest
+    for extra, kept in grouping.duplicates:
+        message = f"{extra.file} is rank {extra.rank} at the same time as {kept.file}, and is left out."
+        warnings.append(Notice(code="duplicate-rank", message=displayed(message)))
 
     for number, cycle in enumerate(cycles):
         expected = max(max(each.report.world_size or 0, each.rank + 1) for each in cycle.values())
@@ -46,4 +29,10 @@ def split_cycles(digests: Sequence[Digest]) -> tuple[list[list[Digest]], list[No
                 "the late one."
             )
             warnings.append(Notice(code="missing-ranks", message=message))
-    return [[cycle[rank] for rank in sorted(cycle)] for cycle in cycles], warnings
+    return [list(cycle.values()) for cycle in cycles], warnings
+
+
+def _member(digest: Digest, rank: int | None) -> Member:
+    steps = range(min(digest.step_numbers), max(digest.step_numbers) + 1)
+    end_ns = digest.origin_ns + int(digest.finished[-1])
+    return Member(digest.file, rank, digest.report.world_size, digest.origin_ns, end_ns, steps)
