@@ -1,5 +1,6 @@
 """Writes a file whole or not at all. This imports nothing heavy, because it runs inside training jobs too."""
 
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -31,17 +32,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             return
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{os.urandom(8).hex()}.tmp")
-        try:
-            with open(partial, "xb") as file:
-                _inherit_permissions(target, partial)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())  # A network disk tells only now that it is full.
-            os.replace(partial, target)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError("it is read-only")
+        with (_renamed if _can_be_replaced(target) else _copied)(target) as file:
+            yield file
     except OSError as error:
         raise FileError(str(path), f"cannot write it: {error.strerror or error}") from None
 
@@ -52,10 +46,43 @@ def _is_stream(path: Path) -> bool:
     return names_a_descriptor or (path.exists() and not path.is_file())
 
 
-def _inherit_permissions(old: Path, new: Path) -> None:
-    if not old.exists():
-        return
-    if not os.access(old, os.W_OK):
-        raise PermissionError("it is read-only")
-    with suppress(OSError):  # Some mounted stores have no permissions.
-        new.chmod(stat.S_IMODE(old.stat().st_mode))
+def _can_be_replaced(target: Path) -> bool:
+    """Not a file in a folder that is closed to us, nor one that is mounted on its own into a container."""
+    if not target.exists():
+        return True
+    mounts = Path("/proc/self/mountinfo")
+    is_mounted = mounts.exists() and b" %s " % os.fsencode(target).replace(b" ", rb"\040") in mounts.read_bytes()
+    return os.access(target.parent, os.W_OK) and not is_mounted
+
+
+@contextmanager
+def _renamed(target: Path) -> Iterator[BinaryIO]:
+    partial = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(partial, "xb") as file:
+            with suppress(OSError):  # There may be no old file, and some mounted stores have no permissions.
+                partial.chmod(stat.S_IMODE(target.stat().st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # A network disk tells only now that it is full.
+        os.replace(partial, target)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def _copied(target: Path) -> Iterator[BinaryIO]:
+    """The part beyond the old end goes first, so that a full disk shows before anything old is touched."""
+    yield (buffer := io.BytesIO())
+    content = buffer.getbuffer()
+    old_size = target.stat().st_size
+    try:
+        with open(target, "ab") as file:
+            file.write(content[old_size:])
+    except OSError:
+        os.truncate(target, old_size)
+        raise
+    with open(target, "r+b") as file:
+        file.write(content[:old_size])
+        file.truncate(len(content))

@@ -23,6 +23,10 @@ def test_the_workflow_passes_actionlint(tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+def test_the_workflow_may_upload_from_a_private_repository():
+    assert yaml.safe_load(GITHUB)["permissions"] == {"actions": "read", "contents": "read", "security-events": "write"}
+
+
 @pytest.mark.parametrize(
     ("script", "exit_codes"),
     [

@@ -12,6 +12,7 @@ from gate.made_reports import function, job, line, nonzero, report, sync, trace
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from syncscope.findings.report import Notice, Verdict
 from syncscope.gate.check import check_report
@@ -97,14 +98,46 @@ def test_sarif_paths_are_relative_to_the_repository(tmp_path, recorded, uri):
     (result,) = sarif_run(report(sync(line(42, "x.item()", file=recorded))), None, tmp_path / "docs")["results"]
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": uri, "uriBaseId": "%SRCROOT%"},
-        "region": {"startLine": 42, "snippet": {"text": "x.item()"}},
+        "region": {"startLine": 42, "startColumn": 1, "endLine": 42, "endColumn": 9, "snippet": {"text": "x.item()"}},
     }
 
 
 def test_sarif_says_where_it_has_no_exact_line(tmp_path):
     in_function, nowhere = sarif_run(report(sync(function("step")), nonzero()), None, tmp_path)["results"]
     assert "somewhere in step()" in in_function["message"]["text"]
-    assert nowhere["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "run.pt.trace.json"
+    place = nowhere["locations"][0]["physicalLocation"]
+    assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("pyproject.toml", 1)
+
+
+def test_sarif_points_at_a_links_target_and_spans_its_line(tmp_path):
+    (tmp_path / "real.py").write_text("if log:\n    x.item()\n")
+    (tmp_path / "link.py").symlink_to("real.py")
+    (result,) = sarif_run(report(sync(line(2, "x.item()", file="link.py"))), None, tmp_path)["results"]
+    place = result["locations"][0]["physicalLocation"]
+    assert (place["artifactLocation"]["uri"], place["region"]["endColumn"]) == ("real.py", 13)
+
+
+def test_an_alert_keeps_its_identity_when_lines_move_and_the_trace_is_renamed(tmp_path):
+    def alerts(*findings, path):
+        results = sarif_run(report(*findings, path=path), None, tmp_path)["results"]
+        return {
+            (each["ruleId"], each["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], fingerprint)
+            for each in results
+            for fingerprint in [each["partialFingerprints"]["primaryLocationLineHash"]]
+        }
+
+    def lines(*texts):
+        ids = ["abcd", "abcd-2", "abcd-3"]
+        return [replace(sync(line(5 + at, text)), id=ids[at]) for at, text in enumerate(texts)]
+
+    before = alerts(*lines("a.item()", "a.item()"), nonzero(), path="host_1.json")
+    after = alerts(*lines("new.item()", "a.item()", "a.item()"), nonzero(), path="host_2.json")
+    assert (len(before), len(after), before < after) == (3, 4, True)
+
+
+def test_sarif_describes_a_rule_of_another_release(tmp_path):
+    (rule,) = sarif_run(report(sync(rule="unheard-of", title="x" * 2000)), None, tmp_path)["tool"]["driver"]["rules"]
+    assert all(0 < len(rule[key]["text"]) <= 1024 for key in ("shortDescription", "fullDescription", "help"))
 
 
 def test_sarif_and_junit_carry_the_gates_judgement(tmp_path):
@@ -112,9 +145,10 @@ def test_sarif_and_junit_carry_the_gates_judgement(tmp_path):
     accept = [Accepted(function="kept", reason="Needed")]
     result = check_report(now, Settings(accept=accept), report(sync(function("old")), sync(function("gone"))))
 
-    new, old, kept = sarif_run(now, result, tmp_path)["results"]
+    run = sarif_run(now, result, tmp_path)
+    new, old = run["results"]
     assert [(r["level"], r["baselineState"]) for r in (new, old)] == [("error", "new"), ("note", "unchanged")]
-    assert kept["suppressions"][0]["justification"] == "Needed"
+    assert run["invocations"][0]["toolExecutionNotifications"][-1]["message"]["text"].endswith("Needed")
 
     suite = ElementTree.fromstring(render_check_junit(result))[0]
     assert [case[0].tag for case in suite] == ["failure", "failure", "system-out", "skipped", "system-out"]

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import io
 import tracemalloc
@@ -36,6 +37,17 @@ def test_nesting(read, data):
 def test_a_bomb_is_refused_long_before_its_end(read, compress):
     bomb = compress(b'{"traceEvents":[') + compress(b" " * 8 * MIB) * 128
     assert peak_of_refusal(read, bomb, "times its size") < 16 * MIB
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress])
+def test_a_flood_of_empty_members(read, compress):
+    assert peak_of_refusal(read, gzip.compress(compress(b"") * 2_000_000, 1), "nearly empty members") < 16 * MIB
+
+
+def test_the_ratios_of_layers_do_not_multiply(read):
+    inner = gzip.compress(b'{"traceEvents":[') + gzip.compress(b" " * MIB, 1) * 200
+    assert len(inner) > MIB * 200 / limits.MAX_PACKING_RATIO
+    assert peak_of_refusal(read, zstandard.compress(inner), "times its size") < 16 * MIB
 
 
 def test_a_zip_bomb(read):

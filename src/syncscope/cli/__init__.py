@@ -8,7 +8,7 @@ import os
 import click
 
 from syncscope._version import __version__
-from syncscope.errors import SyncscopeError
+from syncscope.cli.failures import plain_failures
 
 _COMMANDS = (
     "analyze",
@@ -26,10 +26,6 @@ _COMMANDS = (
 )
 
 
-class _BadInput(click.ClickException):
-    exit_code = 2
-
-
 class _Commands(click.Group):
     """Imports a subcommand only when it is called, to keep start-up short."""
 
@@ -42,13 +38,13 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
         return command
 
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except SyncscopeError as error:
-            from syncscope.render.plain import printable
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with plain_failures():
+            return super().parse_args(ctx, args)
 
-            raise _BadInput(printable(str(error))) from None
+    def invoke(self, ctx: click.Context) -> object:
+        with plain_failures():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,8 +1,11 @@
+import shutil
+import tempfile
 from pathlib import Path
 
 import click
 
 from syncscope.cli.output import emit, progress_bar, refuse_overwrite
+from syncscope.writing import replacing
 
 
 @click.command("export")
@@ -29,7 +32,11 @@ def command(trace: str, format_name: str | None, finding: str | None, output: Pa
     if format_name == "perfetto":
         from syncscope.view.perfetto import write_perfetto
 
-        write_perfetto(study, output)
+        with tempfile.TemporaryDirectory() as folder:
+            written = Path(folder, output.name)
+            write_perfetto(study, written)
+            with written.open("rb") as content, replacing(output) as file:
+                shutil.copyfileobj(content, file)
     else:
         from syncscope.analysis.tables import to_networkx
         from syncscope.render.graphs import render_dot, render_graphml

@@ -5,13 +5,14 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from syncscope.errors import FileError
+from syncscope.writing import write_whole
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -24,27 +25,35 @@ output_option = click.option(
 
 
 def refuse_overwrite(output: Path | None, inputs: Iterable[str]) -> None:
-    if (
-        output is not None
-        and output.exists()
-        and any(os.path.exists(each) and output.samefile(each) for each in inputs)
-    ):
-        raise FileError(str(output), "it is also an input, and would be lost; give -o another file")
+    """Also where the input is a folder that holds the output, a member of it, or a URL or a redirection to it."""
+    if output is None or not os.path.isfile(output):
+        return
+    from syncscope.read.discover import local_files
+
+    own = output.stat()
+    for file in local_files(inputs):
+        with suppress(OSError, ValueError):
+            if os.path.samestat(own, os.fstat(0) if file == "-" else os.stat(file)):
+                raise FileError(str(output), "it is also an input, and would be lost; give -o another file")
 
 
 def emit(text: str, output: Path | None) -> None:
     """Write as UTF-8 with the text's own line ends, so that the bytes are the same everywhere."""
     content = text.encode(errors="backslashreplace")
-    if output is None:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
+    if output is not None:
+        write_whole(output, content)
         return
+    if sys.stdout is None:
+        raise BrokenPipeError
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(content)
+        sys.stdout.flush()
+        rest = memoryview(content)
+        while rest:  # With PYTHONUNBUFFERED, one write may take only a part.
+            rest = rest[sys.stdout.buffer.write(rest) or 0 :]
+        sys.stdout.buffer.flush()
     except OSError as error:
-        raise FileError(str(output), f"cannot write it: {error.strerror}") from None
+        error.filename = "standard output"
+        raise
 
 
 @contextmanager

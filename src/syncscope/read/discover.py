@@ -38,6 +38,21 @@ def find_traces(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def local_files(paths: Iterable[str]) -> Iterator[str]:
+    """The files on this machine that reading these paths would open."""
+    for path in paths:
+        local = re.sub(r"^(?:.*::)?(?:file|local)://|^.*://.*::", "", path)
+        if os.path.isdir(local):
+            yield from (file for file in likely_traces(files_under(local)) if _may_be_read(file))
+        else:
+            yield local
+            yield from (local[: mark.start()] for mark in re.finditer(f"{MEMBER_MARK}|#", local))
+
+
+def _may_be_read(file: str) -> bool:
+    return file.lower().endswith(".zip") or seems_a_trace(file)
+
+
 def files_under(top: str) -> Iterator[str]:
     """The files in a local folder and below it. Runs are often links, so those are followed, each folder once."""
     seen: set[str] = set()

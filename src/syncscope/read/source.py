@@ -35,13 +35,14 @@ def open_content(path: str, damage: Damage, progress: Progress | None = None) ->
     with ExitStack() as stack:
         file = _open_file(container, stack)
         size = _size(file)
+        packed_size = size
         if archive := _as_zip(file, stack):
-            file, size = _open_member(archive, member, stack)
+            file, size, packed_size = _open_member(archive, member, stack)
         elif member is not None:
             raise Unreadable(f"{container} is not a whole zip file")
         check_size(size, size)
         blocks = _read_blocks(file, size, progress)
-        yield unpacked(_until_corrupt(blocks, damage) if archive else blocks, damage)
+        yield unpacked(_until_corrupt(blocks, damage) if archive else blocks, damage, packed_size / size if size else 1)
 
 
 def zip_members(path: str) -> list[str] | None:
@@ -114,7 +115,7 @@ def _file_names(archive: "ZipFile") -> list[str]:
     return [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
 
 
-def _open_member(archive: "ZipFile", member: str | None, stack: ExitStack) -> tuple[IO[bytes], int]:
+def _open_member(archive: "ZipFile", member: str | None, stack: ExitStack) -> tuple[IO[bytes], int, int]:
     import zipfile
 
     if member is None:
@@ -139,7 +140,7 @@ def _open_member(archive: "ZipFile", member: str | None, stack: ExitStack) -> tu
         raise Unreadable("the zip uses another method than deflate; unpack it first")
     check_size(info.file_size, info.compress_size)
     try:
-        return stack.enter_context(archive.open(info)), info.file_size
+        return stack.enter_context(archive.open(info)), info.file_size, info.compress_size
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise Unreadable(f"the zip is corrupt ({error})") from None
 

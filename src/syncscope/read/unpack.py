@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import json
+import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, Protocol, cast
@@ -39,8 +40,28 @@ def peek(blocks: Blocks) -> tuple[bytes, Blocks]:
     return head[:HEAD_BYTES], itertools.chain([head], blocks)
 
 
-def unpacked(blocks: Blocks, damage: Damage) -> Blocks:
-    """The content under every layer of compression. Where a layer is cut or corrupt, all that precedes the fault."""
+def unpacked(blocks: Blocks, damage: Damage, packed_share: float = 1.0) -> Blocks:
+    """The content under every layer of compression. Where a layer is cut or corrupt, all that precedes the fault.
+
+    `packed_share` is how much of their size the blocks took in a zip.
+    """
+    packed_size = 0
+
+    def measured(outermost: Blocks) -> Blocks:
+        nonlocal packed_size
+        for block in outermost:
+            packed_size += len(block)
+            yield block
+
+    def within_limits(layer: Blocks) -> Blocks:
+        """Against the file's own size, or the ratios of the layers would multiply."""
+        size = 0
+        for block in layer:
+            size += len(block)
+            check_size(size, int(packed_size * packed_share))
+            yield block
+
+    blocks = measured(blocks)
     for _ in range(limits.MAX_LAYERS + 1):
         head, blocks = peek(blocks)
         unpack = next((unpack for magic, unpack in _FORMATS if head.startswith(magic)), None)
@@ -48,7 +69,7 @@ def unpacked(blocks: Blocks, damage: Damage) -> Blocks:
             raise Unreadable("it is a tar archive; unpack it and name the folder")
         if unpack is None:
             return blocks
-        blocks = _within_limits(unpack, blocks, damage)
+        blocks = within_limits(unpack(blocks, damage))
     raise Unreadable(f"it is compressed more than {limits.MAX_LAYERS} times over")
 
 
@@ -74,31 +95,21 @@ def check_size(size: int, packed_size: int) -> None:
         )
 
 
-def _within_limits(unpack: Callable[[Blocks, Damage], Blocks], blocks: Blocks, damage: Damage) -> Blocks:
-    packed_size = size = 0
-
-    def measured() -> Blocks:
-        nonlocal packed_size
-        for block in blocks:
-            packed_size += len(block)
-            yield block
-
-    for block in unpack(measured(), damage):
-        size += len(block)
-        check_size(size, packed_size)
-        yield block
-
-
 def _inflate(blocks: Blocks, damage: Damage, start: Callable[[], _Decompressor], next_member: bytes | None) -> Blocks:
     decompressor = start()
     data: bytes | None = b""
+    members = size = 0
     while True:
         if decompressor.eof:
             data = decompressor.unused_data
             while len(data) < HEAD_BYTES and (more := next(blocks, None)) is not None:
                 data += more
             if next_member is None or not data.startswith(next_member):
+                _refuse_another_trace(data)
                 return
+            members += 1
+            if members > limits.MAX_SMALL_MEMBERS + size // limits.MEMBER_BYTES:
+                raise Unreadable(f"it has more than the limit of {limits.MAX_SMALL_MEMBERS:,} nearly empty members")
             decompressor = start()
         elif decompressor.needs_input:
             data = next(blocks, None)
@@ -111,7 +122,15 @@ def _inflate(blocks: Blocks, damage: Damage, start: Callable[[], _Decompressor],
             damage.cut = damage.cut or CUT_OFF
             return
         data = b""
+        size += len(block)
         yield block
+
+
+def _refuse_another_trace(rest: bytes) -> None:
+    """After a packed stream there can be padding, or the next member of a zip whose index is lost."""
+    packings = tuple(magic for magic, _ in _FORMATS if magic != ZIP_MAGIC)
+    if rest.startswith(packings) or re.match(rb'\s*[\[{]\s*["{]', rest):
+        raise Unreadable("it joins files that are packed in different ways; name each on its own")
 
 
 def _gzip(blocks: Blocks, damage: Damage) -> Blocks:

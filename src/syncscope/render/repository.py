@@ -1,10 +1,12 @@
 """Recorded source paths as paths in this repository, although the trace may come from another machine."""
 
+import linecache
 import os
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 _NOT_SOURCE = frozenset({"site-packages", "dist-packages", "node_modules", "__pycache__", "build"})
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "README.md")
 
 
 class Repository:
@@ -29,14 +31,23 @@ class Repository:
             or path.as_posix()
         )
 
-    def input_path(self, given: str) -> str:
-        """A path from the command line. Outside the repository, just its name."""
-        path = Path(os.path.abspath(self._here / given))
-        return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else path.name
+    @cached_property
+    def project_file(self) -> str:
+        """A file that stands for the whole project."""
+        return self._first_file(list(_PROJECT_FILES), self._root) or _PROJECT_FILES[0]
+
+    def line_length(self, path: str, line: int) -> int:
+        """0 where the repository has no such line."""
+        file = self._root / path
+        return len(linecache.getline(str(file), line).rstrip()) if os.path.isfile(file) else 0
 
     def _first_file(self, endings: list[str], *folders: Path) -> str | None:
         files = (folder / ending for ending in endings for folder in folders)
-        return next((file.relative_to(self._root).as_posix() for file in files if os.path.isfile(file)), None)
+        if (found := next(filter(os.path.isfile, files), None)) is None:
+            return None
+        # Code scanning cannot show a result in a link.
+        real = found.resolve()
+        return (real if real.is_relative_to(self._root) else found).relative_to(self._root).as_posix()
 
     def _only_file_ending_in(self, ending: str) -> str | None:
         fitting = [file for file in self._sources if file.endswith(f"/{ending}")]

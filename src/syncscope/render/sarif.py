@@ -1,6 +1,10 @@
-"""SARIF 2.1.0, for code scanning and editors."""
+"""SARIF 2.1.0, for editors and within the subset that GitHub's code scanning documents."""
 
+import hashlib
 import json
+import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,11 +18,15 @@ from syncscope.gate.sites import findings_of
 from syncscope.render import changes
 from syncscope.render.plain import printable
 from syncscope.render.repository import Repository
+from syncscope.sorting import natural_order
 
 _Json = dict[str, Any]
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _BASELINE_STATES = {"new": "new", "more-frequent": "updated", "known": "unchanged"}
+# Code scanning refuses a file past these.
+_MOST_RESULTS = 25_000
+_LONGEST_DESCRIPTION = 1024
 
 
 def render_sarif(report: Report, result: GateResult | None = None, folder: Path | None = None) -> str:
@@ -27,17 +35,15 @@ def render_sarif(report: Report, result: GateResult | None = None, folder: Path 
     Paths are relative to the repository around `folder`, by default the working directory.
     """
     repository = Repository(folder or Path.cwd())
-    # Code scanning closes an alert when its result is gone, so fixed sites are left out.
-    sites = [site for site in result.sites if site.status != "fixed"] if result else []
-    findings = [site.finding for site in sites] if result else findings_of(report)
+    # Code scanning ignores suppressions, and closes an alert only when its result is gone.
+    sites = [site for site in result.sites if site.status not in ("fixed", "accepted")] if result else []
+    findings = ([site.finding for site in sites] if result else findings_of(report))[:_MOST_RESULTS]
     rules = sorted({finding.rule: finding for finding in findings}.items())
     index = {name: number for number, (name, _) in enumerate(rules)}
-    trace_of = {finding.id: trace.path for trace in reversed(report.traces) for finding in trace.findings}
-    first_trace = report.traces[0].path if report.traces else "trace"
 
     results = [
-        _result(finding, index[finding.rule], _location(finding, trace_of.get(finding.id, first_trace), repository))
-        for finding in findings
+        _result(finding, index[finding.rule], _location(finding, repository), fingerprint)
+        for finding, fingerprint in zip(findings, _fingerprints(findings), strict=True)
     ]
     for entry, site in zip(results, sites, strict=False):
         entry |= _judgement(site)
@@ -47,6 +53,22 @@ def render_sarif(report: Report, result: GateResult | None = None, folder: Path 
         "results": results,
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _fingerprints(findings: list[Finding]) -> Iterator[str]:
+    """What an alert is known by. An id's suffix counts a function's lines, so a line's text takes its place."""
+    names = [(re.sub(r"-\d+$", "", each.id), (each.location and each.location.source) or "") for each in findings]
+    turns: dict[int, int] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for at in sorted(range(len(findings)), key=lambda at: natural_order(findings[at].id)):
+        seen[names[at]] += 1
+        turns[at] = seen[names[at]]
+    for at, name in enumerate(names):
+        yield f"{hashlib.sha256(json.dumps(name).encode()).hexdigest()[:16]}:{turns[at]}"
+
+
+def _summary(text: str) -> _Json:
+    return {"text": _message(text)["text"][:_LONGEST_DESCRIPTION] or "A finding"}
 
 
 def _message(text: str) -> _Json:
@@ -62,14 +84,16 @@ def _rule(finding: Finding) -> _Json:
 
     descriptor: _Json = {
         "id": printable(finding.rule),
-        "shortDescription": _message(finding.title),
+        "shortDescription": _summary(finding.title),
+        "fullDescription": _summary(finding.title),
+        "help": _summary(finding.fix),
         "properties": {"tags": ["performance", printable(finding.category)]},
     }
     if rule := RULES.get(finding.rule):  # A saved report may name a rule of another release
         why, before, after = rule.why.strip(), rule.before.strip(), rule.after.strip()
         descriptor |= {
-            "shortDescription": _message(rule.title),
-            "fullDescription": _message(" ".join(why.split("\n\n")[0].split())),
+            "shortDescription": _summary(rule.title),
+            "fullDescription": _summary(" ".join(why.split("\n\n")[0].split())),
             "help": {
                 "text": f"{why}\n\nBefore:\n\n{before}\n\nAfter:\n\n{after}",
                 "markdown": f"{why}\n\nBefore:\n\n```python\n{before}\n```\n\nAfter:\n\n```python\n{after}\n```",
@@ -78,14 +102,14 @@ def _rule(finding: Finding) -> _Json:
     return descriptor
 
 
-def _result(finding: Finding, rule_index: int, location: _Json) -> _Json:
+def _result(finding: Finding, rule_index: int, location: _Json, fingerprint: str) -> _Json:
     return {
         "ruleId": printable(finding.rule),
         "ruleIndex": rule_index,
         "level": "note" if finding.harmless else "warning",
         "message": _message(_description(finding)),
         "locations": [location],
-        "partialFingerprints": {"syncscope/v1": printable(finding.id)},
+        "partialFingerprints": {"primaryLocationLineHash": fingerprint, "syncscope/v1": printable(finding.id)},
         "properties": {
             "countPerStep": finding.count_per_step,
             "blockedMs": finding.blocked_ms,
@@ -111,27 +135,22 @@ def _judgement(site: JudgedSite) -> _Json:
     judgement: _Json = {"level": "error" if site.fails else "note"}
     if site.status in _BASELINE_STATES:
         judgement["baselineState"] = _BASELINE_STATES[site.status]
-    judgement["suppressions"] = (
-        [{"kind": "external", "status": "accepted", "justification": printable(site.reason)}] if site.reason else []
-    )
     return judgement
 
 
-def _location(finding: Finding, trace: str, repository: Repository) -> _Json:
-    """GitHub refuses a result with no location, so one with no frame of the user's points at the trace."""
+def _location(finding: Finding, repository: Repository) -> _Json:
+    """Every result needs a file and a line. The file is part of an alert's identity, and a trace's name changes."""
     frame = finding.location
-    if frame is None:
-        return {"physicalLocation": {"artifactLocation": _artifact(repository.input_path(trace))}}
-    physical: _Json = {"artifactLocation": _artifact(repository.source_path(frame.file))}
-    if frame.line >= 1:
-        physical["region"] = {"startLine": frame.line}
+    path, line = (repository.source_path(frame.file), max(frame.line, 1)) if frame else (repository.project_file, 1)
+    length = repository.line_length(path, line) or len((frame and frame.source) or "")
+    region: _Json = {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": length + 1}
+    artifact = {"uri": quote(path or "unknown", errors="replace"), "uriBaseId": "%SRCROOT%"}
+    location: _Json = {"physicalLocation": {"artifactLocation": artifact, "region": region}}
+    if frame:
+        location["logicalLocations"] = [{"name": printable(frame.function), "kind": "function"}]
         if frame.source:
-            physical["region"]["snippet"] = {"text": printable(frame.source)}
-    return {"physicalLocation": physical, "logicalLocations": [{"name": printable(frame.function), "kind": "function"}]}
-
-
-def _artifact(path: str) -> _Json:
-    return {"uri": quote(path or "unknown", errors="replace"), "uriBaseId": "%SRCROOT%"}
+            region["snippet"] = {"text": printable(frame.source)}
+    return location
 
 
 def _invocation(report: Report, result: GateResult | None) -> _Json:
@@ -141,6 +160,8 @@ def _invocation(report: Report, result: GateResult | None) -> _Json:
     if result:
         notices += [("warning", f"{c.name}: {c.message}") for c in result.checks if c.outcome != "passed"]
         notices += [("note", text) for text in result.notes]
+        accepted = [site for site in result.sites if site.status == "accepted"]
+        notices += [("note", f"Accepted: {changes.located_title(site.finding)}. {site.reason}") for site in accepted]
     return {
         "executionSuccessful": not missing,
         "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notices],

@@ -1,7 +1,10 @@
 """Turns files into digests: here, on local cores, or on a Dask cluster."""
 
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from syncscope.analysis.files import displayed
@@ -67,18 +70,37 @@ def _on_cores(files: Sequence[str], workers: int | None) -> Iterator[Outcome]:
 
     lost = []
     with loky.ProcessPoolExecutor(min(workers or loky.cpu_count(), len(files))) as pool:
-        pending = {pool.submit(digest_file, file, _anywhere(file)): file for file in files}
-        for future in loky.as_completed(pending):
-            try:
-                yield future.result()
-            except loky.BrokenProcessPool:
-                lost.append(pending[future])
+        try:
+            with _children_ignore_ctrl_c():
+                pending = {pool.submit(digest_file, file, _anywhere(file)): file for file in files}
+            for future in loky.as_completed(pending):
+                try:
+                    yield future.result()
+                except loky.BrokenProcessPool:
+                    lost.append(pending[future])
+        except BaseException:
+            pool.shutdown(kill_workers=True)
+            raise
     # One worker's death, usually for want of memory, takes the pool with it. Alone, each file has all the memory.
     if len(files) == 1:
         yield from (Failure(file, "the process that read it was killed, probably for want of memory") for file in lost)
         return
     for file in lost:
         yield from _on_cores([file], 1)
+
+
+@contextmanager
+def _children_ignore_ctrl_c() -> Iterator[None]:
+    """It reaches the whole process group, and each worker would print a traceback. They inherit this as they start."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _on_cluster(files: Sequence[str], scheduler: str) -> Iterator[Outcome]:
