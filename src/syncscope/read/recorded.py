@@ -6,20 +6,20 @@ from typing import Annotated, Literal
 import msgspec
 
 from syncscope.errors import SyncscopeError
-from syncscope.trace import RecordedSite, Recording, SourceFrame
+from syncscope.read.recorded_run import Count, StoredFrame, parse_run
+from syncscope.trace import RecordedSite, Recording
+from syncscope.watched import WatchedRun
 
 FORMAT_VERSION = 1
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True):
     """A moment at which the recorder saw a site. Times are nanoseconds on the recorder's own clock."""
 
     kind: Literal["around", "after", "backward"]
-    site: _Count
-    start: _Count
-    end: _Count
+    site: Count
+    start: Count
+    end: Count
 
 
 class ThreadMarks(msgspec.Struct, frozen=True):
@@ -35,35 +35,31 @@ class MarkedRecording(Recording):
 
     clock: tuple[int, ...] = ()  # Reading N was taken inside the annotation "syncscope::clock#N"
     threads: tuple[ThreadMarks, ...] = ()
+    run: WatchedRun | None = None
+    run_is_damaged: bool = False
 
 
 class _Header(msgspec.Struct):
     version: int
 
 
-class _Frame(msgspec.Struct):
-    file: str
-    line: _Count
-    function: str
-    text: str | None = None
-
-
 class _Site(msgspec.Struct):
-    stack: list[_Count]
+    stack: list[Count]
     module: str | None = None
 
 
 class _Stored(msgspec.Struct):
-    frames: list[_Frame] = []
+    frames: list[StoredFrame] = []
     sites: list[_Site] = []
-    clock: tuple[_Count, ...] = ()
+    clock: tuple[Count, ...] = ()
     threads: tuple[ThreadMarks, ...] = ()
     unprofiled_step_ns: tuple[Annotated[int, msgspec.Meta(gt=0, le=2**60)], ...] = ()
-    intra_op_threads: _Count | None = None
-    usable_cores: _Count | None = None
+    intra_op_threads: Count | None = None
+    usable_cores: Count | None = None
     other_busy_cores: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
-    involuntary_switches: _Count | None = None
+    involuntary_switches: Count | None = None
     environment: dict[str, str] = {}
+    run: object = None  # Parsed apart, so that damage to it costs no exact line
 
 
 def parse_recording(value: object) -> Recording | None:
@@ -73,12 +69,13 @@ def parse_recording(value: object) -> Recording | None:
         if version > FORMAT_VERSION:
             raise SyncscopeError(f"the recording has format {version}, from a newer syncscope; upgrade to read it")
         stored = msgspec.convert(value, _Stored)
-        frames = [SourceFrame(frame.file, frame.line, frame.function, frame.text) for frame in stored.frames]
+        frames = [frame.parsed() for frame in stored.frames]
         sites = tuple(RecordedSite(tuple(frames[index] for index in site.stack), site.module) for site in stored.sites)
     except (msgspec.ValidationError, IndexError):
         return None
     if any(mark.site >= len(sites) for thread in stored.threads for mark in thread.marks):
         return None
+    run = parse_run(stored.run)
     return MarkedRecording(
         sites=sites,
         unprofiled_step_ns=stored.unprofiled_step_ns,
@@ -89,4 +86,6 @@ def parse_recording(value: object) -> Recording | None:
         environment=stored.environment,
         clock=stored.clock,
         threads=stored.threads,
+        run=run,
+        run_is_damaged=run is None and stored.run is not None,
     )

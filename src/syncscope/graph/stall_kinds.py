@@ -1,0 +1,74 @@
+"""Tells from a stack what a slow step was doing that the usual step does not."""
+
+import re
+from collections.abc import Collection
+from typing import Literal
+
+from syncscope.graph.libraries import is_library
+from syncscope.trace import SourceFrame
+from syncscope.watched import SampledPlace, Stack, StatementFrame
+
+# "inference" is calls of a model that nothing names as an evaluation, such as a rollout or a prompt's first pass.
+StallKind = Literal[
+    "logging", "evaluation", "checkpoint", "loader-restart", "data-loading", "garbage-collection", "inference", "other"
+]
+
+
+def _words(*alternatives: str) -> str:
+    return rf"(?i:(?<![a-z])(?:{'|'.join(alternatives)})(?![a-z]))"
+
+
+_EVALUATING = _words("eval", "evaluate", "evaluation", "val", "valid", "validate", "validation", "test")
+
+# Each is searched for in "file:function" of a library's frame, the name of a user's function, or the user's statement.
+_IN_LIBRARIES: dict[StallKind, str] = {
+    "evaluation": r"evaluation_loop|:_?evaluate$",
+    "checkpoint": r"torch/serialization\.py|safetensors/|distributed/checkpoint/|model_checkpoint\.py"
+    r"|:_?save_(checkpoint|pretrained|model|state)$|:state_dict$",
+    "loader-restart": r"data/dataloader\.py:(__iter__|__init__|__del__|_reset|_shutdown_workers)$",
+    "data-loading": r"data/dataloader\.py:_next_data$",
+    "logging": r"/(logging|loggers|tensorboardX?|wandb|mlflow|comet_ml|neptune|tqdm|rich|matplotlib)/"
+    r"|:(log|log_metrics|save_image)$",
+}
+_IN_FUNCTIONS: dict[StallKind, str] = {
+    "evaluation": _EVALUATING,
+    "checkpoint": _words("checkpoint", "ckpt", "save_model", "save_state"),
+    "logging": _words("log(?!_(prob|soft|lik))", "logging", "plot"),
+}
+_IN_STATEMENTS: dict[StallKind, str] = {
+    "garbage-collection": r"\bgc\.collect\(",
+    "evaluation": _words("(eval|val|valid|validation|test)_?(data_?)?(loader|batches|set|data|loss)"),
+    "checkpoint": r"\b(torch\.save|pickle\.dump)\(",
+    "logging": r"\bprint\(|\blog(ger|ging|_?file)?\.\w+\(|\bwriter\.\w+\(",
+}
+
+
+def user_frame(stack: Stack) -> SourceFrame | None:
+    return next((frame for frame in reversed(stack) if not is_library(frame.file, "torch")), None)
+
+
+def kind_of(place: SampledPlace, usual_functions: Collection[tuple[str, str]]) -> StallKind:
+    """The outermost telling frame decides, since an evaluation also loads data and logs.
+
+    A user's function that the usual step runs in too, such as `train_and_evaluate`, tells nothing.
+    """
+    if place.collecting:
+        return "garbage-collection"
+    own = user_frame(place.stack)
+    statement = (own.statement if isinstance(own, StatementFrame) else own.text) if own else None
+    by_statement = _first_match(_IN_STATEMENTS, statement or "")
+    for frame in place.stack:
+        if is_library(frame.file, "torch"):
+            kind = _first_match(_IN_LIBRARIES, f"{frame.file}:{frame.function}")
+        elif (frame.file, frame.function) in usual_functions:
+            kind = None
+        else:
+            kind = _first_match(_IN_FUNCTIONS, frame.function)
+        if kind or (frame is own and by_statement == "evaluation"):
+            return kind or "evaluation"
+    calls_module = bool(place.stack) and place.stack[-1].file.endswith("torch/nn/modules/module.py")
+    return by_statement or ("inference" if calls_module and "call_impl" in place.stack[-1].function else "other")
+
+
+def _first_match(patterns: dict[StallKind, str], text: str) -> StallKind | None:
+    return next((kind for kind, pattern in patterns.items() if re.search(pattern, text)), None)
