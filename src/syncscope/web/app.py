@@ -15,8 +15,8 @@ from werkzeug.exceptions import HTTPException, NotFound
 from syncscope.findings.document import load_report
 from syncscope.render import assets
 from syncscope.render.overview import comparison_of, overview_of
+from syncscope.web.product_cache import Order, ProductCache
 from syncscope.web.tasks import REPORT, Product, Run
-from syncscope.web.workshop import Order, Workshop
 
 _PATIENCE_SECONDS = 1.0  # A quick product is answered at once, with no round of polling.
 _HEADERS = {
@@ -45,13 +45,13 @@ def require_run(runs: Runs, key: str) -> Run:
     raise NotFound("There is no such trace. It may have been deleted.")
 
 
-def create_app(runs: Runs, workshop: Workshop, script: str) -> Flask:
+def create_app(runs: Runs, products: ProductCache, script: str) -> Flask:
     """`script` names the front end's entry module."""
     app = Flask(__name__, static_folder=None)
 
     def made(key: str, product: Product, wait: float = _PATIENCE_SECONDS) -> Path:
         """The product's file. Until there is one, the request ends here with 202, or with 422 and the reason."""
-        result = workshop.get(require_run(runs, key), product, wait)
+        result = products.get(require_run(runs, key), product, wait)
         if isinstance(result, Order):
             abort(_not_ready(result))
         return result
@@ -90,7 +90,7 @@ def create_app(runs: Runs, workshop: Workshop, script: str) -> Flask:
     @route("/compare/<after>")
     def compare(key: str, after: str) -> Response:
         both = [require_run(runs, key), require_run(runs, after)]
-        workshop.get(both[1], REPORT)  # Let both analyses run at once.
+        products.get(both[1], REPORT)  # Let both analyses run at once.
         reports = [load_report(made(run.key, REPORT)) for run in both]
         return json_response(comparison_of(reports, [run.name for run in both]))
 

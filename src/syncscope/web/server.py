@@ -14,10 +14,10 @@ from syncscope.errors import SyncscopeError
 from syncscope.web.guard import Guard, is_loopback
 from syncscope.web.intake import guarded_channel
 from syncscope.web.process import Limits
+from syncscope.web.product_cache import ProductCache
 from syncscope.web.store import Store
 from syncscope.web.tasks import REPORT
 from syncscope.web.uploads import create_upload_app
-from syncscope.web.workshop import Workshop
 
 _SHORTEST_TOKEN = 16
 
@@ -41,16 +41,16 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     tempfile.tempdir = str(store.incoming)  # Waitress spools there; the system's folder may be held in memory.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A short queue is normal.
 
-    workshop = Workshop(store.cache, settings.limits, store.record)
+    products = ProductCache(store.cache, settings.limits, store.record)
     for upload in reversed(store.uploads()):
         if upload.outcome is None:
             run = store.run_of(upload)
-            if isinstance(report := workshop.get(run, REPORT), Path):  # Finished just before a crash
+            if isinstance(report := products.get(run, REPORT), Path):  # Finished just before a crash
                 store.record(run, report)
 
     guard = Guard(settings.host, settings.token, settings.allowed_hosts)
     server = create_server(
-        create_upload_app(store, workshop, guard, settings.max_upload_mb),
+        create_upload_app(store, products, guard, settings.max_upload_mb),
         sockets=[listener],
         threads=8,
         ident="syncscope",

@@ -12,14 +12,14 @@ from flask import Response
 from syncscope.web.app import create_app, json_response
 from syncscope.web.logdirs import Logdirs
 from syncscope.web.process import Limits
-from syncscope.web.workshop import Workshop
+from syncscope.web.product_cache import ProductCache
 
 
 def create_tab(logdirs: Logdirs, mount: str) -> WSGIApplication:
     """`mount` is the path under which TensorBoard routes requests here."""
     cache = tempfile.mkdtemp(prefix="syncscope-")  # The log directory may be read-only, or shared.
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
-    app = create_app(logdirs, Workshop(Path(cache), Limits(workers=1)), "tab.js")
+    app = create_app(logdirs, ProductCache(Path(cache), Limits(workers=1)), "tab.js")
 
     @app.get("/internal/choices")
     def choices() -> Response:

@@ -16,16 +16,16 @@ from syncscope.render import assets
 from syncscope.web.app import create_app, json_response, require_run
 from syncscope.web.guard import Guard
 from syncscope.web.intake import storage_error
+from syncscope.web.product_cache import ProductCache
 from syncscope.web.store import Outcome, Store, Upload
 from syncscope.web.tasks import REPORT
-from syncscope.web.workshop import Workshop
 
 _MAX_FILES = 512  # Each is held open while the upload is split up.
 _OPEN_TO_ALL = {"page", "code", "styles", "sign_in"}  # They hold no data, and show the sign-in form.
 
 
-def create_upload_app(store: Store, workshop: Workshop, guard: Guard, max_upload_mb: int) -> Flask:
-    app = create_app(store, workshop, "server.js")
+def create_upload_app(store: Store, products: ProductCache, guard: Guard, max_upload_mb: int) -> Flask:
+    app = create_app(store, products, "server.js")
 
     @app.before_request
     def admit() -> None:
@@ -51,14 +51,14 @@ def create_upload_app(store: Store, workshop: Workshop, guard: Guard, max_upload
 
     @app.get("/api/traces")
     def listing() -> Response:
-        entries = [_entry(upload, workshop.progress(store.run_of(upload))) for upload in store.uploads()]
+        entries = [_entry(upload, products.progress(store.run_of(upload))) for upload in store.uploads()]
         return json_response({"traces": entries, "max_upload_mb": max_upload_mb})
 
     @app.post("/api/traces")
     def receive() -> Response:
         with ExitStack() as cleanup:
             upload = store.add(_received_files(store.incoming, cleanup))
-        workshop.get(store.run_of(upload), REPORT)
+        products.get(store.run_of(upload), REPORT)
         response = json_response({"id": upload.id}, 201)
         response.location = f"/traces/{upload.id}"
         return response
@@ -79,15 +79,15 @@ def create_upload_app(store: Store, workshop: Workshop, guard: Guard, max_upload
     def delete(key: str) -> Response:
         run = require_run(store, key)
         store.delete(run)
-        workshop.forget(run)
+        products.forget(run)
         return Response(status=204)
 
     @app.post("/internal/traces/<key>/retry")
     def retry(key: str) -> Response:
         run = require_run(store, key)
-        workshop.forget(run)
+        products.forget(run)
         store.record(run, None)
-        workshop.get(run, REPORT)
+        products.get(run, REPORT)
         return json_response({})
 
     @app.errorhandler(OSError)

@@ -27,13 +27,13 @@ def main(memory_mb: int) -> None:
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(tasks,), daemon=True).start()
 
-    from syncscope.web.making import Maker
+    from syncscope.web.product_writer import ProductWriter
 
-    maker = Maker(progress=lambda done: reply(Progress(done)))
+    writer = ProductWriter(progress=lambda done: reply(Progress(done)))
     _limit_memory(memory_mb)
     while True:
         task = tasks.get()
-        reply(_outcome(partial(maker.make, task.run, task.product, Path(task.target)), memory_mb))
+        reply(_outcome(partial(writer.write, task.run, task.product, Path(task.target)), memory_mb))
 
 
 def _listen(tasks: queue.SimpleQueue[Task]) -> None:

@@ -1,4 +1,4 @@
-"""Makes products, inside a worker process."""
+"""Writes products, inside a worker process."""
 
 import os
 from collections.abc import Callable
@@ -16,14 +16,14 @@ from syncscope.view.trace_view import TraceView, prediction
 from syncscope.web.tasks import REPORT, Product, Run
 
 
-class Maker:
+class ProductWriter:
     """Holds on to the latest analysis, so that further questions about it are quick."""
 
     def __init__(self, progress: Callable[[float], None]) -> None:
         self._progress = progress
         self._latest: dict[Run, Analysis] = {}
 
-    def make(self, run: Run, product: Product, target: Path) -> None:
+    def write(self, run: Run, product: Product, target: Path) -> None:
         analysis = self._analysis(run)
         _store(analysis, product, target)
         if product == REPORT:

@@ -27,7 +27,7 @@ class Order:
     settled: threading.Event = field(default_factory=threading.Event)
 
 
-class Workshop:
+class ProductCache:
     """`on_report` hears of each finished analysis: the report's file, or why there is none."""
 
     def __init__(
