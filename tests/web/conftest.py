@@ -12,8 +12,20 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from syncscope.analysis import analyze_paths
+from syncscope.render.html import render_html
+
 MARKUP = '</script><img src=x onerror="document.title=1"><b id=injected>'
 _PATIENCE = 90
+_COLUMNS_IN_COLOUR = """(canvas, name) => new Promise((resolve) => requestAnimationFrame(() => {
+  const wanted = parseInt(getComputedStyle(canvas).getPropertyValue(`--${name}`).slice(1), 16);
+  const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const columns = new Set();
+  for (let at = 0; at < data.length; at += 4)
+    if (data[at + 3] === 255 && ((data[at] << 16) | (data[at + 1] << 8) | data[at + 2]) === wanted)
+      columns.add((at / 4) % width);
+  resolve(columns.size / width);
+}))"""
 
 
 def _eventually(probe, what):
@@ -151,23 +163,31 @@ def trace_with_markup(traces, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser():
+    """Chromium, or with SYNCSCOPE_TEST_FIREFOX set, the Firefox at that path."""
     playwright = pytest.importorskip("playwright.sync_api")
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if program is None:
+    firefox = os.environ.get("SYNCSCOPE_TEST_FIREFOX")
+    if not (program or firefox):
         pytest.skip("needs Chromium on PATH")
     playwright.expect.set_options(timeout=30_000)
     with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+        if firefox:
+            launched = driver.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            launched = driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
         yield launched
         launched.close()
 
 
 @pytest.fixture
 def page(browser):
-    """Fails the test on any console error, and on any request that would leave the machine."""
-    context = browser.new_context(viewport={"width": 1280, "height": 1000})
+    """Fails the test on any console error, and on any request that would leave the machine.
+
+    A test lists in `page.expected` the patterns of errors that it causes.
+    """
+    context = browser.new_context(viewport={"width": 1280, "height": 1000}, has_touch=True)
     opened = context.new_page()
-    opened.errors, outside = [], []
+    opened.errors, opened.expected, outside = [], [], []
 
     def is_outside(url):
         return urlsplit(url).scheme not in ("file", "data", "blob") and urlsplit(url).hostname != "127.0.0.1"
@@ -184,4 +204,33 @@ def page(browser):
     )
     yield opened
     context.close()
-    assert (opened.errors, outside) == ([], [])
+    unexpected = [error for error in opened.errors if not any(re.search(each, error) for each in opened.expected)]
+    assert (unexpected, outside) == ([], [])
+
+
+@pytest.fixture(scope="session")
+def drawn():
+    """The share of a timeline's width at which it has the colour of a style."""
+    expect = pytest.importorskip("playwright.sync_api").expect
+
+    def share(page, panel, style):
+        canvas = page.get_by_role("img", name=f"{panel} timeline")
+        expect(canvas).to_be_visible()
+        return canvas.evaluate(_COLUMNS_IN_COLOUR, style)
+
+    return share
+
+
+@pytest.fixture
+def open_file(page, tmp_path):
+    expect = pytest.importorskip("playwright.sync_api").expect
+
+    def open_report(*paths):
+        analysis = analyze_paths(paths, workers=1)
+        (tmp_path / "report.html").write_text(render_html(analysis), encoding="utf-8")
+        page.goto("about:blank")
+        page.goto((tmp_path / "report.html").as_uri())
+        expect(page.locator(".timeline")).to_be_visible()
+        return analysis
+
+    return open_report

@@ -7,42 +7,12 @@ import re
 import pytest
 
 from syncscope.analysis import analyze_paths
-from syncscope.render.html import render_html
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-# The share of a canvas's width at which some pixel has the colour of a CSS variable.
-_COLUMNS_IN_COLOUR = """(canvas, name) => new Promise((resolve) => requestAnimationFrame(() => {
-  const wanted = parseInt(getComputedStyle(canvas).getPropertyValue(`--${name}`).slice(1), 16);
-  const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  const columns = new Set();
-  for (let at = 0; at < data.length; at += 4)
-    if (data[at + 3] === 255 && ((data[at] << 16) | (data[at + 1] << 8) | data[at + 2]) === wanted)
-      columns.add((at / 4) % width);
-  resolve(columns.size / width);
-}))"""
-
-
-def drawn(page, panel, style):
-    canvas = page.get_by_role("img", name=f"{panel} timeline")
-    expect(canvas).to_be_visible()
-    return canvas.evaluate(_COLUMNS_IN_COLOUR, style)
-
 
 def position(page):
-    return page.locator(".toolbar output").inner_text()
-
-
-@pytest.fixture
-def open_file(page, tmp_path):
-    def open_report(*paths):
-        analysis = analyze_paths(paths, workers=1)
-        (tmp_path / "report.html").write_text(render_html(analysis), encoding="utf-8")
-        page.goto((tmp_path / "report.html").as_uri())
-        expect(page.locator(".timeline")).to_be_visible()
-        return analysis
-
-    return open_report
+    return page.locator(".position").inner_text()
 
 
 @pytest.fixture
@@ -50,7 +20,7 @@ def two_sites(traces):
     return traces / "two_sites" / "before.stack.pt.trace.json.gz"
 
 
-def test_the_file_leads_with_the_verdict_and_draws_the_chosen_finding(page, open_file, two_sites):
+def test_the_file_leads_with_the_verdict_and_draws_the_chosen_finding(page, drawn, open_file, two_sites):
     (report,) = open_file(two_sites).report.traces
     expect(page.get_by_role("heading", level=1)).to_have_text(report.verdict.summary)
     expect(page.locator(".headline strong")).to_have_text(f"{report.plan[-1].cumulative_speedup:.2f}x")
@@ -99,7 +69,7 @@ def test_the_mouse_names_events_zooms_and_drags(page, open_file, small):
     page.keyboard.down("Control")
     page.mouse.wheel(0, -100)
     page.keyboard.up("Control")
-    expect(page.locator(".toolbar output")).not_to_contain_text(width)
+    expect(page.locator(".position")).not_to_contain_text(width)
     width, start = position(page).split(" from ")
     page.mouse.down()
     canvas.hover(position={"x": 200, "y": 52})
@@ -108,7 +78,7 @@ def test_the_mouse_names_events_zooms_and_drags(page, open_file, small):
     assert not position(page).endswith(start)
 
 
-def test_the_theme_follows_the_system_and_the_switch(page, open_file, small):
+def test_the_theme_follows_the_system_and_the_switch(page, drawn, open_file, small):
     page.emulate_media(color_scheme="dark")
     open_file(small)
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
@@ -125,24 +95,24 @@ def test_a_narrow_screen_needs_no_sideways_scrolling(page, open_file, two_sites)
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
-def test_a_trace_with_no_gpu_work_promises_nothing(page, open_file, traces):
+def test_a_trace_with_no_gpu_work_promises_nothing(page, drawn, open_file, traces):
     open_file(traces / "profiler_modes" / "cpu_activity_only.pt.trace.json.gz")
     expect(page.locator(".summary")).to_contain_text("allows no prediction")
     assert drawn(page, "Recorded", "operator") > 0
     expect(page.get_by_role("img", name="Predicted timeline")).to_be_hidden()
 
 
-def test_a_job_shows_its_ranks_by_step_and_opens_the_late_one(page, open_file, traces):
+def test_a_job_shows_its_ranks_by_step_and_opens_the_late_one(page, drawn, open_file, traces):
     job = open_file(traces / "ddp_straggler").report.job
     expect(page.locator(".headline strong")).to_have_text(f"{job.findings[0].predicted_speedup:.2f}x")
     expect(page.locator(".ranks tbody th")).to_have_text(["Rank 0", "Rank 1", "Rank 2late", "Rank 3"])
-    expect(page.get_by_label("Trace", exact=True)).to_have_value("2")
+    expect(page.get_by_label("Trace", exact=True)).to_have_value("rank2")
     page.get_by_role("button", name="Rank 1", exact=True).click()
-    expect(page.get_by_label("Trace", exact=True)).to_have_value("1")
+    expect(page.get_by_label("Trace", exact=True)).to_have_value("rank1")
     assert drawn(page, "Recorded", "step") > 0.5
 
 
-def test_a_large_trace_is_a_small_file_that_zooms_to_single_events(page, open_file, shared, tmp_path):
+def test_a_large_trace_is_a_small_file_that_zooms_to_single_events(page, drawn, open_file, shared, tmp_path):
     open_file(*(shared / "captures" / "large").glob("*.gz"))
     assert (tmp_path / "report.html").stat().st_size < 5_000_000
     page.get_by_label("All rows").check()
@@ -169,7 +139,7 @@ def test_markup_in_names_is_shown_as_text(page, open_file, server, trace_with_ma
     assert page.title().endswith("syncscope")
 
 
-def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, server, traces):
+def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, drawn, server, traces):
     trace = traces / "op_zoo" / "busy.pt.trace.json.gz"
     study = analyze_paths([trace]).study(0)
     page.goto(server.url)
@@ -196,38 +166,3 @@ def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, server, t
     with page.expect_download() as saved:
         page.get_by_role("button", name="Save as one HTML file").click()
     assert saved.value.path().read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
-
-
-def test_two_uploads_are_compared_and_one_is_deleted(page, server, traces):
-    for name in ("before", "after"):
-        key = server.upload((f"sites-{name}", (traces / "two_sites" / f"{name}.pt.trace.json.gz").read_bytes()))
-        server.report(key)
-    page.goto(server.url)
-    page.get_by_label("Compare sites-before").check()
-    page.get_by_label("Compare sites-after").check()
-    page.get_by_role("button", name="Compare two").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("as fast")
-    expect(page.locator(".changes .chip.good")).to_have_count(2)
-    assert drawn(page, "Before", "wait") > 0.1
-    assert drawn(page, "After", "wait") == 0
-    assert drawn(page, "After", "kernel") > 0.1
-
-    page.get_by_role("link", name="All traces").click()
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.get_by_role("button", name="Delete sites-after").click()
-    expect(page.get_by_role("link", name="sites-after", exact=True)).to_have_count(0)
-    assert key not in server.listed()
-
-
-def test_signing_in_and_bad_uploads_are_explained(page, start_server):
-    token = "a-token-for-this-test-only"
-    page.goto(start_server("--token", token, "--max-upload-mb", "1").url)
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-    picker = page.locator("input[type=file]")
-    picker.set_input_files({"name": "big.json", "mimeType": "text/plain", "buffer": bytes(2_000_000)})
-    expect(page.get_by_role("alert")).to_contain_text("over this server's limit of 1 MB")
-    picker.set_input_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"no trace"})
-    expect(page.get_by_role("alert")).to_contain_text("notes.txt: ")
-    assert [re.search(r"status of (\d+)", error)[1] for error in page.errors] == ["401", "422"]
-    page.errors.clear()

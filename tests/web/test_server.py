@@ -4,12 +4,15 @@ import gzip
 import io
 import json
 import random
+import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -178,6 +181,73 @@ def test_a_disk_that_takes_no_more_gets_a_message(start_server, small):
     assert list(full.listed()) == [kept]
     assert full.report(kept).status_code == 200
     assert not list((full.data / "incoming").iterdir())
+
+
+@on_linux
+def test_a_deletion_that_the_index_has_no_room_for_leaves_the_upload_whole(start_server, small):
+    import resource
+
+    full = start_server()
+    key = full.upload(small)
+    full.report(key)
+    resource.prlimit(full.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    assert full.call("DELETE", f"/api/traces/{key}").status_code in (500, 507)
+    assert full.call("GET", f"/api/traces/{key}/download").content == small.read_bytes()
+    resource.prlimit(full.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert full.call("DELETE", f"/api/traces/{key}").status_code == 204
+    assert (full.listed(), list(full.data.rglob(key))) == ({}, [])
+    assert (full.data / "reserve").stat().st_size > 0
+
+
+def test_what_a_kill_leaves_is_swept_and_an_upload_with_no_row_is_listed_again(start_server, small):
+    first = start_server()
+    key, unlisted, empty = first.upload(small), "a" * 16, "b" * 16
+    first.report(key)
+    first.kill()
+    (cache,) = (first.data / "cache").iterdir()
+    shutil.copytree(first.data / "uploads" / key, first.data / "uploads" / unlisted)
+    left = [
+        first.data / "uploads" / empty,
+        first.data / "incoming" / "half",
+        cache / "deleted",
+        cache / key / "draft-1.gz",
+    ]
+    for folder in left[:-1]:
+        folder.mkdir()
+    left[-1].touch()
+
+    second = start_server()
+    assert [path for path in left if path.exists()] == []
+    assert set(second.listed()) == {key, unlisted}
+    assert second.report(unlisted).status_code == 200
+
+
+def test_stalled_uploads_leave_room_for_reading(start_server, small, eventually):
+    crowded = start_server()
+    key = crowded.upload(small)
+    crowded.http.close()  # A new connection has to get in.
+    address = urlsplit(crowded.url)
+    head = f"POST /api/traces HTTP/1.1\r\nHost: {address.netloc}\r\nContent-Length: 1000000\r\n\r\n".encode()
+    with ExitStack() as stalled:
+
+        def stall():
+            connection = stalled.enter_context(socket.create_connection((address.hostname, address.port), 20))
+            connection.sendall(head)
+            return connection
+
+        for _ in range(128):
+            stall()
+        assert crowded.report(key).status_code == 200
+        assert b" 503 " in stall().recv(1000)
+    eventually(lambda: crowded.listed() and crowded.post(small).status_code == 201, "room for an upload")
+
+
+def test_an_upload_is_renamed(server, small):
+    key = server.upload(small)
+    for body in ({"name": " "}, {"name": 3}, {"name": "x" * 161}, []):
+        assert server.call("PATCH", f"/api/traces/{key}", json=body).status_code == 400
+    assert server.call("PATCH", f"/api/traces/{key}", json={"name": "基线"}).status_code == 204
+    assert server.listed()[key]["name"] == "基线"
 
 
 def test_the_time_limit_ends_an_analysis(start_server, bulky):

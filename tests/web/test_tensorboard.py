@@ -4,9 +4,9 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
+from built import write_job
 
 from syncscope.web.logdirs import Logdirs, parse_logdirs
 
@@ -24,21 +24,23 @@ def write(folder, worker, cycle, content, age=10, suffix=".gz"):
 
 
 def scanned(root):
-    logdirs = Logdirs([("", root)])
+    logdirs = Logdirs([("", str(root))])
     logdirs.scan()
-    return [(choice.run, choice.worker, choice.cycle, choice.key is not None) for choice in logdirs.choices]
+    return [(choice.run, choice.worker, choice.cycle_label, choice.key is not None) for choice in logdirs.choices]
 
 
-def test_traces_are_found_by_run_worker_and_cycle(tmp_path, small):
-    for worker, cycle in [("node.a_7", 1), ("node.a_7", 2), ("node.b_9", 3)]:
-        write(tmp_path / "exp" / "lr", worker, cycle, small.read_bytes())
+def test_traces_are_found_by_run_worker_and_cycle(tmp_path):
+    for cycle in (0, 1):
+        name = f"node_{{}}.{STAMP + cycle}.pt.trace.json"
+        write_job(
+            tmp_path / "exp" / "lr", 2, lambda *_: None, first_step=10 * cycle + 1, start_ms=1000 * cycle, name=name
+        )
+    for path in (tmp_path / "exp" / "lr").iterdir():
+        os.utime(path, (0, 0))
     write(tmp_path, "unrenamed", 1, b"{", suffix=".tmp")
     (tmp_path / "exp" / "loop").symlink_to(tmp_path)
     assert scanned(tmp_path) == [
-        ("exp/lr", "node.a_7", 1, True),
-        ("exp/lr", "node.a_7", 2, True),
-        ("exp/lr", "node.b_9", 1, True),
-        ("exp/lr", None, 1, True),
+        ("exp/lr", worker, cycle, True) for worker in ("", "node_0", "node_1") for cycle in ("Cycle 2", "Cycle 1")
     ]
 
 
@@ -48,12 +50,29 @@ def test_traces_are_found_by_run_worker_and_cycle(tmp_path, small):
 def test_a_half_written_file_waits_until_it_is_whole_or_abandoned(tmp_path, small, share, age, opens):
     content = small.read_bytes()
     write(tmp_path, "worker", 1, content[: int(share * len(content))], age)
-    assert scanned(tmp_path) == [(".", "worker", 1, opens)]
+    assert [ready for *_, ready in scanned(tmp_path)] == [opens]
 
 
-def test_a_logdir_spec_names_its_runs_and_skips_remote_folders():
+def test_a_logdir_spec_names_its_runs_and_skips_remote_folders(tmp_path):
     found = parse_logdirs("", "one:/a,/b:c,far:gs://bucket/logs")
-    assert found == [("one", Path("/a")), ("/b:c", Path("/b:c"))]
+    assert found == [("one", "/a"), ("/b:c", "/b:c"), ("far", "gs://bucket/logs")]
+    logdirs = Logdirs([("typo", str(tmp_path / "typo")), found[2]])
+    logdirs.scan()
+    missing, remote = logdirs.why_empty
+    assert "typo is not a folder" in missing
+    assert "gs://bucket/logs is not scanned" in remote
+
+
+def test_the_cache_of_a_killed_tensorboard_is_swept_and_a_live_one_is_not(tmp_path):
+    code = """import os
+from syncscope.web.tab import _cache_folder
+print(*(_cache_folder().name for _ in range(2)), flush=True)
+os._exit(0)"""
+    pytest.importorskip("flask")
+    for _ in range(2):
+        command, env = [sys.executable, "-c", code], os.environ | {"TMPDIR": str(tmp_path)}
+        names = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout.split()
+        assert sorted(path.name for path in tmp_path.iterdir()) == sorted(names)
 
 
 def test_tensorboard_goes_on_without_the_extra():
@@ -93,7 +112,7 @@ def test_the_tab_under_a_prefix_with_files_that_come_later(tensorboard, page, tm
         expect(tab.get_by_role("img", name="After timeline")).to_be_visible()
         page.goto("about:blank")
     # TensorBoard's own page asks for its fonts without the prefix.
-    page.errors[:] = [error for error in page.errors if "/font-roboto/" not in error]
+    page.expected.append("/font-roboto/")
 
 
 def test_a_bad_trace_breaks_nothing_and_the_other_profiler_tab_stays(tensorboard, tmp_path, small, eventually):
@@ -101,10 +120,12 @@ def test_a_bad_trace_breaks_nothing_and_the_other_profiler_tab_stays(tensorboard
     write(tmp_path / "bad", "worker", 1, b"[this is no trace]", suffix="")
     write(tmp_path / "good", "worker", 1, small.read_bytes())
     with tensorboard("--logdir", tmp_path) as board:
-        bad, good = eventually(lambda: board.call("GET", f"{PLUGIN}/internal/choices").json(), "the scan")
+        bad, good = eventually(
+            lambda: board.call("GET", f"{PLUGIN}/internal/choices").json().get("choices"), "the scan"
+        )
         failure = board.settled(f"{PLUGIN}/internal/traces/{bad['key']}")
         assert (failure.status_code, failure.json()["error"].startswith("worker.")) == (422, True)
-        assert board.settled(f"{PLUGIN}/internal/traces/{good['key']}").json()["report"]["traces"]
+        assert board.settled(f"{PLUGIN}/internal/traces/{good['key']}").json()["traces"]
 
         def both_enabled():
             listing = board.call("GET", "/data/plugins_listing").json()

@@ -9,7 +9,10 @@ import msgspec
 
 from syncscope.analysis import Analysis
 from syncscope.render import assets
-from syncscope.render.overview import overview_of, traces_by_interest
+from syncscope.render.page.findings import worded
+from syncscope.render.page.report import overview_of
+from syncscope.render.page.traces import traces_by_interest
+from syncscope.render.page.words import Json
 from syncscope.view.trace_view import FULL_BUDGET, TraceView
 
 _MOST_TIMELINES = 8  # They share one budget, so that a job's file is no larger than a single trace's.
@@ -19,6 +22,11 @@ def packed(data: object) -> bytes:
     return gzip.compress(msgspec.json.encode(data), compresslevel=5, mtime=0)
 
 
+def view_of(analysis: Analysis, index: int, budget: int = FULL_BUDGET) -> Json:
+    view = TraceView(analysis.study(index), budget).recorded()
+    return view | {"predictions": list(map(worded, view["predictions"]))}
+
+
 def render_html(analysis: Analysis) -> str:
     report = analysis.report
     first = PurePath(report.traces[0].path)
@@ -26,7 +34,7 @@ def render_html(analysis: Analysis) -> str:
     drawn = traces_by_interest(report)[:_MOST_TIMELINES]
     data = {"overview": packed(overview_of(report, name))}
     for index in drawn:
-        data[f"view-{index}"] = packed(TraceView(analysis.study(index), FULL_BUDGET // len(drawn)).recorded())
+        data[f"view-{index}"] = packed(view_of(analysis, index, FULL_BUDGET // len(drawn)))
 
     script, styles = assets.script("file.js"), assets.styles()
     policy = f"default-src 'none'; img-src data:; script-src {_hash(script)}; style-src {_hash(styles)}"

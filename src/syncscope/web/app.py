@@ -14,7 +14,10 @@ from werkzeug.exceptions import HTTPException, NotFound
 
 from syncscope.findings.document import load_report
 from syncscope.render import assets
-from syncscope.render.overview import comparison_of, overview_of
+from syncscope.render.page.comparison import Compared, comparison_of
+from syncscope.render.page.report import overview_of
+from syncscope.render.page.traces import trace_labels
+from syncscope.web.file_names import download_name
 from syncscope.web.product_cache import Order, ProductCache
 from syncscope.web.tasks import REPORT, Product, Run
 
@@ -56,12 +59,17 @@ def create_app(runs: Runs, products: ProductCache, script: str) -> Flask:
             abort(_not_ready(result))
         return result
 
+    def download(key: str, product: Product, ending: str) -> Response:
+        name = download_name(require_run(runs, key).name, ending)
+        return send_file(made(key, product), "application/octet-stream", True, name)
+
     def route(rule: str) -> Callable[[Callable[..., Response]], object]:
         return app.get(f"/internal/traces/<key>{rule}")
 
     @app.get("/api/traces/<key>/report")
     def report(key: str) -> Response:
-        return send_file(made(key, REPORT, wait=0), "application/json")
+        name = download_name(require_run(runs, key).name, "report.json")
+        return send_file(made(key, REPORT, wait=0), "application/json", download_name=name)
 
     @route("")
     def overview(key: str) -> Response:
@@ -79,20 +87,29 @@ def create_app(runs: Runs, products: ProductCache, script: str) -> Flask:
     def job_what_if(key: str) -> Response:
         return _packed_json(made(key, Product("job-what-if", findings=_ticked())))
 
+    @route("/json")
+    def json(key: str) -> Response:
+        return download(key, REPORT, "report.json")
+
     @route("/html")
     def html(key: str) -> Response:
-        return send_file(made(key, Product("html")), "application/octet-stream", True, "syncscope-report.html")
+        return download(key, Product("html"), "report.html")
 
     @route("/perfetto/<int:trace>")
     def perfetto(key: str, trace: int) -> Response:
-        return send_file(made(key, Product("perfetto", trace)), "application/gzip", True, "syncscope-perfetto.json.gz")
+        report = load_report(made(key, REPORT))
+        which = f"{trace_labels(report)[trace].slug}." if trace < len(report.traces) > 1 else ""
+        return download(key, Product("perfetto", trace), f"{which}perfetto.json.gz")
 
     @route("/compare/<after>")
     def compare(key: str, after: str) -> Response:
         both = [require_run(runs, key), require_run(runs, after)]
         products.get(both[1], REPORT)  # Let both analyses run at once.
-        reports = [load_report(made(run.key, REPORT)) for run in both]
-        return json_response(comparison_of(reports, [run.name for run in both]))
+        sides = [
+            Compared(run.name, load_report(made(run.key, REPORT)), request.args.get(side))
+            for run, side in zip(both, ("before", "after"), strict=True)
+        ]
+        return json_response(comparison_of(sides[0], sides[1], request.args.get("shown"), same_upload=key == after))
 
     @app.get("/internal/app.js")
     def code() -> Response:
@@ -119,8 +136,9 @@ def _ticked() -> tuple[str, ...]:
 
 
 def _not_ready(order: Order) -> Response:
-    if order.error is not None:
-        return json_response({"state": "failed", "error": order.error}, 422)
+    if failure := order.failure:
+        body = {"state": "failed", "error": failure.message, "cause": failure.cause, "id": order.run.key}
+        return json_response(body, 422)
     state = "queued" if order.progress is None else "analyzing"
     return json_response({"state": state, "progress": order.progress or 0}, 202)
 

@@ -2,6 +2,7 @@
 
 Waitress spools a whole body to disk before the application sees the request, and drops the connection if that
 fails. Here a body that must not or cannot be kept is read and thrown away, so that its sender gets to hear why.
+Waitress has no public hook for that, so its version has an upper bound.
 """
 
 import errno
@@ -13,12 +14,14 @@ from typing import Any
 from waitress.buffers import OverflowableBuffer
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
+from waitress.server import BaseWSGIServer
 from waitress.utilities import Error
 from werkzeug.datastructures import Headers
 from werkzeug.sansio.request import Request
 
 from syncscope.web.guard import Guard
 
+MOST_UPLOADS = 128  # Under way at once, so that however many stall, connections are left for reading
 _STRANGER_BYTES = 4096  # Enough to sign in
 
 
@@ -29,7 +32,7 @@ def storage_error(error: OSError | sqlite3.Error) -> tuple[int, str]:
     else:
         full, cause = error.sqlite_errorcode == sqlite3.SQLITE_FULL, str(error)
     if full:
-        return 507, "The server's disk is full, so nothing was stored. Delete some traces and try again."
+        return 507, "The server's disk is full, so nothing was changed. Delete some traces and try again."
     return 500, f"The server cannot use its data folder: {cause}."
 
 
@@ -70,13 +73,23 @@ class _Spool(OverflowableBuffer):
             self.close()
 
 
-def guarded_channel(guard: Guard, max_upload_mb: int) -> type[HTTPChannel]:
+def guarded_channel(server: BaseWSGIServer, guard: Guard, max_upload_mb: int) -> type[HTTPChannel]:
+    def uploads_under_way() -> int:
+        channels: Any = server.active_channels  # A dict, which the stubs declare wrongly
+        requests = (channel.request for channel in channels.values())
+        return sum(request is not None and request.body_rcv is not None for request in requests)
+
     class Parser(HTTPRequestParser):
         spool: _Spool | None = None
 
         def parse_header(self, header_plus: bytes) -> None:
             super().parse_header(header_plus)
             if self.body_rcv is None:
+                return
+            if (self.chunked or self.content_length > _STRANGER_BYTES) and uploads_under_way() > MOST_UPLOADS:
+                # Answered at once: to read the body to its end would hold one more connection.
+                self.error = _Refusal(503, f"The server is receiving {MOST_UPLOADS} uploads. Try again shortly.")
+                self.completed, self.expect_continue = True, False
                 return
             headers = Headers({name.replace("_", "-"): value for name, value in self.headers.items()})
             if denied := guard.refusal(Request("POST", "http", None, "", "", b"", headers, None)):

@@ -1,48 +1,25 @@
-"""The traces in TensorBoard's log directories, by run, worker and profiling cycle."""
+"""Keeps track of TensorBoard's log directories."""
 
-import gzip
-import hashlib
 import logging
 import os
 import re
 import threading
 import time
-import zlib
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import Struct
-
+from syncscope.findings.units import counted
+from syncscope.read.discover import files_under
+from syncscope.read.log_directory import LogDirectory, TraceFile
+from syncscope.web.choices import Choice, choices_in, content_id
 from syncscope.web.tasks import Run
 
-_SCAN_SECONDS = 2.0
-_SETTLED_SECONDS = 2.0  # A file that changed since then is still being written.
-_ABANDONED_SECONDS = 60.0  # A file with no end that stays so this long was cut off, and is shown as such.
-_TRACE_NAME = re.compile(r"(?P<worker>.+?)(?:\.\d{10,})?(?:\.pt)?\.trace\.json(?:\.gz|\.zst)?")
+_SCAN_SECONDS = 1.0
 _URL = re.compile(r"[a-zA-Z][0-9a-zA-Z.]*://")
 _log = logging.getLogger(__name__)
 
 
-class Choice(Struct):
-    """What the tab can open. A `worker` of None is all workers of the cycle, as one job."""
-
-    run: str
-    worker: str | None
-    cycle: int
-    key: str | None  # None while a file is still being written
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    size: int
-    modified_ns: int
-
-
-def parse_logdirs(logdir: str | None, spec: str | None) -> list[tuple[str, Path]]:
-    """The local folders of `--logdir` or `--logdir_spec`, each with the name that prefixes its runs."""
+def parse_logdirs(logdir: str | None, spec: str | None) -> list[tuple[str, str]]:
+    """The folders of `--logdir` or `--logdir_spec`, each with the name that prefixes its runs."""
     named = [("", logdir)] if logdir else []
     entries = spec.split(",") if spec else []
     for entry in entries:
@@ -51,19 +28,25 @@ def parse_logdirs(logdir: str | None, spec: str | None) -> list[tuple[str, Path]
             named.append((name, folder))
         else:
             named.append((entry if len(entries) > 1 else "", entry))
-    return [(name, Path(folder).expanduser().absolute()) for name, folder in named if not _URL.match(folder)]
+    return named
 
 
 class Logdirs:
     """Scans on a thread of its own, so that a slow file system never holds up TensorBoard."""
 
-    def __init__(self, roots: list[tuple[str, Path]]) -> None:
+    def __init__(self, folders: list[tuple[str, str]]) -> None:
         self.choices: list[Choice] = []
+        self.why_empty: list[str] = []
         self.scanned = threading.Event()
-        self._roots = roots
+        self._remote = [folder for _, folder in folders if _URL.match(folder)]
+        self._local = [
+            (prefix, LogDirectory(Path(os.path.abspath(os.path.expanduser(folder)))))
+            for prefix, folder in folders
+            if not _URL.match(folder)
+        ]
         self._runs: dict[str, Run] = {}
         self._wanted = threading.Event()
-        self._whole: dict[_File, bool] = {}
+        self._contents: dict[tuple[Path, int, int], str | None] = {}
 
     def watch(self) -> None:
         threading.Thread(target=self._keep_scanning, daemon=True).start()
@@ -72,20 +55,29 @@ class Logdirs:
         self._wanted.set()
 
     def find(self, key: str) -> Run | None:
+        self.scanned.wait(timeout=10)  # An open page asks as soon as TensorBoard is back from a restart.
         return self._runs.get(key)
 
     def scan(self) -> None:
-        choices: list[Choice] = []
-        runs: dict[str, Run] = {}
-        for name, workers in sorted(self._traces(), key=lambda found: _natural(found[0])):
-            for worker, cycle, files in _selections(workers):
-                key = None
-                if all(map(self._is_whole, files)):
-                    key = hashlib.sha256(os.fsencode(repr(files))).hexdigest()[:16]
-                    title = f"{name}, {worker or 'all workers'}, cycle {cycle}"
-                    runs[key] = Run(key, title, str(files[0].path.parent), tuple(file.path.name for file in files))
-                choices.append(Choice(name, worker, cycle, key))
-        self._runs, self.choices = runs, choices
+        found: list[tuple[Choice, Run | None]] = []
+        earlier, self._contents = self._contents, {}
+        was_ready = set(earlier.values())
+        for prefix, logs in self._local:
+            files = [file for file in logs.scan() if _is_text(file.path)]
+            contents = {}
+            for file in files:
+                version = file.path, file.size, file.modified_ns
+                contents[file.path] = self._contents[version] = earlier.get(version) or _if_ready(file, was_ready)
+            found += choices_in(prefix, logs.root, logs.cycles(file for file in files if contents[file.path]), contents)
+        self.why_empty = [] if found else self._reasons()
+        self._runs = {run.key: run for _, run in found if run}
+        self.choices = [choice for choice, _ in found]
+
+    def _reasons(self) -> list[str]:
+        remote = [
+            f"{url} is not scanned: the tab reads local folders only. Mount it, or copy it." for url in self._remote
+        ]
+        return [*(_why_empty(logs.root) for _, logs in self._local), *remote]
 
     def _keep_scanning(self) -> None:
         while True:
@@ -98,73 +90,30 @@ class Logdirs:
             self._wanted.wait(timeout=30)  # Nobody is looking: spare the file system.
             self._wanted.clear()
 
-    def _traces(self) -> Iterator[tuple[str, dict[str, list[_File]]]]:
-        """Each run's name, and each of its workers' files, oldest first."""
-        for prefix, root in self._roots:
-            for folder, names in _walk(root):
-                workers: dict[str, list[_File]] = defaultdict(list)
-                for name in sorted(names, key=_natural):
-                    if (match := _TRACE_NAME.fullmatch(name)) and (file := _stat(folder / name)):
-                        workers[match["worker"]].append(file)
-                if workers:
-                    yield Path(prefix, folder.relative_to(root)).as_posix(), workers
 
-    def _is_whole(self, file: _File) -> bool:
-        age = abs(time.time() - file.modified_ns / 1e9)
-        if age > _ABANDONED_SECONDS:
-            return True
-        if age < _SETTLED_SECONDS:
-            return False
-        if file not in self._whole:
-            self._whole[file] = _ends_properly(file.path)
-        return self._whole[file]
-
-
-def _selections(workers: dict[str, list[_File]]) -> Iterator[tuple[str | None, int, list[_File]]]:
-    for worker, files in workers.items():
-        for cycle, file in enumerate(files, start=1):
-            yield worker, cycle, [file]
-    for cycle in range(1, max(map(len, workers.values())) + 1):
-        together = [files[cycle - 1] for files in workers.values() if len(files) >= cycle]
-        if len(together) > 1:
-            yield None, cycle, together
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    seen = set()
-    for folder, children, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:  # Runs are often links, and links can loop.
-            children.clear()
-        else:
-            seen.add(real)
-            yield Path(folder), names
-
-
-def _stat(path: Path) -> _File | None:
+def _if_ready(file: TraceFile, was_ready: set[str | None]) -> str | None:
+    """The file's content id. A file that was only touched or renamed stays ready."""
     try:
-        str(path).encode()  # A name that is not text can be neither shown nor sent to a worker.
-        status = path.stat()
-    except (OSError, UnicodeEncodeError):
-        return None
-    return _File(path, status.st_size, status.st_mtime_ns) if path.is_file() else None
+        content = content_id(file.path)
+    except OSError:
+        content = f"unreadable {file}"  # The analysis says why.
+    return content if file.is_ready or content in was_ready else None
 
 
-def _ends_properly(path: Path) -> bool:
-    """Whether the writer got to the end. Gzip output is written in place, and can pause halfway."""
-    try:
-        if path.suffix == ".gz":
-            with gzip.open(path) as packed:
-                while packed.read(1 << 20):
-                    pass
-                return packed.tell() > 0
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - 64))
-            return path.suffix != ".json" or file.read().rstrip().endswith((b"}", b"]"))
-    except EOFError:
-        return False
-    except (OSError, zlib.error):
-        return True  # Waiting will not mend it; the analysis says what is wrong.
+def _is_text(path: Path) -> bool:
+    """Any other name can be neither shown nor sent to a worker."""
+    return str(path).encode(errors="replace").decode() == str(path)
 
 
-def _natural(name: str) -> list[int | str]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+def _why_empty(root: Path) -> str:
+    name = str(root).encode(errors="replace").decode()
+    if not root.is_dir():
+        return f"{name} is not a folder. Check TensorBoard's `--logdir`."
+    if not os.access(root, os.R_OK | os.X_OK):
+        return f"{name} may not be read by the user who runs TensorBoard."
+    if count := sum(1 for _ in files_under(str(root))):
+        return (
+            f"{name} holds {counted(count, 'file')}, and none is a trace. A trace is a profiler's `.json`, "
+            "`.xplane.pb` or Nsight `.sqlite` file, compressed or not. Zips are not opened."
+        )
+    return f"{name} is empty."

@@ -50,7 +50,7 @@ class WorkerProcess:
             return outcome
         self.stop()
         if overdue.is_set():
-            return Failed(f"The analysis took longer than the time limit of {self._limits.seconds:g} s.")
+            return Failed(f"The analysis took longer than the time limit of {self._limits.seconds:g} s.", "time")
         return outcome or Failed(
             f"The analysis stopped unexpectedly. It may need more than the memory limit of {self._limits.memory_mb} MB;"
             " the server's log may say more."

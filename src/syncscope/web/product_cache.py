@@ -4,6 +4,7 @@ import logging
 import queue
 import shutil
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from syncscope.web.process import Limits, WorkerProcess
 from syncscope.web.tasks import REPORT, Done, Failed, Product, Run, Task
 
 _IDLE_SECONDS = 300  # Then a worker ends, and gives its memory back.
+_ABANDONED_SECONDS = 3  # A page that still wants a product asks more often than this.
 _log = logging.getLogger(__name__)
 
 
@@ -22,13 +24,17 @@ class Order:
     run: Run
     product: Product
     progress: float | None = None  # None while queued
-    error: str | None = None
+    failure: Failed | None = None
+    asked: float = 0  # When it was last asked for
     withdrawn: bool = False
     settled: threading.Event = field(default_factory=threading.Event)
 
 
 class ProductCache:
-    """`on_report` hears of each finished analysis: the report's file, or why there is none."""
+    """`on_report` hears of each finished analysis: the report's file, or why there is none.
+
+    With it, a report that was ordered is always made. Anything else is made only while someone keeps asking.
+    """
 
     def __init__(
         self, cache: Path, limits: Limits, on_report: Callable[[Run, Path | Failed], None] | None = None
@@ -54,11 +60,12 @@ class ProductCache:
                     return path
                 order = self._orders[run.key, product] = Order(run, product)
                 (self._analyses if product == REPORT else self._questions).put(order)
+            order.asked = time.monotonic() + wait
         if not order.settled.wait(wait):
             return order
-        if order.error is None:
+        if order.failure is None:
             return path
-        if product != REPORT:  # Asking again tries again. Not so for reports, which programs poll.
+        if order.failure.cause == "server" and not self._is_standing(order):  # Asking again tries again.
             with self._lock:
                 self._orders.pop((run.key, product), None)
         return order
@@ -74,6 +81,16 @@ class ProductCache:
                 self._orders.pop(key).withdrawn = True
             shutil.rmtree(self._cache / run.key, ignore_errors=True)
 
+    def _is_standing(self, order: Order) -> bool:
+        return order.product == REPORT and self._on_report is not None
+
+    def _drop_if_abandoned(self, order: Order) -> bool:
+        with self._lock:
+            if order.withdrawn or self._is_standing(order) or time.monotonic() < order.asked + _ABANDONED_SECONDS:
+                return False
+            del self._orders[order.run.key, order.product]
+            return True
+
     def _path(self, run: Run, product: Product) -> Path:
         return self._cache / run.key / product.file_name
 
@@ -85,7 +102,8 @@ class ProductCache:
             except queue.Empty:
                 worker.stop()
             else:
-                self._settle(order, self._make(order, worker))
+                if not self._drop_if_abandoned(order):
+                    self._settle(order, self._make(order, worker))
 
     def _make(self, order: Order, worker: WorkerProcess) -> Done | Failed:
         def advance(done: float) -> None:
@@ -110,9 +128,9 @@ class ProductCache:
                 _log.exception("Could not record the outcome of %s", order.run.key)
         with self._lock:
             if order.withdrawn:
-                order.error = "The trace was removed during its analysis."
+                order.failure = Failed("The trace was removed during its analysis.", "trace")
             elif isinstance(outcome, Failed):
-                order.error = outcome.message
+                order.failure = outcome
             else:
                 del self._orders[order.run.key, order.product]
         order.settled.set()

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from syncscope.analysis import Analysis, analyze_paths
-from syncscope.analysis.study import Study
 from syncscope.errors import SyncscopeError
 from syncscope.findings.document import encode_json
-from syncscope.render.html import packed, render_html
-from syncscope.render.overview import traces_by_interest
+from syncscope.render.html import packed, render_html, view_of
+from syncscope.render.page.findings import worded
+from syncscope.render.page.traces import traces_by_interest
 from syncscope.view.perfetto import write_perfetto
 from syncscope.view.trace_view import TraceView, prediction
-from syncscope.web.tasks import REPORT, Product, Run
+from syncscope.web.tasks import DRAFT_PREFIX, REPORT, Product, Run
 
 
 class ProductWriter:
@@ -21,7 +21,7 @@ class ProductWriter:
 
     def __init__(self, progress: Callable[[float], None]) -> None:
         self._progress = progress
-        self._latest: dict[Run, Analysis] = {}
+        self._latest: dict[tuple[str, str, tuple[str, ...]], Analysis] = {}
 
     def write(self, run: Run, product: Product, target: Path) -> None:
         analysis = self._analysis(run)
@@ -32,19 +32,20 @@ class ProductWriter:
                 _store(analysis, Product("view", traces_by_interest(analysis.report)[0]), target)
 
     def _analysis(self, run: Run) -> Analysis:
-        if run not in self._latest:
+        source = run.key, run.folder, run.files
+        if source not in self._latest:
             self._latest.clear()
             try:
                 os.chdir(run.folder)
             except OSError as error:
                 raise SyncscopeError(f"{run.name}: {error.strerror}") from None
-            self._latest[run] = analyze_paths(run.files, self._progress, workers=1)
-        return self._latest[run]
+            self._latest[source] = analyze_paths(run.files, self._progress, workers=1)
+        return self._latest[source]
 
 
 def _store(analysis: Analysis, product: Product, target: Path) -> None:
     """A product appears whole, or not at all."""
-    draft = target / f"draft-{os.getpid()}.gz"  # The suffix makes the Perfetto export compress.
+    draft = target / f"{DRAFT_PREFIX}{os.getpid()}.gz"  # The suffix makes the Perfetto export compress.
     try:
         _write(analysis, product, draft)
         with draft.open("rb+") as file:
@@ -55,22 +56,18 @@ def _store(analysis: Analysis, product: Product, target: Path) -> None:
 
 
 def _write(analysis: Analysis, product: Product, path: Path) -> None:
+    if product.trace >= len(analysis.report.traces):
+        raise SyncscopeError(f"There is no trace {product.trace} in this report.")
     match product.kind:
         case "report":
             path.write_bytes(encode_json(analysis.report))
         case "view":
-            path.write_bytes(packed(TraceView(_study(analysis, product)).recorded()))
+            path.write_bytes(packed(view_of(analysis, product.trace)))
         case "what-if":
-            path.write_bytes(packed(TraceView(_study(analysis, product)).predicted(product.findings)))
+            path.write_bytes(packed(worded(TraceView(analysis.study(product.trace)).predicted(product.findings))))
         case "job-what-if":
-            path.write_bytes(packed(prediction(product.findings, analysis.what_if(product.findings))))
+            path.write_bytes(packed(worded(prediction(product.findings, analysis.what_if(product.findings)))))
         case "html":
             path.write_bytes(render_html(analysis).encode())
         case "perfetto":
-            write_perfetto(_study(analysis, product), path)
-
-
-def _study(analysis: Analysis, product: Product) -> Study:
-    if product.trace >= len(analysis.report.traces):
-        raise SyncscopeError(f"There is no trace {product.trace} in this report.")
-    return analysis.study(product.trace)
+            write_perfetto(analysis.study(product.trace), path)

@@ -20,6 +20,8 @@ from syncscope.web.tasks import REPORT
 from syncscope.web.uploads import create_upload_app
 
 _SHORTEST_TOKEN = 16
+_MOST_CONNECTIONS = 500  # With the uploads' files, within the usual limit of 1,024 open files
+_SILENT_SECONDS = 30  # Then a connection is closed.
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A short queue is normal.
 
     products = ProductCache(store.cache, settings.limits, store.record)
-    for upload in reversed(store.uploads()):
+    for upload in reversed(store.index.uploads()):
         if upload.outcome is None:
             run = store.run_of(upload)
             if isinstance(report := products.get(run, REPORT), Path):  # Finished just before a crash
@@ -53,13 +55,16 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         create_upload_app(store, products, guard, settings.max_upload_mb),
         sockets=[listener],
         threads=8,
+        connection_limit=_MOST_CONNECTIONS,
+        channel_timeout=_SILENT_SECONDS,
+        cleanup_interval=5,
         ident="syncscope",
         recv_bytes=1 << 18,
         asyncore_use_poll=True,
         max_request_body_size=sys.maxsize,  # The channel holds the limit.
     )
     assert isinstance(server, BaseWSGIServer)
-    server.channel_class = guarded_channel(guard, settings.max_upload_mb)
+    server.channel_class = guarded_channel(server, guard, settings.max_upload_mb)
     host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
     announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
     server.run()

@@ -29,6 +29,7 @@ class Product(Struct, frozen=True):
 
 
 REPORT = Product("report")
+DRAFT_PREFIX = "draft-"  # Of a product that is being written
 
 
 class Task(Struct):
@@ -47,3 +48,4 @@ class Done(Struct, tag=True):
 
 class Failed(Struct, tag=True):
     message: str
+    cause: Literal["trace", "time", "memory", "server"] = "server"  # Only the last can pass by itself.

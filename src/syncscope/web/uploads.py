@@ -13,11 +13,15 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, Unauthorized
 from werkzeug.formparser import FormDataParser
 
 from syncscope.render import assets
+from syncscope.render.page.words import badge, gain_chip
+from syncscope.render.plain import printable
 from syncscope.web.app import create_app, json_response, require_run
+from syncscope.web.file_names import NAME_LENGTH, download_name
 from syncscope.web.guard import Guard
+from syncscope.web.index import Outcome, Upload
 from syncscope.web.intake import storage_error
 from syncscope.web.product_cache import ProductCache
-from syncscope.web.store import Outcome, Store, Upload
+from syncscope.web.store import Store
 from syncscope.web.tasks import REPORT
 
 _MAX_FILES = 512  # Each is held open while the upload is split up.
@@ -26,6 +30,9 @@ _OPEN_TO_ALL = {"page", "code", "styles", "sign_in"}  # They hold no data, and s
 
 def create_upload_app(store: Store, products: ProductCache, guard: Guard, max_upload_mb: int) -> Flask:
     app = create_app(store, products, "server.js")
+
+    def entry(upload: Upload) -> dict[str, object]:
+        return _entry(upload, products.progress(store.run_of(upload)))
 
     @app.before_request
     def admit() -> None:
@@ -51,8 +58,12 @@ def create_upload_app(store: Store, products: ProductCache, guard: Guard, max_up
 
     @app.get("/api/traces")
     def listing() -> Response:
-        entries = [_entry(upload, products.progress(store.run_of(upload))) for upload in store.uploads()]
-        return json_response({"traces": entries, "max_upload_mb": max_upload_mb})
+        return json_response({"traces": list(map(entry, store.index.uploads())), "max_upload_mb": max_upload_mb})
+
+    @app.get("/internal/uploads")
+    def library() -> Response:
+        rows = [entry(upload) | _in_words(upload.outcome or Outcome()) for upload in store.index.uploads()]
+        return json_response({"uploads": rows, "max_upload_mb": max_upload_mb})
 
     @app.post("/api/traces")
     def receive() -> Response:
@@ -73,7 +84,17 @@ def create_upload_app(store: Store, products: ProductCache, guard: Guard, max_up
             for name in run.files:
                 archive.write(Path(run.folder, name), name)
         packed.seek(0)
-        return send_file(packed, "application/zip", True, f"{key}.zip")
+        return send_file(packed, "application/zip", True, download_name(run.name, "zip"))
+
+    @app.patch("/api/traces/<key>")
+    def rename(key: str) -> Response:
+        request.max_content_length = 1 << 16
+        body = request.get_json(force=True, silent=True)
+        name = body.get("name") if isinstance(body, dict) else None
+        if not isinstance(name, str) or not 0 < len(name.strip()) <= NAME_LENGTH:
+            raise BadRequest(f'A name has 1 to {NAME_LENGTH} characters. Send it as {{"name": "…"}}.')
+        store.index.set_name(require_run(store, key).key, printable(name.strip()))
+        return Response(status=204)
 
     @app.delete("/api/traces/<key>")
     def delete(key: str) -> Response:
@@ -129,5 +150,13 @@ def _entry(upload: Upload, progress: float | None) -> dict[str, object]:
     else:
         state = "done" if upload.outcome.error is None else "failed"
     entry = msgspec.structs.asdict(upload) | msgspec.structs.asdict(upload.outcome or Outcome())
-    del entry["outcome"]
+    del entry["outcome"], entry["separate_traces"]
     return entry | {"state": state}
+
+
+def _in_words(outcome: Outcome) -> dict[str, object]:
+    return {
+        "badge": outcome.bound and badge(outcome.bound),
+        "gain": gain_chip(outcome.predicted_speedup),
+        "separate_traces": outcome.separate_traces,
+    }

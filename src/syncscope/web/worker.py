@@ -15,6 +15,8 @@ import msgspec
 from syncscope.errors import SyncscopeError
 from syncscope.web.tasks import Done, Failed, Progress, Task
 
+_DISK_FULL = Failed("The server's disk is full. Free some space and try again.")
+
 
 def main(memory_mb: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
@@ -56,13 +58,15 @@ def _outcome(work: Callable[[], None], memory_mb: int) -> Done | Failed:
         work()
     except (SyncscopeError, MemoryError) as error:
         if isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError):
-            return Failed(f"The analysis needs more than the memory limit of {memory_mb} MB.")
-        return Failed(str(error))
+            return Failed(f"The analysis needs more than the memory limit of {memory_mb} MB.", "memory")
+        return _DISK_FULL if _is_full(error.__context__) else Failed(str(error), "trace")
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return Failed("The server's disk is full. Free some space and try again.")
-        return Failed(f"The server could not store the result: {error.strerror}.")
+        return _DISK_FULL if _is_full(error) else Failed(f"The server could not store the result: {error.strerror}.")
     return Done()
+
+
+def _is_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 if __name__ == "__main__":

@@ -1,140 +1,41 @@
-// Where the time goes: idle time for each step, and the tables.
-import { bar, card, el, legend, table } from "./dom.js";
-import { IDLE_CAUSES, amount, briefName, duration, figure, hasSteps, percent, size } from "./words.js";
+// Where the time goes.
+import { bar, card, el, inPortions, legend } from "./dom.js";
+import { titled } from "./tables.js";
+import { IDLE_CAUSES, duration } from "./words.js";
 
-const DIRECTIONS = {
-  "to-device": "To the GPU",
-  "to-host": "To the host",
-  "on-device": "Within a GPU",
-  peer: "GPU to GPU",
-};
+const PARTS = { kernel: "GPU busy", ...IDLE_CAUSES };
 
-/** A step's parts as [colour, label, milliseconds]. */
-function partsOf(step) {
-  const idle = Object.entries(IDLE_CAUSES).map(([cause, label]) => {
-    const shares = step.idle.filter((share) => share.cause === cause);
-    return [`idle-${cause}`, label, shares.reduce((total, share) => total + share.ms, 0)];
-  });
-  return [["kernel", "GPU busy", step.gpu_busy_ms], ...idle].filter(([, , ms]) => ms > 0);
+export function longestStep(idle) {
+  return idle ? idle.steps.reduce((most, step) => Math.max(most, step.ms), idle.whole.ms) : 0;
 }
 
-export function longestStep(trace) {
-  return trace.step_details.reduce((most, step) => Math.max(most, step.duration_ms), 0);
-}
-
-function titled(title, suffix) {
-  return suffix ? `${title}: ${suffix.toLowerCase()}` : title;
+function partsOf(row) {
+  return Object.entries(PARTS)
+    .filter(([colour]) => row.parts[colour] > 0)
+    .map(([colour, label]) => ({ colour, ms: row.parts[colour], title: `${label} ${duration(row.parts[colour])}` }));
 }
 
 /** `onstep` gets the step that is clicked. A bar of full width stands for `longest` milliseconds. */
-export function idleCard(trace, { onstep, suffix, longest = longestStep(trace) }) {
-  const steps = trace.step_details;
-  if (!steps.length || !trace.gpu_busy_ms) return null;
-  const totals = new Map();
-  const row = (step, index) => {
-    const parts = partsOf(step).map(([colour, label, ms]) => {
-      totals.set(colour, [label, (totals.get(colour)?.[1] ?? 0) + ms]);
-      return { colour, share: ms / longest, title: `${label}: ${duration(ms)}` };
-    });
-    const name = hasSteps(trace) ? `Step ${index}` : "Trace";
+export function idleCard(idle, { onstep, suffix, longest = longestStep(idle) }) {
+  if (!idle) return null;
+  const row = (step, name, onclick) => {
+    const parts = partsOf(step).map((part) => ({ ...part, share: part.ms / longest }));
     const label = `${name}. ${parts.map((part) => part.title).join(", ")}`;
-    const idle = percent(1 - step.gpu_busy_ms / step.duration_ms);
-    return el(
-      onstep ? "button.step-row" : ".step-row",
-      { "aria-label": label, role: !onstep && "img", onclick: () => onstep?.(step) },
-      [el("span", name), bar(parts), el("b", duration(step.duration_ms)), el("span", `${idle} idle`)],
-    );
+    return el(onclick ? "button.step-row" : ".step-row", { "aria-label": label, role: !onclick && "img", onclick }, [
+      el("span", name),
+      bar(parts),
+      el("b", duration(step.ms)),
+      el("span", `${step.idle} idle`),
+    ]);
   };
-  const rows = el(".step-rows", steps.map(row));
-  const all = steps.reduce((total, step) => total + step.duration_ms, 0);
-  const key = legend(
-    [...totals]
-      .filter(([, [, ms]]) => ms >= all / 200)
-      .map(([colour, [label, ms]]) => [colour, `${label} ${percent(ms / all)}`]),
-  );
-  return card(titled("Idle time by cause", suffix), "Each step as recorded, with the profiler attached.", rows, key);
-}
-
-function clipped(text) {
-  return el("span.clipped", { title: text }, briefName(text));
-}
-
-function number(heading, cell) {
-  return [heading, cell, "number"];
-}
-
-function topCard(title, hint, items, colour) {
-  if (!items.length) return null;
-  const columns = [
-    ["Name", (item) => clipped(item.name), "wide"],
-    number("Calls", (item) => amount(item.count)),
-    number("Time", (item) => duration(item.ms)),
-    ["", (item) => bar([{ share: item.ms / items[0].ms, colour }]), "spark"],
-  ];
-  return card(title, hint, table(columns, items.slice(0, 10)));
-}
-
-function transfersCard({ transfers }) {
-  if (!transfers.length) return null;
-  const how = (item) => [item.memory !== "unknown" && item.memory, item.blocking ? "blocking" : "asynchronous"];
-  const columns = [
-    ["Direction", (item) => DIRECTIONS[item.direction]],
-    ["Kind", (item) => how(item).filter(Boolean).join(", ")],
-    ["Label", (item) => clipped(item.scope ?? "–"), "wide"],
-    number("Copies", (item) => amount(item.count)),
-    number("Size", (item) => size(item.bytes)),
-    number("Host time", (item) => duration(item.host_ms)),
-    number("Of it waiting", (item) => duration(item.waiting_ms)),
-    number("Copy time", (item) => duration(item.copy_ms)),
-    number("GB/s", (item) => (item.gb_per_s == null ? "–" : figure(item.gb_per_s))),
-  ];
-  const hint =
-    "Totals over the trace. A blocking copy first waits for earlier GPU work, and a timer charges that to the copy.";
-  return card("Transfers", hint, table(columns, transfers));
-}
-
-function regionsCard({ regions }) {
-  if (!regions.length) return null;
-  const columns = [
-    ["Label", (item) => clipped(item.name), "wide"],
-    number("Calls", (item) => amount(item.count)),
-    number("Host time", (item) => duration(item.host_ms)),
-    number("Of it blocked", (item) => duration(item.blocked_ms)),
-    number("GPU time", (item) => duration(item.gpu_ms)),
-  ];
-  const hint =
-    "What a timer around each label reads, beside the GPU time that the label caused. Totals over the trace.";
-  return card("Labelled regions", hint, table(columns, regions));
-}
-
-function devicesCard({ devices, traffic }) {
-  if (devices.length < 2) return null;
-  const use = [
-    ["GPU", (item) => `${item.index} ${item.name ?? ""}`],
-    number("Busy", (item) => duration(item.busy_ms)),
-    number("Idle", (item) => duration(item.idle_ms)),
-    number("Peak memory", (item) => (item.peak_memory_bytes == null ? "–" : size(item.peak_memory_bytes))),
-  ];
-  const routes = [
-    ["Route", (item) => `${item.source} → ${item.destination}`],
-    number("Copies", (item) => amount(item.count)),
-    number("Size", (item) => size(item.bytes)),
-  ];
+  const rows = el(".step-rows");
+  const more = inPortions(rows, idle.steps, (step, at) => row(step, `Step ${at}`, onstep && (() => onstep(step))));
+  const visible = partsOf(idle.whole).filter((part) => part.ms > idle.whole.ms / 200);
   return card(
-    "GPUs",
-    "Totals over the trace.",
-    el(".pair", table(use, devices), traffic.length > 0 && table(routes, traffic)),
+    titled("Idle time by cause", suffix),
+    "As recorded, with the profiler attached.",
+    row(idle.whole, idle.whole.name),
+    legend(visible.map(({ colour, title }) => [colour, title])),
+    idle.steps.length > 0 && [el("p.hint.subheading", "While the host was in each step"), rows, more],
   );
-}
-
-export function topCards(trace, suffix) {
-  return [
-    topCard(titled("Top operators", suffix), "By their own time on the host.", trace.top_operators, "queue"),
-    topCard(titled("Top kernels", suffix), "By time on the GPU.", trace.top_kernels, "kernel"),
-  ];
-}
-
-export function tableCards(trace) {
-  const tops = topCards(trace);
-  return [tops.some(Boolean) && el(".pair", tops), transfersCard(trace), devicesCard(trace), regionsCard(trace)];
 }

@@ -1,119 +1,108 @@
 // Two runs side by side.
-import { idleCard, longestStep, topCards } from "./breakdown.js";
-import { card, el, fill, problem, prose } from "./dom.js";
+import { fromAddress, toAddress } from "./address.js";
+import { fetchReady, progressIn, remoteSource } from "./api.js";
+import { idleCard, longestStep } from "./breakdown.js";
+import { button, card, chip, el, fill, inPortions, problem, select, table, tableRow } from "./dom.js";
 import { findingName } from "./findings.js";
 import { shiftTimeline } from "./slices.js";
-import { boundBadge, factList, headline, notes, stepBars, traceFacts } from "./summary.js";
+import { notes } from "./summary.js";
+import { topCards } from "./tables.js";
 import { Timeline } from "./timeline.js";
-import { amount, pays, speedup } from "./words.js";
 
 const NAMES = ["Before", "After"];
-const STATUSES = {
-  fixed: ["Fixed", "good"],
-  new: ["New", "bad"],
-  changed: ["Changed"],
-  unknown: ["Cannot tell"],
-  unchanged: ["Same"],
-};
+const PARTS = ["before", "after"]; // In the address: which trace of each side
 
-function sentence({ achieved_speedup: achieved, within_noise, predicted_speedup: predicted }) {
-  if (achieved == null) return "The step times of these two runs cannot be compared.";
-  const change = achieved >= 1 ? `${speedup(achieved)} as fast` : `${speedup(1 / achieved)} as slow`;
-  const result = within_noise
-    ? "The difference between these runs is within their noise."
-    : `The step is now ${change}.`;
-  return predicted == null ? result : `${result} The prediction for what was fixed was ${speedup(predicted)}.`;
+export function swappedParts() {
+  return { before: fromAddress("after"), after: fromAddress("before"), shown: fromAddress("shown") };
 }
 
-function outcome({ diff, changes }) {
-  const achieved = diff.achieved_speedup;
-  const tone = diff.within_noise ? null : pays(achieved) ? "good" : pays(1 / achieved) ? "bad" : null;
-  const count = (status) => amount(changes.filter((change) => change.status === status).length);
-  const facts = [
-    ["Findings fixed", count("fixed")],
-    ["New", count("new")],
-    ["Changed", count("changed")],
-  ];
-  const bars = stepBars([
-    ["Step before", diff.before.step_ms, "neutral"],
-    ["Step after", diff.after.step_ms, tone ?? "neutral"],
-  ]);
+function outcome({ headline, tone, gains, figures, warning, notes: messages, sides }, links, onpick, onswap) {
+  const side = ({ name, part, parts, badge, slug }, index) => {
+    const href = links[index].href && links[index].href + (parts.length > 1 ? `#trace=${slug}` : "");
+    const picker =
+      parts.length > 1 && select(`${NAMES[index]}: part`, parts, part, (to) => onpick(PARTS[index], to), true);
+    return [
+      el("dt", NAMES[index]),
+      el("dd.row", el(href ? "a" : "b", { href }, links[index].name ?? name), picker, chip(badge)),
+    ];
+  };
+  const columns = [["", ([label]) => label], ...NAMES.map((name, index) => [name, (row) => row[index + 1], "number"])];
   return el(
     "section.card.summary",
-    el(".verdict", el("span.chip", "Comparison"), el("h1.sentence", sentence(diff)), factList(facts)),
-    achieved != null &&
-      el(
-        ".gain",
-        headline(speedup(achieved), "as fast", tone),
-        bars,
-        el("p.hint", "Estimated for runs with no profiler."),
-      ),
-    notes(
-      diff.notes.map((message) => ({ message })),
-      true,
+    el(
+      ".verdict",
+      el(tone ? `h1.sentence.${tone}` : "h1.sentence", headline),
+      el("p", gains),
+      warning && el("p.warning", { role: "note" }, warning),
+      el("dl.sides", sides.map(side)),
+      onswap && button("Swap before and after", onswap),
     ),
-  );
-}
-
-function sideCard(name, side, verdict, href) {
-  const title = el(href ? "a" : "span", { href }, side.name);
-  return card(
-    name,
-    title,
-    el(".side", boundBadge(verdict.bound), el("p", prose(verdict.summary)), factList(traceFacts(side.trace))),
+    el(".gain", table(columns, figures)),
+    notes(messages, true),
   );
 }
 
 function changesCard(changes) {
-  const item = ({ status, finding, before_per_step, after_per_step }) => {
-    const [label, tone] = STATUSES[status];
-    const rate = `${amount(before_per_step)} → ${amount(after_per_step)} a step`;
-    return el(
-      "li",
-      el(tone ? `span.chip.${tone}` : "span.chip", label),
-      findingName(finding),
-      finding.category === "host-sync" && el("span.outcome", rate),
-    );
-  };
-  return changes.length > 0 && card("Findings", null, el("ul.changes", changes.map(item)));
+  if (!changes.length) return null;
+  const columns = [
+    ["", (change) => chip(change.status)],
+    ["Finding", (change) => findingName(change.finding), "name"],
+    ["Syncs a step", (change) => change.rate, "number"],
+    ["Gain if fixed", (change) => change.gain, "number"],
+  ];
+  const grid = table(columns, []);
+  const more = inPortions(grid.querySelector("tbody"), changes, (change) => tableRow(columns, change));
+  return card("Findings", null, el(".changes", grid), more);
 }
 
 async function showTimelines(node, sides, sources) {
   const [before, after] = await Promise.all(sources.map((source, index) => source.view(sides[index].index)));
   const moved = shiftTimeline(after.timeline, before.window.start - after.window.start);
-  const timeline = new Timeline(
-    before.timeline,
-    sides.flatMap((side) => side.trace.findings),
-    { names: NAMES },
-  );
+  const timeline = new Timeline(before.timeline, { ...sides[0].titles, ...sides[1].titles }, { names: NAMES });
   timeline.include(moved);
-  timeline.showBelow(moved);
+  timeline.caption(sides[0].label);
+  timeline.showBelow(moved, sides[1].label);
   const longest = Math.max(...[before, after].map(({ window }) => window.end - window.start));
   timeline.jump({ start: before.window.start, end: before.window.start + longest });
   fill(node, timeline.node);
 }
 
-/** `sources` and `links` hold one entry for each run. */
-export function showComparison(main, comparison, sources, links = []) {
-  const { diff, sides, changes } = comparison;
-  const verdicts = [diff.before.verdict, diff.after.verdict];
+/** Each of the two `links` is { key, root, name, href }. `onchange` opens the comparison anew. */
+export async function openComparison(main, links, { signal, onchange, onswap }) {
+  const wanted = [...PARTS, "shown"].map((name) => [name, fromAddress(name)]).filter(([, slug]) => slug);
+  const url = `${links[0].root}/compare/${links[1].key}?${new URLSearchParams(wanted)}`;
+  const comparison = await fetchReady(url, { onwait: progressIn(main), signal });
+  const { sides, changes, ranks, shown, warning } = comparison;
+  if (!warning)
+    toAddress(Object.fromEntries(sides.map(({ part, parts }, at) => [PARTS[at], parts.length > 1 ? part : null])));
+  const onpick = (name, slug) => {
+    // To choose the whole job on one side is to choose it on both, where there is one.
+    toAddress(slug === "job" ? { before: null, after: null } : { [name]: slug });
+    onchange();
+  };
   const stage = el("div", el("p.hint", "Loading the timelines…"));
-  const longest = Math.max(...sides.map(({ trace }) => longestStep(trace)));
-  const pair = (make) =>
+  const rank =
+    ranks.length > 0 &&
     el(
-      ".pair",
-      sides.map((side, index) => el(".stack-of-cards", make(side, index))),
+      ".row",
+      select("Rank shown", ranks, shown, (slug) => onpick("shown", slug)),
     );
+  const longest = Math.max(...sides.map(({ idle }) => longestStep(idle)));
+  const column = (side, index) => {
+    const suffix = [NAMES[index].toLowerCase(), side.label].filter(Boolean).join(", ");
+    return el(".stack-of-cards", idleCard(side.idle, { longest, suffix }), topCards(side, suffix));
+  };
   fill(
     main,
-    outcome(comparison),
-    el(
-      ".pair",
-      sides.map((side, index) => sideCard(NAMES[index], side, verdicts[index], links[index])),
-    ),
+    outcome(comparison, links, onpick, onswap),
     changesCard(changes),
-    card("Timelines", "As recorded, on one scale, and lined up at the start of a step.", stage),
-    pair(({ trace }, index) => [idleCard(trace, { longest, suffix: NAMES[index] }), topCards(trace, NAMES[index])]),
+    card("Timelines", "As recorded, on one scale, and lined up at their start.", rank, stage),
+    el(".pair", sides.map(column)),
   );
-  showTimelines(stage, sides, sources).catch((error) => fill(stage, problem(error.message)));
+  const sources = links.map(({ root }) => remoteSource(root, signal));
+  const load = () =>
+    showTimelines(stage, sides, sources).catch((error) =>
+      fill(stage, problem(error.message, error.cause === "server" && button("Try again", load))),
+    );
+  load();
 }

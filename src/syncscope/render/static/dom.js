@@ -36,23 +36,60 @@ export function card(title, hint, ...children) {
   return el("section.card", { "aria-label": title }, heading, children);
 }
 
-/** Options are [value, label] pairs. */
-export function select(label, options, chosen, onchange) {
-  const items = options.map(([value, text]) => el("option", { value, selected: value === chosen }, text));
-  const box = el("select", { "aria-label": label, onchange: () => onchange(options[box.selectedIndex][0]) }, items);
-  return el("label.field", el("span", label), box);
+/** `{ text, tone }`, as Python sends it. */
+export function chip(content) {
+  return content && el(content.tone ? `span.chip.${content.tone}` : "span.chip", content.text);
+}
+
+/** Makes a node's children match `items`, and touches only those that differ: scrolling, focus and menus survive. */
+export function reconcile(parent, items, make) {
+  const keys = items.map((item) => JSON.stringify(item));
+  const wanted = new Set(keys);
+  for (const child of [...parent.children]) if (!wanted.has(child.itemKey)) child.remove();
+  const kept = new Map([...parent.children].map((child) => [child.itemKey, child]));
+  let next = parent.firstChild;
+  keys.forEach((itemKey, index) => {
+    const child = kept.get(itemKey) ?? Object.assign(make(items[index], index), { itemKey });
+    if (child === next) next = next.nextSibling;
+    else parent.insertBefore(child, next);
+  });
+}
+
+/** Appends the first items now, and returns a button for more, whose `reach(index)` appends up to that one. */
+export function inPortions(parent, items, make, portion = 50) {
+  let shown = 0;
+  const more = button("", () => more.reach(shown + 4 * portion - 1), { class: "link more" });
+  more.reach = (index) => {
+    for (; shown <= index && shown < items.length; shown++) parent.append(make(items[shown], shown));
+    more.hidden = shown === items.length;
+    fill(more, `Show more (${(items.length - shown).toLocaleString("en-US")} left)`);
+  };
+  more.reach(portion - 1);
+  return more;
+}
+
+/** Options are [value, label] pairs. The field's `offer(options, chosen)` changes them in place. */
+export function select(label, options, chosen, onchange, bare = false) {
+  const box = el("select", { "aria-label": label, onchange: () => onchange(box.value) });
+  const field = el("label.field", !bare && el("span", label), box);
+  field.offer = (offered, value) => {
+    reconcile(box, offered, ([key, text]) => el("option", { value: key }, text));
+    if (box.value !== value) box.value = value;
+  };
+  field.offer(options, chosen);
+  return field;
 }
 
 /** Columns are [heading, cell of a row, class]; the class "number" aligns right. */
 export function table(columns, rows) {
   const head = columns.map(([heading, , kind]) => el("th", { scope: "col", class: kind }, heading));
-  const body = rows.map((row) =>
-    el(
-      "tr",
-      columns.map(([, cell, kind]) => el("td", { class: kind }, cell(row))),
-    ),
-  );
+  const body = rows.map((row) => tableRow(columns, row));
   return el(".scrolls", el("table", el("thead", el("tr", head)), el("tbody", body)));
+}
+
+export function tableRow(columns, row) {
+  const cells = columns.map(([, cell, kind]) => el("td", { class: kind }, cell(row)));
+  return el("tr", cells);
 }
 
 /** A bar of coloured parts, each { share, colour, title }. A colour is the name of a CSS variable. */
@@ -72,6 +109,16 @@ export function prose(text) {
   return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part));
 }
 
-export function problem(message, ...actions) {
-  return el(".problem", { role: "alert" }, el("p", message), actions);
+/** `sentences` is what went wrong, or a list of that and the next step. */
+export function problem(sentences, ...actions) {
+  const lines = [sentences].flat().filter(Boolean);
+  return el(
+    ".problem",
+    { role: "alert" },
+    el(
+      "div",
+      lines.map((line) => el("p", prose(line))),
+    ),
+    actions,
+  );
 }

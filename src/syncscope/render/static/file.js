@@ -1,4 +1,5 @@
 // The entry of the self-contained report, whose data is packed into the page.
+import { onAddress } from "./address.js";
 import { fill, problem } from "./dom.js";
 import { mountFrame } from "./frame.js";
 import { showReport } from "./report.js";
@@ -16,7 +17,9 @@ const frame = mountFrame();
 try {
   const overview = await unpack("overview");
   frame.name(overview.name);
-  showReport(frame.main, overview, { view: async (trace) => unpack(`view-${trace}`) });
+  const show = () => showReport(frame.main, overview, { view: async (trace) => unpack(`view-${trace}`) });
+  onAddress(show);
+  show();
 } catch (error) {
   fill(frame.main, problem(`This report cannot be shown; the file may be damaged. ${error.message}`));
 }

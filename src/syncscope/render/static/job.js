@@ -1,9 +1,9 @@
 // A job of several ranks: the rank-by-step view, and the findings of all ranks together.
-import { Combiner, reportedPredictions } from "./combining.js";
-import { bar, button, card, el, legend } from "./dom.js";
+import { Combiner } from "./combining.js";
+import { bar, button, card, el, inPortions, legend } from "./dom.js";
 import { FindingList } from "./findings.js";
-import { summary } from "./summary.js";
-import { amount, duration, rankList } from "./words.js";
+import { summaryCard } from "./summary.js";
+import { duration } from "./words.js";
 
 const PARTS = [
   ["neutral", "Own work", (step) => step.duration_ms - step.overlapped_ms - step.exposed_ms - step.waiting_ms],
@@ -11,12 +11,11 @@ const PARTS = [
   ["collective", "Exposed communication", (step) => step.exposed_ms],
   ["wait", "Waiting for the last rank", (step) => step.waiting_ms],
 ];
-const MOST_CELLS = 8000;
+const MOST_STEPS = 24;
 
 function rankGrid(job, onrank) {
-  const cycles = new Set(job.ranks.map((rank) => rank.cycle)).size;
   const steps = job.ranks.reduce((most, rank) => Math.max(most, rank.steps.length), 0);
-  const shown = Math.min(steps, Math.ceil(MOST_CELLS / job.ranks.length));
+  const shown = Math.min(steps, MOST_STEPS);
   if (!shown) return null;
   const longest = job.ranks.flatMap((rank) => rank.steps).reduce((most, step) => Math.max(most, step.duration_ms), 0);
   const cell = (step) => {
@@ -25,57 +24,42 @@ function rankGrid(job, onrank) {
     return el("td", { title }, bar(parts), el("small", duration(step.duration_ms)));
   };
   const row = (rank) => {
-    const name = `Rank ${rank.rank}${cycles > 1 ? `, cycle ${rank.cycle}` : ""}`;
-    const late = job.straggler_ranks.includes(rank.rank) && el("span.chip.bad", "late");
-    const opener = button(name, () => onrank(rank.trace), { class: "link" });
+    const late = rank.late && el("span.chip.bad", "late");
+    const opener = button(rank.name, () => onrank(rank.trace), { class: "link" });
     return el("tr", el("th", { scope: "row" }, opener, late), rank.steps.slice(0, shown).map(cell));
   };
-  const head = Array.from({ length: shown }, (_, index) => el("th", { scope: "col" }, `Step ${index}`));
+  const head = Array.from({ length: shown }, (_, index) =>
+    el("th", { scope: "col" }, job.has_steps ? `Step ${index}` : "Whole trace"),
+  );
+  const body = el("tbody");
+  const more = inPortions(body, job.ranks, row, 64);
   return card(
-    "Ranks by step",
+    job.has_steps ? "Ranks by step" : "Ranks",
     [
       "The rank that waits least is the one that the others wait for.",
       shown < steps && ` The first ${shown} of ${steps} steps.`,
     ],
-    el(".scrolls.ranks", el("table", el("thead", el("tr", el("td"), head)), el("tbody", job.ranks.map(row)))),
+    el(".scrolls.ranks", el("table", el("thead", el("tr", el("td"), head)), body)),
+    more,
     legend(PARTS),
   );
 }
 
-function jobFindings({ job, traces }, source, onrank) {
+function jobFindings(job, traces, source, onrank) {
   if (!job.findings.length) return null;
-  const actions = (finding) => {
-    const index = traces.findIndex((trace) => trace.findings.some(({ id }) => id === finding.id));
-    const trace = index >= 0 ? index : job.ranks.find(({ rank }) => finding.ranks.includes(rank))?.trace;
-    const rank = job.ranks.find((candidate) => candidate.trace === trace)?.rank;
-    return rank != null && button(`Open rank ${rank}`, () => onrank(trace, finding.id));
-  };
   const list = new FindingList(job.findings, {
     onchoose: (id) => list.choose(id),
     ontick: () => combiner.update(),
-    actions,
+    action: ({ id, trace }) =>
+      trace != null && button(`Open ${traces[trace].name.toLowerCase()}`, () => onrank(trace, id)),
   });
-  const combiner = new Combiner(list, source.jobWhatIf);
-  combiner.learn(reportedPredictions(job));
+  const combiner = new Combiner(list, job, source.jobWhatIf);
   list.choose(job.findings[0].id);
   combiner.update();
-  return card(
-    "Findings of the job",
-    "Gains are for the whole job, in which every rank waits for the slowest.",
-    list.node,
-  );
+  return el("section.card", { "aria-label": "Findings of the job" }, list.node);
 }
 
 /** `onrank` gets the index of a trace to open, and perhaps a finding in it. */
-export function jobCards(report, source, onrank) {
-  const { job } = report;
-  const facts = [
-    ["Ranks", amount(new Set(job.ranks.map(({ rank }) => rank)).size)],
-    ["Late", job.straggler_ranks.length ? rankList(job.straggler_ranks) : "None"],
-  ];
-  return [
-    summary(job, facts, [...report.warnings, ...job.warnings]),
-    rankGrid(job, onrank),
-    jobFindings(report, source, onrank),
-  ];
+export function jobCards(job, traces, source, onrank) {
+  return [summaryCard(job.summary), jobFindings(job, traces, source, onrank), rankGrid(job, onrank)];
 }

@@ -1,144 +1,115 @@
-// The upload page: a place to drop traces, and the list of those that are kept.
-import { pause, progressCard, request } from "./api.js";
-import { button, card, el, fill, problem, table } from "./dom.js";
-import { gainChip } from "./findings.js";
-import { boundBadge } from "./summary.js";
-import { duration, percent, size } from "./words.js";
+// The upload page, with the list of the traces that are kept.
+import { fetchReady, pause, request } from "./api.js";
+import { button, card, chip, el, fill, problem, reconcile, table, tableRow } from "./dom.js";
+import { Uploader } from "./uploading.js";
+import { duration, size } from "./words.js";
 
-/** Not fetch, which tells nothing of an upload's progress. */
-function send(files, onprogress) {
-  const form = new FormData();
-  for (const file of files) form.append("file", file);
-  return new Promise((resolve, reject) => {
-    const call = new XMLHttpRequest();
-    call.open("POST", "/api/traces");
-    call.responseType = "json";
-    call.upload.onprogress = (event) => onprogress(event.loaded / event.total);
-    call.onerror = () =>
-      reject(new Error("The upload did not get through. Is the server running? Zip a folder first."));
-    call.onload = () =>
-      call.response?.id
-        ? resolve(call.response.id)
-        : reject(new Error(call.response?.error ?? `The server answered ${call.status}.`));
-    call.send(form);
-  });
-}
+const [BUSY_POLL_MS, IDLE_POLL_MS] = [1000, 5000];
 
-function dropZone(limitMb) {
-  const status = el("div");
-  const upload = async (files) => {
-    if (!files.length) return;
-    const bytes = files.reduce((total, file) => total + file.size, 0);
-    const limit = limitMb * 1e6;
-    try {
-      if (bytes > limit) throw new Error(`That is ${size(bytes)}, over this server's limit of ${size(limit)}.`);
-      const id = await send(files, (share) =>
-        fill(status, progressCard(`Uploading ${size(bytes)}: ${percent(share)}`, share)),
-      );
-      fill(status);
-      location.assign(`/traces/${id}`);
-    } catch (error) {
-      fill(status, problem(error.message));
-    }
-    picker.value = "";
-  };
-  const picker = el("input", { type: "file", multiple: true, hidden: true, onchange: () => upload([...picker.files]) });
-  const zone = el(
-    "section.drop",
-    el("h1", "Find out why your GPU sits idle"),
-    el("p", "Drop a profiler trace here: one file, the files of several ranks, or a zip."),
-    button("Choose files", () => picker.click(), { class: "primary" }),
-    el(
-      "p.hint",
-      `Traces of torch.profiler, JAX or TensorFlow, compressed or not, up to ${size(limitMb * 1e6)} an upload.`,
-    ),
-    picker,
-  );
-  for (const name of ["dragover", "dragleave", "drop"]) {
-    document.addEventListener(name, (event) => {
-      event.preventDefault();
-      zone.classList.toggle("over", name === "dragover");
-      if (name === "drop") upload([...event.dataTransfer.files]);
-    });
-  }
-  return [zone, status];
-}
-
-function state(upload) {
-  if (upload.state === "done") return boundBadge(upload.bound);
-  if (upload.state === "failed") return el("span.chip.bad", { title: upload.error }, "Failed");
-  return el("span.hint", upload.state === "queued" ? "Waiting" : "Analyzing");
+function verdict({ id, state, badge, error, separate_traces }) {
+  if (state === "failed") return el("span.chip.bad", { title: error }, "Failed");
+  if (state !== "done") return el("span.hint", state === "queued" ? "Waiting" : "Analyzing");
+  return separate_traces > 1
+    ? el("a", { href: `/compare/${id}/${id}` }, `Compare its ${separate_traces} traces`)
+    : chip(badge);
 }
 
 class UploadList {
-  constructor() {
-    this.node = el("div");
-    this.ticked = new Set();
+  constructor(visit, refresh) {
+    Object.assign(this, { refresh, ticked: new Set(), uploads: [], status: el("div") });
     this.compare = button("Compare two", () => {
-      const [after, before] = this.tickedIds;
-      location.assign(`/compare/${before}/${after}`);
+      const [after, before] = this.uploads.filter(({ id }) => this.ticked.has(id));
+      visit(`/compare/${before.id}/${after.id}`);
     });
-  }
-
-  /** Newest first. */
-  get tickedIds() {
-    return this.uploads.map(({ id }) => id).filter((id) => this.ticked.has(id));
+    const when = { dateStyle: "medium", timeStyle: "short" };
+    const ifOne = (cell) => (upload) => upload.separate_traces === 1 && cell(upload);
+    this.columns = [
+      ["", (upload) => this.box(upload)],
+      ["Trace", ({ id, name }) => el("a", { href: `/traces/${id}` }, name), "name"],
+      ["Verdict", verdict],
+      ["Step", ifOne((upload) => duration(upload.step_ms)), "number"],
+      ["Syncs fixed", ifOne((upload) => chip(upload.gain)), "number"],
+      ["Size", (upload) => size(upload.bytes), "number minor"],
+      ["Uploaded", (upload) => new Date(upload.created).toLocaleString(undefined, when), "minor"],
+      ["", (upload) => this.actions(upload), "links"],
+    ];
+    const hint = "Tick two to see what a change did; the older one counts as before.";
+    this.node = card("Traces", hint, el(".row", this.compare), this.status, table(this.columns, []));
+    this.node.classList.add("uploads");
+    this.node.addEventListener("click", (event) => {
+      const link = event.target.closest("a:not([download])");
+      if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      visit(link.href);
+    });
   }
 
   box({ id, name, state }) {
     const onchange = () => {
       if (!this.ticked.delete(id)) this.ticked.add(id);
-      this.compare.disabled = this.tickedIds.length !== 2;
+      this.compare.disabled = this.ticked.size !== 2;
     };
     const [checked, disabled] = [this.ticked.has(id), state === "failed"];
     return el("input", { type: "checkbox", "aria-label": `Compare ${name}`, checked, disabled, onchange });
   }
 
-  async remove({ id, name }) {
-    if (!confirm(`Delete ${name}? Its link will stop working.`)) return;
+  actions({ id, name, state }) {
+    const link = (label, path) =>
+      el("a", { href: `/api/traces/${id}/${path}`, download: "", "aria-label": `${label} ${name}` }, label);
+    const action = (label, onclick) => button(label, onclick, { class: "link", "aria-label": `${label} ${name}` });
+    const rename = () => {
+      const wanted = prompt("A new name for this upload", name);
+      if (wanted) this.change(id, { method: "PATCH", body: JSON.stringify({ name: wanted }) });
+    };
+    const remove = () =>
+      confirm(`Delete ${name}? Its link will stop working.`) && this.change(id, { method: "DELETE" });
+    return [
+      state === "done" && link("JSON", "report"),
+      link("Download", "download"),
+      action("Rename", rename),
+      action("Delete", remove),
+    ];
+  }
+
+  async change(id, options) {
+    fill(this.status);
     try {
-      await request(`/api/traces/${id}`, { method: "DELETE" });
-      this.show(this.uploads.filter((upload) => upload.id !== id));
+      await request(`/api/traces/${id}`, options);
     } catch (error) {
-      this.node.prepend(problem(error.message));
+      const dismiss = button("Dismiss", () => fill(this.status));
+      if (error.status !== 404) fill(this.status, problem(error.message, dismiss));
     }
+    await this.refresh();
   }
 
   show(uploads) {
-    if (JSON.stringify(uploads) === JSON.stringify(this.uploads)) return; // Redrawing would lose the focus.
     this.uploads = uploads;
-    this.compare.disabled = this.tickedIds.length !== 2;
-    const when = { dateStyle: "medium", timeStyle: "short" };
-    const actions = (upload) => [
-      el("a", { href: `/api/traces/${upload.id}/download`, "aria-label": `Download ${upload.name}` }, "Download"),
-      button("Delete", () => this.remove(upload), { class: "link", "aria-label": `Delete ${upload.name}` }),
-    ];
-    const columns = [
-      ["", (upload) => this.box(upload)],
-      ["Trace", ({ id, name }) => el("a.clipped", { href: `/traces/${id}`, title: name }, name), "wide"],
-      ["Verdict", state],
-      ["Step", (upload) => duration(upload.step_ms), "number"],
-      ["With no syncs", (upload) => gainChip(upload.predicted_speedup), "number"],
-      ["Size", (upload) => size(upload.bytes), "number"],
-      ["Uploaded", (upload) => new Date(upload.created).toLocaleString(undefined, when)],
-      ["", actions, "links"],
-    ];
-    const hint = "Tick two to see what a change did; the older one counts as before.";
-    fill(this.node, uploads.length > 0 && card("Traces", hint, table(columns, uploads), el(".row", this.compare)));
+    const comparable = uploads.filter(({ id, state }) => this.ticked.has(id) && state !== "failed");
+    this.ticked = new Set(comparable.map(({ id }) => id));
+    this.compare.disabled = this.ticked.size !== 2;
+    this.node.hidden = !uploads.length;
+    reconcile(this.node.querySelector("tbody"), uploads, (upload) => tableRow(this.columns, upload));
   }
 }
 
 export async function showLibrary(main) {
-  const load = async () => (await request("/api/traces")).json();
-  let { traces, max_upload_mb } = await load();
-  const list = new UploadList();
-  fill(main, dropZone(max_upload_mb), list.node);
-  for (;;) {
-    list.show(traces);
-    await pause(traces.some(({ state }) => state === "queued" || state === "analyzing") ? 1000 : 10_000);
-    traces = await load().then(
-      (body) => body.traces,
-      () => list.uploads,
-    );
+  const load = () => fetchReady("/internal/uploads");
+  const { uploads, max_upload_mb } = await load();
+  let latest = null;
+  const refresh = async () => {
+    const asked = (latest = load());
+    const listing = await asked;
+    if (asked === latest) list.show(listing.uploads); // An answer that was overtaken is stale.
+  };
+  const uploader = new Uploader(max_upload_mb, (id, alone) => (alone ? location.assign(`/traces/${id}`) : refresh()));
+  const list = new UploadList((href) => uploader.visit(href), refresh);
+  fill(main, uploader.zone, uploader.rows, list.node);
+  list.show(uploads);
+  for (let waited = 0; ;) {
+    await pause(BUSY_POLL_MS);
+    waited += BUSY_POLL_MS;
+    if (waited < IDLE_POLL_MS && list.uploads.every(({ state }) => state === "done" || state === "failed")) continue;
+    waited = 0;
+    await refresh().catch(() => {}); // The list stays as it is until the next time.
   }
 }

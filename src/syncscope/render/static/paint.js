@@ -135,6 +135,28 @@ export class Painter {
     }
   }
 
+  /** Veils what a timeline does not cover, where an empty row would pass for an idle one. */
+  beyond(span) {
+    if (!span) return;
+    for (const [left, right] of [
+      [this.gutter, this.x(span.start)],
+      [this.x(span.end), this.width],
+    ]) {
+      this.use("sunken");
+      this.context.fillRect(left, 0, right - left, this.height);
+      this.use("muted");
+      if (right - left > 90) this.text("Not predicted", left + 10, 14, right - left - 14);
+    }
+  }
+
+  outline({ slices, index }, top, height) {
+    const [start, end] = [slices.starts[index], slices.starts[index] + slices.durations[index]];
+    if (end < this.from || start > this.to) return;
+    const [left, width] = [this.x(start), Math.max(2, this.x(end) - this.x(start))];
+    Object.assign(this.context, { globalAlpha: 1, strokeStyle: this.colour("selected"), lineWidth: 2 });
+    this.context.strokeRect(Math.round(left) - 1, top, Math.round(width) + 2, height);
+  }
+
   heading({ label, note }, top) {
     this.use("border");
     this.context.fillRect(0, top + 3, this.width, 1);

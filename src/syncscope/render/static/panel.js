@@ -15,9 +15,12 @@ export class Panel {
     this.rows = [];
   }
 
+  /** With no timeline, the caption says why. */
   show(timeline, caption, everything) {
     this.timeline = timeline && unpackTimeline(timeline);
-    this.node.hidden = !timeline;
+    this.node.hidden = !timeline && !caption;
+    this.node.classList.toggle("lacking", !timeline);
+    this.scroller.hidden = !timeline;
     fill(this.caption, caption);
     this.arrange(everything);
   }
@@ -29,8 +32,22 @@ export class Panel {
     this.canvas.style.height = this.scroller.style.height = `${Math.min(height, TALLEST)}px`;
   }
 
-  draw(range, chosen) {
-    if (this.timeline) new Painter(this.canvas, range).rows(this.rows, this.scroller.scrollTop, chosen);
+  draw(range, chosen, selected) {
+    if (!this.timeline) return;
+    const painter = new Painter(this.canvas, range);
+    painter.rows(this.rows, this.scroller.scrollTop, chosen);
+    painter.beyond(this.timeline.covers);
+    const row = selected && this.rowOf(selected.slices);
+    if (row) painter.outline(selected, row.top - this.scroller.scrollTop, row.height);
+  }
+
+  rowOf(slices) {
+    return this.rows.find((row) => row.layers?.includes(slices));
+  }
+
+  scrollTo({ top, height }) {
+    const { scrollTop, clientHeight } = this.scroller;
+    this.scroller.scrollTop = Math.min(top, Math.max(top + height - clientHeight, scrollTop));
   }
 
   /** The topmost slice on the row at a height, or the queue's row. */
@@ -39,7 +56,7 @@ export class Panel {
     const row = this.rows.find((candidate) => depth >= candidate.top && depth < candidate.top + candidate.height);
     for (const slices of [...(row?.layers ?? [])].reverse()) {
       const index = slices.at(time, slack);
-      if (index >= 0) return { slices, index };
+      if (index >= 0) return { panel: this, slices, index };
     }
     return row?.queue ? { queue: row.queue } : null;
   }

@@ -1,63 +1,63 @@
 // The entry of `syncscope serve`'s pages.
-import { fetchReady, progressIn, remoteSource, request } from "./api.js";
-import { showComparison } from "./compare.js";
-import { button, card, el, fill, problem } from "./dom.js";
+import { onAddress } from "./address.js";
+import { fetchReady, progressIn, remoteSource, request, session } from "./api.js";
+import { openComparison, swappedParts } from "./compare.js";
+import { button, el, fill, problem } from "./dom.js";
 import { mountFrame } from "./frame.js";
 import { showLibrary } from "./library.js";
 import { showReport } from "./report.js";
+import { signIn } from "./sign-in.js";
+
+const NEXT_STEPS = {
+  trace: "Upload another file.",
+  time: "Record fewer steps, or restart the server with a larger `--time-limit` and open this page again.",
+  memory: "Record fewer steps, or restart the server with a larger `--memory-limit-mb` and open this page again.",
+};
 
 const frame = mountFrame("/");
 const [, page, id, other] = location.pathname.split("/");
-const root = `/internal/traces/${id}`;
+const rootOf = (key) => `/internal/traces/${key}`;
+const home = () => el("a", { href: "/" }, "All traces");
+let showing = null;
 
-function askForToken() {
-  const token = el("input", {
-    type: "password",
-    "aria-label": "Token",
-    autocomplete: "current-password",
-    required: true,
-  });
-  const status = el("div");
-  const onsubmit = (event) => {
-    event.preventDefault();
-    request("/internal/session", { method: "POST", body: token.value.trim() }).then(open, (error) =>
-      fill(status, problem(error.message)),
-    );
-  };
-  const form = el("form.row", { onsubmit }, token, el("button.primary", "Sign in"));
-  fill(frame.main, el(".narrow", card("Sign in", "Enter the token that the server was started with.", form, status)));
-  token.focus();
+function swap() {
+  const parts = new URLSearchParams(Object.entries(swappedParts()).filter(([, slug]) => slug));
+  location.assign(`/compare/${other}/${id}#${parts}`);
 }
 
-async function show() {
+async function show(node, signal) {
   if (page === "traces") {
-    const overview = await fetchReady(root, progressIn(frame.main));
+    const overview = await fetchReady(rootOf(id), { onwait: progressIn(node), signal });
+    const separate = !overview.job && overview.traces.length > 1;
     frame.name(overview.name);
-    fill(frame.actions, el("a", { href: "/" }, "All traces"));
-    showReport(frame.main, overview, remoteSource(root));
+    fill(frame.actions, separate && el("a", { href: `/compare/${id}/${id}` }, "Compare them"), home());
+    showReport(node, overview, remoteSource(rootOf(id), signal));
   } else if (page === "compare") {
-    const comparison = await fetchReady(`${root}/compare/${other}`, progressIn(frame.main));
     frame.name("Comparison");
-    fill(frame.actions, el("a", { href: `/compare/${other}/${id}` }, "Swap"), el("a", { href: "/" }, "All traces"));
-    const sources = [id, other].map((key) => remoteSource(`/internal/traces/${key}`));
-    showComparison(frame.main, comparison, sources, [`/traces/${id}`, `/traces/${other}`]);
+    fill(frame.actions, home());
+    const sides = [id, other].map((key) => ({ key, root: rootOf(key), href: `/traces/${key}` }));
+    await openComparison(node, sides, { signal, onchange: open, onswap: swap });
   } else {
-    await showLibrary(frame.main);
+    await showLibrary(node);
   }
 }
 
-function fail(error) {
-  if (error.status === 401) return askForToken();
-  const retry = () => request(`${root}/retry`, { method: "POST" }).then(open, fail);
-  const canRetry = page === "traces" && error.status !== 404;
-  fill(
-    frame.main,
-    problem(error.message, canRetry && button("Try again", retry), el("a", { href: "/" }, "All traces")),
-  );
-}
-
 function open() {
-  show().catch(fail);
+  showing?.abort();
+  const { signal } = (showing = new AbortController());
+  const node = el(".stack-of-cards"); // A late answer then lands in a node that has left the page.
+  fill(frame.main, node);
+  const fail = (error) => {
+    const retry = () => (error.id ? request(`${rootOf(error.id)}/retry`, { method: "POST" }).then(open, fail) : open());
+    const mayPass = error.cause === "server" || error.status >= 500;
+    fill(
+      node,
+      problem([error.message, NEXT_STEPS[error.cause]], mayPass && button("Try again", retry), page && home()),
+    );
+  };
+  show(node, signal).catch(fail);
 }
 
+session.signIn = signIn;
+if (page) onAddress(open);
 open();

@@ -20,7 +20,7 @@ export function firstAbove(values, limit, low = 0) {
 export class Slices {
   constructor(layer, names) {
     Object.assign(this, { style: layer.style, finding: layer.finding, durations: layer.durations });
-    this.counts = layer.counts;
+    Object.assign(this, { counts: layer.counts, names: layer.names });
     this.nameOf = (index) => names[layer.names[index]];
     this.starts = runningSum(layer.start_steps);
     let reach = -Infinity;

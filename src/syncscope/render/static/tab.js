@@ -1,11 +1,22 @@
 // The entry of the TensorBoard tab, which calls `render`.
+import { keepAddressIn, onAddress, toAddress } from "./address.js";
 import { fetchReady, pause, progressIn, remoteSource } from "./api.js";
-import { showComparison } from "./compare.js";
-import { card, el, fill, problem, select } from "./dom.js";
+import { choiceId, choiceName, hasShrunk, locate, placeInAddress, putInAddress } from "./choices.js";
+import { openComparison, swappedParts } from "./compare.js";
+import { button, card, el, fill, problem, prose } from "./dom.js";
 import { setTheme } from "./frame.js";
+import { Pickers } from "./pickers.js";
 import { showReport } from "./report.js";
 
-const REFRESH_MS = 2000;
+const REFRESH_MS = 1500;
+const SETTLE_MS = 400; // Arrow keys pass over a picker's entries, and each would start an analysis.
+const BEFORE = "before-";
+const WITHOUT_LIMITS = "`syncscope analyze` reads it with no such limit.";
+const NEXT_STEPS = {
+  trace: "Choose another trace above. This one is read again if its file changes.",
+  time: WITHOUT_LIMITS,
+  memory: WITHOUT_LIMITS,
+};
 
 function followTensorBoard() {
   const { body } = parent.document;
@@ -14,81 +25,98 @@ function followTensorBoard() {
   follow();
 }
 
-function workerName(worker) {
-  return worker ?? "All workers, as one job";
-}
-
+/** `chosen` and `baseline` stay as they are when their files go, so that the page does too. */
 class Tab {
   constructor() {
-    [this.controls, this.main] = [el(".row.wraps"), el("main")];
-    this.wanted = {};
-    this.baseline = "";
-    fill(document.body, el("header.top", this.controls), this.main);
+    this.pickers = new Pickers((...places) => this.pick(...places));
+    [this.notice, this.page] = [el("div"), el("div")];
+    fill(document.body, el("header.top", this.pickers.node), el("main", this.notice, this.page));
   }
 
-  /** Keeps what is wanted where it exists, and else takes the first. */
-  show(choices = this.choices) {
-    this.choices = choices;
-    let fitting = choices;
-    const focused = document.activeElement?.ariaLabel;
-    const fields = [
-      ["run", "Run", String],
-      ["worker", "Worker", workerName],
-      ["cycle", "Cycle", String],
-    ];
-    const boxes = fields.map(([field, label, spell]) => {
-      const values = [...new Set(fitting.map((choice) => choice[field]))];
-      if (!values.includes(this.wanted[field])) this.wanted[field] = values[0];
-      fitting = fitting.filter((choice) => choice[field] === this.wanted[field]);
-      return select(
-        label,
-        values.map((value) => [value, spell(value)]),
-        this.wanted[field],
-        (value) => {
-          this.wanted[field] = value;
-          this.show();
-        },
-      );
-    });
-    const [chosen] = fitting;
-    fill(this.controls, chosen && [boxes, this.baselineBox(chosen)]);
-    [...this.controls.querySelectorAll("select")].find((box) => box.ariaLabel === focused)?.focus();
-    this.open(chosen);
+  readAddress() {
+    [this.chosen, this.baseline] = [placeInAddress(""), placeInAddress(BEFORE)];
+    this.showing = null;
   }
 
-  baselineBox(chosen) {
-    const others = this.choices.filter((choice) => choice.key && choice !== chosen);
-    if (!others.some(({ key }) => key === this.baseline)) this.baseline = "";
-    const options = others.map(({ key, run, worker, cycle }) => [key, `${run} · ${workerName(worker)} · ${cycle}`]);
-    const onchange = (key) => {
-      this.baseline = key;
-      this.show();
-    };
-    return others.length > 0 && select("Compare with", [["", "Nothing"], ...options], this.baseline, onchange);
+  pick(chosen = this.chosen, baseline = this.baseline, parts = {}) {
+    Object.assign(this, { chosen, baseline });
+    toAddress({ trace: null, finding: null, before: null, after: null, shown: null, ...parts });
+    this.showing = null;
+    this.update(SETTLE_MS);
   }
 
-  async open(chosen) {
-    const showing = `${chosen?.key} ${this.baseline}`;
-    if (showing === this.showing) return;
+  update(delay = 0) {
+    const { choices } = this;
+    this.chosen ??= choices[0];
+    const lost = [];
+    for (const side of ["chosen", "baseline"].filter((name) => this[name])) {
+      const found = locate(choices, this[side]);
+      if (found && !hasShrunk(found, this[side])) this[side] = found;
+      else lost.push({ place: this[side], instead: () => this.replace(side, found), found });
+    }
+    if (this.chosen) putInAddress("", this.chosen);
+    putInAddress(BEFORE, this.baseline);
+    this.pickers.offer(choices, this.chosen, this.baseline);
+    this.tell(lost);
+    const showing = JSON.stringify(
+      this.chosen?.key ? [this.chosen.key, this.baseline?.key ?? !this.baseline] : this.whyEmpty,
+    );
+    if (showing !== this.showing) this.open(delay);
     this.showing = showing;
+  }
+
+  replace(side, found) {
+    if (side === "baseline") this.pick(this.chosen, found);
+    else this.pick(found ?? this.choices.find(({ run }) => run === this.chosen.run) ?? this.choices[0]);
+  }
+
+  tell(lost) {
+    const item = ({ place, instead, found }) => {
+      const what = found ? "A file of this job" : [place.run, place.files[0]].filter(Boolean).join("/");
+      const action = this.choices.length > 0 && button("Show what is there", instead, { class: "link" });
+      return el("p.warning", { role: "status" }, `${what} is not in the log directory any more. `, action);
+    };
+    fill(this.notice, lost.map(item));
+  }
+
+  async open(delay = 0) {
+    this.asking?.abort();
+    const { signal } = (this.asking = new AbortController());
     const page = el(".stack-of-cards"); // A late answer then lands in a node that has left the page.
-    fill(this.main, page);
-    const root = `internal/traces/${chosen?.key}`;
-    try {
-      if (!chosen) {
-        const handler = el("code", "on_trace_ready=torch.profiler.tensorboard_trace_handler(LOGDIR)");
-        fill(page, card("No traces yet", ["Profile with ", handler, ", and they appear here."]));
-      } else if (!chosen.key) {
-        fill(page, card("This trace is still being written", "It opens as soon as it is whole."));
-      } else if (this.baseline) {
-        const before = `internal/traces/${this.baseline}`;
-        const comparison = await fetchReady(`${before}/compare/${chosen.key}`, progressIn(page));
-        showComparison(page, comparison, [before, root].map(remoteSource));
-      } else {
-        showReport(page, await fetchReady(root, progressIn(page)), remoteSource(root));
-      }
-    } catch (error) {
-      fill(page, problem(error.message));
+    fill(this.page, page);
+    await pause(delay);
+    if (signal.aborted) return;
+    await this.show(page, signal).catch((error) => {
+      const mayPass = error.cause === "server" || error.status >= 500;
+      fill(page, problem([error.message, NEXT_STEPS[error.cause]], mayPass && button("Try again", () => this.open())));
+    });
+  }
+
+  async show(page, signal) {
+    const { chosen, baseline } = this;
+    const link = (choice) => ({ key: choice.key, root: `internal/traces/${choice.key}`, name: choiceName(choice) });
+    const sides = [baseline, chosen].filter(Boolean);
+    if (!this.choices.length && !chosen?.key) {
+      const advice =
+        "Profile with `on_trace_ready=torch.profiler.tensorboard_trace_handler(LOGDIR)`, and traces appear here.";
+      fill(
+        page,
+        card(
+          "No traces yet",
+          null,
+          [...this.whyEmpty, advice].map((text) => el("p", prose(text))),
+        ),
+      );
+    } else if (sides.some(({ key }) => key === null)) {
+      fill(page, card("This trace is still being written", "It opens as soon as it is whole."));
+    } else if (sides.some(({ key }) => !key)) {
+      fill(page); // The address names a file that is gone, as the notice says.
+    } else if (baseline) {
+      const onswap = () => this.pick(this.baseline, this.chosen, swappedParts());
+      await openComparison(page, sides.map(link), { signal, onswap, onchange: () => this.open() });
+    } else {
+      const { root } = link(chosen);
+      showReport(page, await fetchReady(root, { onwait: progressIn(page), signal }), remoteSource(root, signal));
     }
   }
 }
@@ -98,13 +126,22 @@ export async function render() {
     document.head.append(el("link", { rel: "stylesheet", href: "internal/app.css", onload })),
   );
   followTensorBoard();
+  keepAddressIn(parent, "syncscope.");
   const tab = new Tab();
-  for (;;) {
-    if (!tab.choices || (!document.hidden && innerWidth > 0)) {
-      // While TensorBoard restarts, the page stays as it is.
-      const choices = await fetchReady("internal/choices").catch(() => tab.choices);
-      if (JSON.stringify(choices) !== JSON.stringify(tab.choices)) tab.show(choices);
-    }
-    await pause(REFRESH_MS);
+  const onwait = () => tab.choices || fill(tab.page, card("Looking through the log directory"));
+  tab.readAddress();
+  onAddress(() => {
+    const [chosen, baseline] = ["", BEFORE].map(placeInAddress);
+    const isAt = (place, choice) => (place ? choice && choiceId(place) === choiceId(choice) : !choice);
+    if (!tab.choices || !chosen || (isAt(chosen, tab.chosen) && isAt(baseline, tab.baseline))) return;
+    tab.readAddress();
+    tab.update();
+  });
+  for (let last = null; ; await pause(REFRESH_MS)) {
+    if (last && (document.hidden || !innerWidth)) continue;
+    const listing = await fetchReady("internal/choices", { onwait }).catch(() => null);
+    if (!listing || JSON.stringify(listing) === last) continue;
+    last = JSON.stringify(listing);
+    Object.assign(tab, { choices: listing.choices, whyEmpty: listing.why_empty }).update();
   }
 }

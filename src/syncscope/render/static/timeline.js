@@ -1,31 +1,38 @@
 // The zoomable timeline: the recording, and under it the prediction, on one time axis.
 import { button, el, fill, legend, prose } from "./dom.js";
+import { Finder } from "./finder.js";
 import { Painter } from "./paint.js";
 import { Panel } from "./panel.js";
+import { listenToPointer } from "./pointer.js";
+import { across, beside, startOf } from "./selection.js";
 import { firstAbove } from "./slices.js";
-import { IDLE_CAUSES, amount, duration, plural } from "./words.js";
+import { IDLE_CAUSES, amount, duration, figure, plural } from "./words.js";
 
 const NARROWEST_NS = 500;
-const KEYS = "Drag to move; Ctrl and the wheel zoom. Keys: + − zoom, ← → move, N P next and previous time, 0 all.";
+const KEYS =
+  "Drag to move; Ctrl and the wheel zoom. Keys: + − zoom, ← → move, 0 all; N P select the next and previous " +
+  "occurrence, ↑ ↓ an event on another row, and , . its neighbours.";
 const STYLES = {
   kernel: "GPU work",
   copy: "Copy",
   collective: "Communication",
   wait: "Host blocked",
   mark: "Place of a finding",
-  ...Object.fromEntries(Object.entries(IDLE_CAUSES).map(([cause, label]) => [`idle-${cause}`, label])),
+  ...IDLE_CAUSES,
 };
 
 export class Timeline {
-  /** `onchoose` gets the finding of a slice that is clicked. */
-  constructor(timeline, findings, { onchoose, names = ["Recorded", "Predicted"] }) {
-    Object.assign(this, { findings, onchoose, everything: false, chosen: null });
+  /** `titles` has each finding's, by id. `onchoose` gets the finding of a slice that is clicked. */
+  constructor(timeline, titles, { onchoose, names = ["Recorded", "Predicted"] }) {
+    Object.assign(this, { titles, onchoose, everything: false, chosen: null, selected: null });
     this.whole = { from: timeline.start, to: Math.max(timeline.end, timeline.start + NARROWEST_NS) };
     [this.recorded, this.predicted] = names.map((name) => new Panel(name, () => this.redraw()));
     this.recorded.show(timeline, "", false);
     this.axis = el("canvas.axis", { "aria-hidden": "true" });
     this.tip = el(".tip", { hidden: true });
-    this.position = el("output.hint");
+    this.position = el("output.position.hint");
+    this.details = el("p.selection", { role: "status" });
+    this.finder = new Finder(this);
     this.stage = el(
       ".timeline",
       { tabindex: 0, role: "group", "aria-label": `Timeline. ${KEYS}`, onrestyle: () => this.redraw() },
@@ -35,30 +42,37 @@ export class Timeline {
     const merged =
       timeline.grain > 0 && ` Away from findings, events under ${duration(timeline.grain / 1e6)} are joined.`;
     const key = legend(Object.entries(STYLES).filter(([style]) => used.has(style)));
-    this.node = el("div", this.toolbar(), this.stage, key, el("p.hint", KEYS, merged));
-    this.listen();
+    this.node = el("div", this.toolbar(), this.details, this.stage, key, el("p.hint", KEYS, merged));
+    this.stage.addEventListener("keydown", (event) => this.press(event));
+    listenToPointer(this);
+    this.select(null);
     this.setRange(this.whole.from, this.whole.to);
     new ResizeObserver(() => this.redraw()).observe(this.stage);
   }
 
   toolbar() {
-    const onchange = (event) => {
-      this.everything = event.target.checked;
-      for (const panel of [this.recorded, this.predicted]) panel.arrange(this.everything);
-      this.redraw();
-    };
+    this.allRows = el("input", { type: "checkbox", onchange: () => this.showRows(this.allRows.checked) });
     return el(
       ".row.toolbar",
       button("−", () => this.zoom(2), { "aria-label": "Zoom out" }),
       button("+", () => this.zoom(0.5), { "aria-label": "Zoom in" }),
       button("Whole trace", () => this.setRange(this.whole.from, this.whole.to)),
-      el("label.tick", el("input", { type: "checkbox", onchange }), "All rows"),
+      el("label.tick", this.allRows, "All rows"),
+      this.finder.node,
       this.position,
     );
   }
 
+  showRows(everything) {
+    this.everything = this.allRows.checked = everything;
+    for (const panel of [this.recorded, this.predicted]) panel.arrange(everything);
+    this.redraw();
+  }
+
   choose(finding) {
     this.chosen = finding;
+    this.finder.search.value = "";
+    this.finder.collect();
     this.redraw();
   }
 
@@ -77,7 +91,9 @@ export class Timeline {
   }
 
   showBelow(timeline, caption) {
+    if (this.selected?.panel === this.predicted) this.select(null);
     this.predicted.show(timeline, caption, this.everything);
+    if (timeline) this.include(timeline);
     this.redraw();
   }
 
@@ -86,7 +102,7 @@ export class Timeline {
     const span = Math.min(Math.max(to - from, NARROWEST_NS), last - first);
     const start = Math.min(Math.max(from, first), last - span);
     this.range = { from: start, to: start + span };
-    this.position.value = `${duration(span / 1e6)} from ${duration(start / 1e6)}`;
+    this.position.value = `${duration(span / 1e6)} from ${figure(start / 1e6)} ms`;
     this.tip.hidden = true;
     this.redraw();
   }
@@ -101,17 +117,31 @@ export class Timeline {
     this.setRange(this.range.from + ns, this.range.to + ns);
   }
 
-  /** Centres the next (1) or the previous (-1) time that the chosen finding, or else any sync, occurs. */
-  seek(direction) {
-    const centre = (this.range.from + this.range.to) / 2;
-    const marks = this.recorded.layers.filter((slices) =>
-      this.chosen ? slices.finding === this.chosen && !slices.style.startsWith("idle") : slices.style === "wait",
-    );
-    const ends = marks.map(
-      ({ reach }) => reach[direction > 0 ? firstAbove(reach, centre + 1) : firstAbove(reach, centre - 1) - 1],
-    );
-    const nearest = Math.min(...ends.filter(Number.isFinite).map((end) => Math.abs(end - centre)));
-    if (nearest < Infinity) this.move(direction * nearest);
+  select(spot) {
+    this.selected = spot;
+    fill(this.details, spot ? this.describe(spot) : el("span", "Click or tap an event to see its name and duration."));
+    this.finder.recount();
+    this.redraw();
+  }
+
+  /** Selects an event, and brings it into view. */
+  goTo(spot) {
+    if (!spot) return;
+    const { panel, slices, index } = spot;
+    if (!panel.rowOf(slices)) this.showRows(true);
+    panel.scrollTo(panel.rowOf(slices));
+    const [start, end] = [startOf(spot), startOf(spot) + slices.durations[index]];
+    const { from, to } = this.range;
+    const fits = end - start < to - from;
+    if (fits ? start < from || end > to : end < from || start > to) this.move((start + end - from - to) / 2);
+    this.select(spot);
+  }
+
+  changeRow(direction) {
+    const { from, to } = this.range;
+    const { selected } = this;
+    const middle = selected ? startOf(selected) + selected.slices.durations[selected.index] / 2 : (from + to) / 2;
+    this.goTo(across([this.recorded, this.predicted], selected, direction, Math.min(Math.max(middle, from), to)));
   }
 
   redraw() {
@@ -120,7 +150,7 @@ export class Timeline {
       if (this.stage.clientWidth <= Painter.gutter(0)) return;
       this.axis.style.width = `${this.recorded.canvas.clientWidth}px`;
       new Painter(this.axis, this.range).axis();
-      for (const panel of [this.recorded, this.predicted]) panel.draw(this.range, this.chosen);
+      for (const panel of [this.recorded, this.predicted]) panel.draw(this.range, this.chosen, this.selected);
     });
   }
 
@@ -135,13 +165,13 @@ export class Timeline {
   hit(event) {
     const { time, pixel } = this.locate(event);
     const panel = [this.recorded, this.predicted].find(({ canvas }) => canvas === event.target);
-    return time >= this.range.from && panel?.hit(event.offsetY, time, 2 * pixel);
+    return time >= this.range.from && panel?.hit(event.offsetY, time, (event.pointerType === "touch" ? 10 : 2) * pixel);
   }
 
   describe({ slices, index, queue }, time) {
     if (queue) return el("b", `${amount(queue.depths[firstAbove(queue.times, time) - 1] ?? 0)} in the queue`);
     const count = slices.counts?.[index] ?? 1;
-    const finding = this.findings.find(({ id }) => id === slices.finding);
+    const title = this.titles[slices.finding];
     return [
       el(
         "b",
@@ -149,20 +179,9 @@ export class Timeline {
         slices.nameOf(index),
         count > 1 && ` and ${plural(count - 1, "other")}`,
       ),
-      el("span", `${duration(slices.durations[index] / 1e6)}, from ${duration(slices.starts[index] / 1e6)}`),
-      finding && el("span", "Finding: ", prose(finding.title)),
+      el("span", `${duration(slices.durations[index] / 1e6)}, from ${(slices.starts[index] / 1e6).toFixed(3)} ms`),
+      title && el("span", "Finding: ", prose(title)),
     ];
-  }
-
-  hover(event) {
-    const found = this.hit(event);
-    this.tip.hidden = !found;
-    this.stage.classList.toggle("pointing", Boolean(found?.slices?.finding));
-    if (!found) return;
-    fill(this.tip, this.describe(found, this.locate(event).time));
-    const { left, top, width } = this.stage.getBoundingClientRect();
-    const x = Math.max(0, Math.min(event.clientX - left + 12, width - this.tip.offsetWidth));
-    this.tip.style.translate = `${x}px ${event.clientY - top + 16}px`;
   }
 
   press(event) {
@@ -173,48 +192,17 @@ export class Timeline {
       [["arrowleft", "a"], () => this.move(-span / 8)],
       [["arrowright", "d"], () => this.move(span / 8)],
       [["0"], () => this.setRange(this.whole.from, this.whole.to)],
-      [["n"], () => this.seek(1)],
-      [["p"], () => this.seek(-1)],
+      [["n"], () => this.finder.step(1)],
+      [["p"], () => this.finder.step(-1)],
+      [["arrowdown"], () => this.changeRow(1)],
+      [["arrowup"], () => this.changeRow(-1)],
+      [["."], () => this.selected && this.goTo(beside(this.selected, 1))],
+      [[","], () => this.selected && this.goTo(beside(this.selected, -1))],
+      [["escape"], () => this.select(null)],
     ];
     const action = actions.find(([keys]) => keys.includes(event.key.toLowerCase()));
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action[1]();
-  }
-
-  roll(event) {
-    const { time, pixel } = this.locate(event);
-    const sideways = event.shiftKey
-      ? event.deltaX + event.deltaY
-      : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
-    if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(Math.max(-60, Math.min(60, event.deltaY)) / 150), time);
-    else if (sideways) this.move(sideways * pixel);
-    else return; // The plain wheel scrolls the page.
-    event.preventDefault();
-  }
-
-  listen() {
-    const on = (name, handler) => this.stage.addEventListener(name, handler, { passive: false });
-    let drag = null;
-    on("keydown", (event) => this.press(event));
-    on("wheel", (event) => this.roll(event));
-    on("dblclick", (event) => this.zoom(1 / 3, this.locate(event).time));
-    on("pointerleave", () => (this.tip.hidden = true));
-    on("pointercancel", () => (drag = null));
-    on("pointerdown", (event) => {
-      if (event.button !== 0 || event.target.tagName !== "CANVAS") return;
-      drag = { x: event.clientX, travelled: 0 };
-      event.target.setPointerCapture(event.pointerId);
-    });
-    on("pointermove", (event) => {
-      if (!drag) return this.hover(event);
-      this.move((drag.x - event.clientX) * this.locate(event).pixel);
-      drag = { x: event.clientX, travelled: drag.travelled + Math.abs(drag.x - event.clientX) };
-    });
-    on("pointerup", (event) => {
-      const finding = drag?.travelled < 4 && this.hit(event)?.slices?.finding;
-      drag = null;
-      if (finding) this.onchoose?.(finding);
-    });
   }
 }

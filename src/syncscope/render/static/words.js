@@ -1,23 +1,14 @@
 // How figures and codes are spelled for the reader.
 
-export const BOUNDS = {
-  sync: "Limited by host syncs",
-  "launch-queue": "Limited by the launch queue",
-  input: "Limited by the input pipeline",
-  host: "Limited by the host",
-  communication: "Limited by communication",
-  gpu: "Limited by the GPU",
-  unknown: "The trace cannot tell",
-};
-
+/** By the name of their colour. */
 export const IDLE_CAUSES = {
-  sync: "Idle after a sync",
-  "launch-queue": "Idle after a full launch queue",
-  input: "Waiting for data",
-  "host-work": "Waiting for host work",
-  "launch-latency": "Gaps between launches",
-  communication: "Waiting for communication",
-  unknown: "Idle, cause unknown",
+  "idle-sync": "Idle after a sync",
+  "idle-launch-queue": "Idle after a full launch queue",
+  "idle-input": "Waiting for data",
+  "idle-host-work": "Waiting for host work",
+  "idle-launch-latency": "Gaps between launches",
+  "idle-communication": "Waiting for communication",
+  "idle-unknown": "Idle, cause unknown",
 };
 
 export function figure(value) {
@@ -26,20 +17,13 @@ export function figure(value) {
   return value.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
 }
 
+/** As the terminal spells it, so that a time reads the same wherever it stands. */
 export function duration(ms) {
   if (ms == null) return "–";
-  if (Math.abs(ms) < 1e-7) return "0 ms";
-  if (Math.abs(ms) < 0.1) return `${figure(ms * 1000)} µs`;
-  return Math.abs(ms) < 10_000 ? `${figure(ms)} ms` : `${figure(ms / 1000)} s`;
-}
-
-export function speedup(factor) {
-  return factor == null ? "unknown" : `${factor.toFixed(2)}x`;
-}
-
-/** Whether a speedup is worth showing as a gain. */
-export function pays(factor) {
-  return factor >= 1.03;
+  const length = Math.abs(ms);
+  if (length < 1e-7) return "0 ms";
+  if (length < 0.1) return `${length < 0.01 ? figure(ms * 1000) : Math.round(ms * 1000)} µs`;
+  return `${length >= 1 && length < 10 ? ms.toFixed(1) : figure(ms)} ms`;
 }
 
 export function percent(share) {
@@ -54,18 +38,6 @@ export function plural(value, noun) {
   return `${amount(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
-export function times(count) {
-  return count === 1 ? "once" : `${amount(count)} times`;
-}
-
-export function rankList(ranks) {
-  return ranks.length > 8 ? plural(ranks.length, "rank") : `${ranks.length > 1 ? "ranks" : "rank"} ${ranks.join(", ")}`;
-}
-
-export function hasSteps(trace) {
-  return trace.step_source !== "none";
-}
-
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
   return power ? `${amount(bytes / 1000 ** power)} ${"kMGT"[power - 1]}B` : `${bytes} B`;
@@ -75,8 +47,4 @@ export function size(bytes) {
 export function briefName(name) {
   const start = name.slice(0, 300);
   return /^void |::.*[(<]/.test(start) ? start.replace(/^void |(\w+|\(anonymous namespace\))::/g, "") : name;
-}
-
-export function baseName(path) {
-  return path.split(/[\\/]/).pop();
 }

@@ -1,0 +1,95 @@
+// One trace's findings, timeline and graph, kept in step with each other.
+import { toAddress } from "./address.js";
+import { idleCard } from "./breakdown.js";
+import { Combiner } from "./combining.js";
+import { button, card, el, fill, problem, prose } from "./dom.js";
+import { FindingList, planCard } from "./findings.js";
+import { graphCard } from "./graph.js";
+import { tableCards } from "./tables.js";
+import { Timeline } from "./timeline.js";
+
+const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
+const NO_VIEW = "This file holds the timelines of a few traces only. `syncscope serve` shows all of them.";
+
+export class Explorer {
+  constructor(trace, index, source) {
+    Object.assign(this, { trace, index, source });
+    this.stage = el("div");
+    this.timelineCard = card("Timeline", trace.has_gpu_work && TIMELINE_HINT, this.stage);
+    this.graph = el("div");
+    this.list = new FindingList(trace.findings, {
+      onchoose: (id) => this.pick(id),
+      ontick: () => this.combiner.update(),
+      action: ({ id }) => button("Show on the timeline", () => this.reveal(this.view?.findings[id]?.window)),
+    });
+    const ask = source.whatIf && ((ids) => source.whatIf(index, ids));
+    this.combiner = new Combiner(this.list, trace, ask, (...shown) => this.timeline?.showBelow(...shown));
+  }
+
+  get cards() {
+    const { trace } = this;
+    const onplan = ({ ticks, findings }) => {
+      this.list.tick(ticks);
+      this.pick(findings[0]);
+    };
+    const onstep = ({ start_ms, ms }) => this.reveal({ start: start_ms * 1e6, end: (start_ms + ms) * 1e6 });
+    return [
+      trace.findings.length > 0 && el("section.card", { "aria-label": "Findings" }, this.list.node),
+      planCard(trace, onplan),
+      this.timelineCard,
+      this.graph,
+      idleCard(trace.idle, { onstep }),
+      tableCards(trace),
+    ];
+  }
+
+  start(wanted) {
+    const { findings, plan } = this.trace;
+    if (!this.list.has(wanted) && plan[0]?.note) this.list.tick(plan[0].ticks);
+    if (findings.length) this.choose(this.list.has(wanted) ? wanted : findings[0].id);
+    this.load();
+  }
+
+  async load() {
+    fill(this.stage, el("p.hint", "Loading the timeline…"));
+    try {
+      this.view = await this.source.view(this.index);
+    } catch (error) {
+      return fill(
+        this.stage,
+        problem(error.message, error.cause === "server" && button("Try again", () => this.load())),
+      );
+    }
+    if (this.view) {
+      const titles = Object.fromEntries(this.trace.findings.map(({ id, title }) => [id, title]));
+      this.combiner.learn(this.view.predictions);
+      this.timeline = new Timeline(this.view.timeline, titles, { onchoose: (id) => this.pick(id, false) });
+      this.timeline.caption(this.trace.recorded);
+      this.timeline.jump(this.view.window);
+    }
+    fill(this.stage, this.timeline?.node ?? el("p.hint", prose(NO_VIEW)));
+    if (this.list.chosen) this.choose(this.list.chosen.id);
+  }
+
+  /** The reader's own choice goes into the address. */
+  pick(id, jump = true) {
+    if (!this.list.has(id)) return;
+    toAddress({ finding: id });
+    this.choose(id, jump);
+  }
+
+  choose(id, jump = true) {
+    this.list.choose(id);
+    const shown = this.view?.findings[id];
+    this.timeline?.choose(id);
+    if (jump && shown?.window) this.timeline.jump(shown.window);
+    fill(this.graph, shown?.graph && graphCard(shown.graph));
+    if (this.view !== undefined) this.combiner.update();
+  }
+
+  reveal(window) {
+    if (window) this.timeline?.jump(window);
+    this.timeline?.stage.focus({ preventScroll: true });
+    this.timelineCard.scrollIntoView({ block: "nearest" });
+  }
+}
