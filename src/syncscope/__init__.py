@@ -12,13 +12,22 @@ from syncscope.errors import SyncscopeError
 
 if TYPE_CHECKING:
     from syncscope.api import Report, analyze
+    from syncscope.comparing import bench, check, diff
     from syncscope.recording import capture
     from syncscope.watch import report_handler
 
-__all__ = ["Report", "SyncscopeError", "__version__", "analyze", "capture", "report_handler"]
+__all__ = ["Report", "SyncscopeError", "__version__", "analyze", "bench", "capture", "check", "diff", "report_handler"]
 
 # Loaded on first use: recording must work without NumPy, and analysis without torch.
-_HOMES = {"Report": "api", "analyze": "api", "capture": "recording", "report_handler": "watch"}
+_HOMES = {
+    "Report": "api",
+    "analyze": "api",
+    "bench": "comparing",
+    "check": "comparing",
+    "diff": "comparing",
+    "capture": "recording",
+    "report_handler": "watch",
+}
 
 
 def __getattr__(name: str) -> object:
