@@ -85,7 +85,9 @@ def main():
 
         def compare(name):
             try:
-                result = syncscope.bench(PROGRAMS / f"{name}.py", afters[name], budget=options.budget)
+                result = syncscope.bench(
+                    PROGRAMS / f"{name}.py", afters[name], budget=options.budget, timeout=WARM_SECONDS
+                )
             except syncscope.SyncscopeError as error:
                 print(f"{name}: {error}", file=sys.stderr, flush=True)
                 return False

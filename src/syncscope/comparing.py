@@ -1,9 +1,9 @@
 """`bench`, `diff` and `check` in Python. Each result has the fields of the command's JSON, and can render itself."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 import msgspec
 
@@ -51,15 +51,13 @@ class DiffResult(Diff):
 class CheckResult(GateResult, dict=True):
     """True only if the gate passed, so that `assert syncscope.check(...)` means what it says."""
 
-    _report: ClassVar[document.Report]  # Set on each instance: as a field, it would be in the JSON.
-
     def render(self, format: str = "text") -> str:
         return _in_format(
             format,
             text=lambda: changes_text.render_check_text(self),
             json=lambda: render_json(self),
             markdown=lambda: markdown.render_check_markdown(self),
-            sarif=lambda: sarif.render_sarif(self._report, self),
+            sarif=vars(self)["_sarif"],
             junit=lambda: junit.render_check_junit(self),
             csv=lambda: csv.render_check_csv(self),
         )
@@ -143,7 +141,8 @@ def check(
     report = _document(path)
     judged = check_report(report, settings, None if baseline is None else _document(baseline))
     result = CheckResult(**msgspec.structs.asdict(judged))
-    vars(result)["_report"] = report
+    # As a field, the report would be in the JSON.
+    vars(result)["_sarif"] = functools.partial(sarif.render_sarif, report, judged)
     return result
 
 

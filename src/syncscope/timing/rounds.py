@@ -91,7 +91,7 @@ class _Rounds:
 
         def has_enough(trial: Trial) -> bool:
             self._tell(runner)
-            seconds = min(max(trial.first_step_s / 2, 3), 10, self._budget / 30)
+            seconds = min(max(trial.first_step_s / 3, 3), 10, self._budget / 30)
             return has_shown_its_rhythm(trial, seconds) and len(trial.step_ms) > (self._settings.steps or 0)
 
         return runner.run(self._began + self._budget, has_enough)
@@ -113,7 +113,7 @@ class _Rounds:
                 "so they do not compare; choose one with --step-on"
             )
         # Where a process is dear to start, it may as well time more.
-        seconds = min(max(min(trial.first_step_s for trial in first) / 4, 1), 5, self._budget / 40)
+        seconds = min(max(min(trial.first_step_s for trial in first) / 6, 1), 5, self._budget / 40)
         return choose_window(first, seconds, self._settings.steps)
 
     def _round(self, measured: Measurements) -> list[Trial]:

@@ -94,6 +94,10 @@ def choose_window(trials: Sequence[Trial], seconds: float, least: int | None) ->
             skip = rhythm.stalls[0] + 1  # It never came back.
 
     count = math.ceil(count / period) * period
+    # If the first runs hold most of these steps, a little less lets them count as a round.
+    seen = (min(len(trial.step_ms) for trial in trials) - skip) // period * period
+    if max(count / 2, least or FEWEST_STEPS) <= seen < count:
+        count = seen
     if skip + count > available:
         skip = min(skip, int(available) - 1)
         count = int(available) - skip

@@ -1,0 +1,43 @@
+import math
+import random
+
+import pytest
+
+from syncscope.timing.interval import estimate
+
+
+def test_three_rounds_give_students_interval():
+    found = estimate([20, 22, 24.2], [10, 10, 10])
+    assert found.speedup == pytest.approx(2.2)
+    assert found.margin == pytest.approx(math.hypot(6.965 * math.log(1.1) / math.sqrt(3), 0.01))
+
+
+def test_one_round_has_no_interval():
+    found = estimate([30], [10])
+    assert (found.speedup, found.range, found.is_narrow(0.5)) == (pytest.approx(3), None, False)
+
+
+def test_drift_cancels_and_one_disturbed_process_does_not_decide():
+    before = [10, 12, 14, 16, 18, 20]
+    found = estimate(before, [5, 6, 70, 8, 9, 10])
+    assert found.range == pytest.approx((1.98, 2.02), abs=0.001)
+
+
+def test_a_few_rounds_settle_only_a_large_gain():
+    assert estimate([40, 40.2, 39.9], [10] * 3).is_narrow(0.03)
+    assert not estimate([10.3] * 4, [10] * 4).is_narrow(0.03)
+    assert estimate([10.3] * 5, [10] * 5).is_narrow(0.03)
+
+
+@pytest.mark.parametrize(("spread", "slowdown"), [(0.03, 1), (0.05, 1), (0.05, 1.1), (0.1, 0.5)])
+def test_the_interval_holds_the_truth_19_times_in_20_though_it_stops_when_narrow(spread, slowdown):
+    noise, misses, trials = random.Random(0), 0, 600
+    for _ in range(trials):
+        before, after = [], []
+        for _ in range(14):
+            before.append(noise.lognormvariate(0, spread))
+            after.append(noise.lognormvariate(0, spread) * slowdown)
+            if (found := estimate(before, after)).is_narrow(0.03):
+                break
+        misses += not found.range[0] <= 1 / slowdown <= found.range[1]
+    assert misses / trials < 0.06
