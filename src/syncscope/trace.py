@@ -171,6 +171,26 @@ class Anomaly:
     code: str
     message: str
     lowers_confidence: bool = False
+    reason: str | None = None  # Where it rules out a verdict: why, as a clause that follows "cannot tell:"
+
+
+@dataclass(frozen=True, slots=True)
+class Profiler:
+    """What the analysis must know of the tool that wrote a trace. Each `to_…` is a sentence of advice."""
+
+    name: str
+    # What its events cost the host: PyTorch's callback around each, a timestamp for each, or nothing that is known
+    host_cost: Literal["callbacks", "timestamps", "unmeasured"]
+    to_record_gpu: str
+    to_record_operators: str
+    to_mark_steps: str
+    to_record_stacks: str | None = None
+    to_record_longer: str = "Record fewer steps."  # For when GPU records stop early
+    # Operators are the program's own calls, and threads its own. Otherwise both belong to a compiler's runtime.
+    runs_eagerly: bool = True
+    keeps_folders: bool = True  # In a frame's file. Without them, a library's files are known by their names.
+    syncs_when_stopping: bool = False  # So the last device sync may not be the program's
+    works_between_steps: bool = False  # So the gap between two step marks is not the program's
 
 
 @dataclass(frozen=True)
@@ -178,7 +198,8 @@ class Trace:
     """Events sorted by start, then longest first, then by kind, whatever their order in the file."""
 
     source: str  # The path, as the user gave it
-    dialect: Literal["kineto", "xla", "legacy"]
+    dialect: Literal["kineto", "xla", "nsight", "legacy"]
+    profiler: Profiler
     framework: Literal["torch", "jax", "tensorflow"]
     vendor: Literal["cuda", "rocm", "other", "none"]  # "other": an accelerator that is not modelled
 

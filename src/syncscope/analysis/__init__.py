@@ -1,19 +1,22 @@
 """From paths to a report."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from os import PathLike
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from syncscope.analysis.files import displayed, rank_in_name
 from syncscope.analysis.questions import choose_findings, make_edit, what_if_answer
-from syncscope.analysis.study import Study, study_file
+from syncscope.analysis.study import Study, study_file, study_trace
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
 from syncscope.findings.report import Finding, Notice
-from syncscope.read import find_traces
+from syncscope.read import find_traces, read_traces
 from syncscope.replay.model import Gain
+from syncscope.trace import Trace
 
 if TYPE_CHECKING:
     from syncscope.analysis.job.digest import Digest
@@ -64,21 +67,42 @@ class Analysis:
 
 
 def analyze_paths(
-    paths: Sequence[str | PathLike[str]],
+    paths: Sequence[str | os.PathLike[str]],
     progress: Progress | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Analysis:
     """Traces with different ranks are one job. Others are reported side by side."""
     files = find_traces(paths)
-    if len(files) == 1 and scheduler is None:
-        study = study_file(files[0], progress)
-        return Analysis(Report(traces=[study.report]), files, latest={0: study})
+    if len(files) > 1 or scheduler is not None:
+        return _together(*read_digests(files, progress, workers, scheduler))
+    with closing(read_traces(files[0], progress)) as traces:
+        first = next(traces)
+        if first.source != files[0]:
+            is_pipe = files[0] == "-" or (os.path.exists(files[0]) and not os.path.isfile(files[0]))
+            return _of_parts(chain([first], traces), can_read_again=not is_pipe)
+    study = study_trace(first)
+    return Analysis(Report(traces=[study.report]), files, latest={0: study})
 
+
+def _of_parts(traces: Iterable[Trace], can_read_again: bool) -> Analysis:
+    from syncscope.analysis.job.digest import digest_study
+    from syncscope.analysis.job.joining import number_ranks
+
+    digests, kept = [], {}
+    for study in map(study_trace, traces):
+        digests.append(digest_study(study.trace.source, study))
+        if not can_read_again:
+            kept[study.trace.source] = study
+    analysis = _together(number_ranks(digests), [])
+    analysis.latest = {index: kept[file] for index, file in enumerate(analysis.files) if file in kept}
+    return analysis
+
+
+def _together(digests: list["Digest"], unreadable: list[Notice]) -> Analysis:
     from syncscope.analysis.job.assemble import assemble_job
     from syncscope.analysis.job.cycles import split_cycles
 
-    digests, unreadable = read_digests(files, progress, workers, scheduler)
     ranked = [digest for digest in digests if digest.report.rank is not None]
     job = joint = None
     if len({digest.rank for digest in ranked}) > 1 or (ranked and unreadable):
@@ -86,7 +110,10 @@ def analyze_paths(
         job, joint = assemble_job(cycles, warnings)
         unranked = [digest for digest in digests if digest.report.rank is None]
         for digest in unranked:
-            message = f"{digest.report.path} has no rank in its metadata or its name, and is not part of the job."
+            message = (
+                f"{digest.report.path} has no rank in its metadata or its name, and is not part of the job. If it "
+                "belongs there, put its rank in its name, as in rank3.json."
+            )
             job.warnings.append(Notice(code="no-rank", message=message))
         digests = [*(digest for cycle in cycles for digest in cycle), *unranked]
     report = Report(traces=[digest.report for digest in digests], job=job, warnings=unreadable)
@@ -97,6 +124,7 @@ def read_digests(
     files: Sequence[str], progress: Progress | None, workers: int | None, scheduler: str | None
 ) -> tuple[list["Digest"], list[Notice]]:
     """Unreadable files give warnings, unless all are."""
+    from syncscope.analysis.job.joining import number_ranks
     from syncscope.analysis.job.workers import Failure, digest_files
 
     outcomes = digest_files(files, progress, workers, scheduler)
@@ -108,7 +136,7 @@ def read_digests(
         for each in failures
         if not each.is_stray or ".trace." in each.file or rank_in_name(each.file) is not None
     ]
-    return [each for each in outcomes if not isinstance(each, Failure)], warnings
+    return number_ranks([each for each in outcomes if not isinstance(each, Failure)]), warnings
 
 
 def study_one(path: str, progress: Progress | None) -> Study:

@@ -125,7 +125,7 @@ def _decode_valid(text: bytes | memoryview) -> Batch | None:
 
 
 def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
-    label, distinct = _intern(_LABEL_FIELDS, events)
+    label, distinct = intern(_LABEL_FIELDS, events)
     described = list(map(_describe, distinct))
     batch = Batch([label for label, _ in described])
     use = np.array([use for _, use in described], np.uint8)[label]
@@ -155,7 +155,7 @@ def _select(items: list[Any], mask: NDArray[np.bool_]) -> list[Any]:
     return list(itertools.compress(items, mask.tobytes())) if mask.any() else []
 
 
-def _intern(fields_of: Callable[[Any], tuple[Any, ...]], items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+def intern(fields_of: Callable[[Any], tuple[Any, ...]], items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:
     """For each item, the index of its fields among the distinct ones, and those."""
 
     def index(keys: Iterable[Hashable]) -> tuple[NDArray[np.int32], list[Any]]:
@@ -224,7 +224,7 @@ def _note_memory(batch: Batch, events: list[Event], may_be_rounded: bool) -> Non
     totals = (list(map(attrgetter(f"args.{name}"), events)) for name in ("memory_device", "allocated", "reserved"))
     samples = np.column_stack([time, *map(int_column, totals)])
     is_of_device = (samples[:, 1] >= 0) & (samples[:, 2] >= 0)
-    process, pids = _intern(lambda event: (_identifier(event.pid),), events)
+    process, pids = intern(lambda event: (_identifier(event.pid),), events)
     batch.memory = {pid: samples[is_of_device & (process == index)] for index, (pid,) in enumerate(pids)}
 
 
@@ -236,7 +236,7 @@ def _add_inputs(batch: Batch, args: list[Args]) -> None:
     def fields_of(row: int) -> tuple[int, bytes, bytes, bytes]:
         return detail[row], bytes(args[row].input_dims), bytes(args[row].input_types), bytes(args[row].input_values)
 
-    index, distinct = _intern(fields_of, rows.tolist())
+    index, distinct = intern(fields_of, rows.tolist())
     detail[rows] = index + len(batch.details)
     batch.details += [batch.details[old]._replace(inputs=operator_inputs(*texts)) for old, *texts in distinct]
 
@@ -259,7 +259,7 @@ def _add_details(batch: Batch, args: list[Args], use: NDArray[np.uint8]) -> None
         (is_kernel, _select(args, is_kernel), _PLACE_FIELDS),
         (is_detailed, detailed, _DETAIL_FIELDS),
     ]:
-        index, distinct = _intern(fields_of, chosen)
+        index, distinct = intern(fields_of, chosen)
         detail[mask] = index + len(details)
         details += map(_detail, distinct)
 
@@ -272,7 +272,7 @@ def _add_details(batch: Batch, args: list[Args], use: NDArray[np.uint8]) -> None
 
     if any(map(attrgetter("call_stack"), args)):
         is_plain = use == _Use.SPAN
-        index, stacks = _intern(lambda arg: (to_text(arg.call_stack)[:MAX_NAME_LENGTH],), _select(args, is_plain))
+        index, stacks = intern(lambda arg: (to_text(arg.call_stack)[:MAX_NAME_LENGTH],), _select(args, is_plain))
         detail[is_plain] = index + len(details)
         details += [Detail(call_stack=stack) for (stack,) in stacks]
 

@@ -1,7 +1,7 @@
 """The tally of what was wrong with a file, and the warnings that it becomes."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from syncscope.findings.units import counted
@@ -12,6 +12,7 @@ class Repair(Enum):
     """A fault that loses nothing. The value names it in the warning."""
 
     BARE_QUOTE = "strings with unescaped quotes"
+    KEY_QUOTE = "keys that lost a quote"
     CONTROL_CHARACTER = "strings with raw line breaks or control characters"
     BACKSLASH = "strings with unescaped backslashes"
     ENCODING = "strings with invalid Unicode"
@@ -35,6 +36,12 @@ class Damage:
 
     def note_corruption(self, error: BaseException | None) -> None:
         self.cut = f"The compressed data is corrupt ({error})"
+
+    def take(self, is_last: bool) -> "Damage":
+        """What concerns the trace that was just read, so that the tally starts anew for the next in the file."""
+        own = replace(self, cut=self.cut if is_last else None)
+        self.repairs, self.lost_events, self.unpaired_events = Counter(), 0, 0
+        return own
 
     def anomalies(self) -> list[Anomaly]:
         found = []

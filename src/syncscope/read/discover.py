@@ -11,9 +11,10 @@ from pathlib import Path
 
 from syncscope.errors import FileError
 from syncscope.read.damage import Damage
-from syncscope.read.filenames import is_named_as_trace, is_own_export, likely_traces
+from syncscope.read.filenames import is_named_as_trace, is_own_export, likely_traces, own_path
 from syncscope.read.formats import SQLITE_MAGIC
 from syncscope.read.limits import Unreadable, named_errors
+from syncscope.read.parts import split_part
 from syncscope.read.remote import is_url, remote_files
 from syncscope.read.source import MEMBER_MARK, STDIN, open_content, zip_members
 from syncscope.read.unpack import as_utf8, peek
@@ -33,7 +34,7 @@ def find_traces(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
             files = None if path == STDIN else _listing(path)
             traces = _traces_in_file(path) if files is None else _traces_among(files)
         if not traces:
-            raise FileError(path, "it holds no trace (such as *.pt.trace.json, *.json.gz or *.xplane.pb)")
+            raise FileError(path, "it holds no trace (such as *.pt.trace.json, *.json.gz, *.xplane.pb or *.sqlite)")
         found += traces
     return list(dict.fromkeys(found))
 
@@ -72,7 +73,7 @@ def files_under(top: str) -> Iterator[str]:
 def _listing(path: str) -> list[str] | None:
     """None unless `path` is a folder."""
     if is_url(path):
-        return None if MEMBER_MARK in path else remote_files(path)
+        return None if MEMBER_MARK in path or split_part(path)[1] else remote_files(path)
     if not os.path.isdir(path):
         return None
     os.scandir(path).close()  # os.walk passes over a folder that it may not read.
@@ -81,7 +82,7 @@ def _listing(path: str) -> list[str] | None:
 
 def _traces_in_file(path: str) -> list[str]:
     # A pipe can be read only once, and read_trace explains a missing file.
-    if MEMBER_MARK in path or not (is_url(path) or os.path.isfile(path)):
+    if MEMBER_MARK in path or split_part(path)[1] or not (is_url(path) or os.path.isfile(path)):
         return [path]
     members = zip_members(path)
     return [path] if members is None or len(members) == 1 else _traces_in_zip(path, members)
@@ -94,7 +95,7 @@ def _traces_in_zip(path: str, members: list[str]) -> list[str]:
 def _traces_among(files: list[str]) -> list[str]:
     traces = []
     for file in likely_traces(files):
-        if file.lower().endswith(".zip") and (members := zip_members(file)) is not None:
+        if own_path(file).lower().endswith(".zip") and (members := zip_members(file)) is not None:
             traces += _traces_in_zip(file, members)
         elif seems_a_trace(file):
             traces.append(file)

@@ -180,6 +180,9 @@ class Draft:
         peers = np.flatnonzero(np.isin(order, list(self.peer_devices))) if self.peer_devices else np.zeros(0, int)
         frame_names = np.flatnonzero(np.bincount(name[kind == Kind.FRAME], minlength=1)).tolist()
         records = self.sync_records
+        # ROCm can number its GPUs after the CPUs, and still list them from 0.
+        if len(models := set(facts.get("device_names", {}).values())) == 1:
+            facts["device_names"] |= {lane.device: min(models) for lane in lanes if lane.device is not None}
         return Trace(
             kind=kind,
             role=self.role[order],
@@ -250,11 +253,3 @@ def _samples_between(samples: NDArray[np.int64], first: int, last: int) -> Memor
     samples = samples[(samples[:, 0] >= first) & (samples[:, 0] <= last)]
     time, device, allocated, reserved = samples[np.lexsort(samples.T[::-1])].T
     return MemorySamples(time - first, device, allocated, reserved)
-
-
-def unmodelled(accelerator: str) -> Anomaly:
-    message = (
-        f"This trace comes from {accelerator} device, whose rules for waiting are not modelled. "
-        "Host time and steps can be told; syncs, the bottleneck and speedups cannot."
-    )
-    return Anomaly("unmodelled-device", message, lowers_confidence=True)

@@ -24,26 +24,33 @@ _OWN_EXPORT = re.compile(rb'\{"displayTimeUnit":"ms","traceEvents":\[\s*\{[^{}]*
 
 def likely_traces(names: Iterable[str]) -> list[str]:
     """The names that could be traces, in natural order, with one file for each profile that has several forms."""
-    likely = [name for name in names if _LIKELY.search(name) and not _STRAY.search(name)]
+    given = {own_path(name): name for name in names}
+    likely = [name for name in given if _LIKELY.search(name) and not _STRAY.search(name)]
     # The form that needs no converter is preferred.
     for converted, original in [(_XLA_JSON, _XPLANE), (_NSIGHT_EXPORT, _NSIGHT_REPORT)]:
         stems = {converted.sub("", name) for name in likely if converted.search(name)}
         likely = [name for name in likely if not (original.search(name) and original.sub("", name) in stems)]
     with_profile = {posixpath.dirname(name) for name in likely if is_named_as_trace(name)}
     likely = [name for name in likely if not (_PERFETTO.search(name) and posixpath.dirname(name) in with_profile)]
-    return sorted(likely, key=natural_order)
+    return [given[name] for name in sorted(likely, key=natural_order)]
+
+
+def own_path(path: str) -> str:
+    """The link of a chained URL that names the file: the first in zip://job/rank0.json::s3://bucket/ranks.zip."""
+    first = path.partition("::")[0]
+    return first if "://" in first else path
 
 
 def is_named_as_trace(name: str) -> bool:
     """Whether a profiler chose this name, so that a file which cannot be read is a damaged trace and no stray."""
-    return _CERTAIN.search(name) is not None
+    return _CERTAIN.search(own_path(name)) is not None
 
 
 def rank_in_name(path: str) -> int | None:
     """From the file's own name, or else from its folder's. The name of a file with several processes is no one's."""
     if re.search(r"#pid\d+$", path):
         return None
-    for part in re.split(r"[/\\]", path)[:-3:-1]:
+    for part in re.split(r"[/\\]", own_path(path))[:-3:-1]:
         if match := _RANK.search(part):
             return int(match[1])
     return None
@@ -51,7 +58,7 @@ def rank_in_name(path: str) -> int | None:
 
 def worker_in_name(path: str) -> str:
     """The file's name without its suffix and time. The profiler's handler writes <worker>.<time>.pt.trace.json."""
-    return _SUFFIX.sub("", _STAMP.sub("", re.split(r"[/\\]", path)[-1]))
+    return _SUFFIX.sub("", _STAMP.sub("", re.split(r"[/\\]", own_path(path))[-1]))
 
 
 def is_stamped(path: str) -> bool:
@@ -60,7 +67,7 @@ def is_stamped(path: str) -> bool:
 
 def run_folder(path: str) -> str:
     """The file's folder, or the one above where each rank has a folder of its own. With forward slashes."""
-    folder = posixpath.dirname(path.replace(os.sep, "/"))
+    folder = posixpath.dirname(own_path(path).replace(os.sep, "/"))
     above, name = posixpath.split(folder)
     return above if _RANK.fullmatch(name) else folder
 

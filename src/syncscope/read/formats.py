@@ -9,6 +9,7 @@ SQLITE_MAGIC = b"SQLite format 3\x00"
 NSIGHT_REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05][\x95}\](c]")
+_WEB_PAGE = re.compile(rb"\s*<(?:!doctype html|html)", re.IGNORECASE)
 _SNAPSHOT = re.compile(rb"segments|device_traces")
 
 
@@ -18,8 +19,10 @@ def sqlite_size(head: bytes) -> int:
     return int((65536 if page_size == 1 else page_size) * pages)
 
 
-def refuse_pickle(head: bytes) -> None:
+def refuse_other_content(head: bytes) -> None:
     """Loading a pickle runs code, so it is known by its bytes alone."""
+    if _WEB_PAGE.match(head):
+        raise OtherContent("it is a web page, not a trace; name the trace's own file or address")
     if not _PICKLE.match(head):
         return
     what = (

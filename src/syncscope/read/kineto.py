@@ -9,10 +9,10 @@ import numpy as np
 from syncscope.columns import look_up
 from syncscope.errors import SyncscopeError
 from syncscope.findings.units import counted
-from syncscope.read import collectives, driver_syncs, old_torch, runtime, torch_names
+from syncscope.read import collectives, driver_syncs, old_torch, other_devices, profilers, runtime, torch_names
 from syncscope.read.batch import Detail, Label
 from syncscope.read.damage import Damage, Repair
-from syncscope.read.draft import DROPPED, Draft, unmodelled
+from syncscope.read.draft import DROPPED, Draft
 from syncscope.read.limits import Unreadable
 from syncscope.read.table import Table
 from syncscope.read.values import to_int, to_text
@@ -25,14 +25,13 @@ _KINDS: dict[str, int] = {
     "user_annotation": Kind.ANNOTATION,
     **dict.fromkeys(["cpu_op", "operator"], Kind.OP),
     **dict.fromkeys(["cuda_runtime", "runtime", "cuda_driver"], Kind.API),
-    **dict.fromkeys(["xpu_runtime", "mtia_runtime", "privateuse1_runtime", "glow_runtime"], Kind.API),
-    **dict.fromkeys(["kernel", "mtia_ccp_events"], Kind.KERNEL),
+    **dict.fromkeys(["xpu_runtime", "npu_runtime", "mtia_runtime", "privateuse1_runtime", "glow_runtime"], Kind.API),
+    **dict.fromkeys(["kernel", "npu_kernel", "mtia_ccp_events"], Kind.KERNEL),
     **dict.fromkeys(["gpu_memcpy", "memcpy"], Kind.COPY),
     **dict.fromkeys(["gpu_memset", "memset"], Kind.MEMSET),
     "overhead": Kind.OVERHEAD,
     "cuda_sync": _SYNC_RECORD,
 }
-_OTHER_ACCELERATORS = {"xpu": "an XPU", "mtia": "an MTIA", "hpu": "an HPU", "glow": "a Glow", "privateuse1": "a custom"}
 _OVERHEADS = {
     "Command Buffer Full": Role.QUEUE_FULL,
     "Driver Compiler": Role.COMPILE,
@@ -50,17 +49,8 @@ def is_kineto(table: Table) -> bool:
 
 def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Damage) -> Trace:
     counter_ranges = int(table.by_label(lambda label: label.category == "cuda_profiler_range").sum())
-    draft = Draft.of(table, _kind)
-    _restore_paths(draft, damage)
-    old_torch.find_annotations(draft)
-    _assign_roles(draft)
-    draft.place_on_threads()
-    _join_calls_to_operators(draft)
-    _place_on_streams(draft)
-    records = _take_sync_records(draft)
-    if not damage.events_cut:
-        driver_syncs.restore_calls(draft, records, draft.sync_records.lane)
-    runtime.reconcile_calls(draft)
+    other_devices.relabel_ascend(table)
+    draft = start_draft(table, damage)
     old_torch.add_frames(draft)
     if damage.events_cut:
         keep_whole_part(draft)
@@ -72,14 +62,15 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
             "This trace comes from the legacy autograd profiler, which records operators but no CUDA calls or kernels, "
             "so syncs and GPU time cannot be told. Record with torch.profiler."
         )
-        draft.anomalies.append(Anomaly("legacy-profiler", message, lowers_confidence=True))
+        draft.anomalies.append(Anomaly("legacy-profiler", message, True, "the legacy profiler records no GPU work"))
     if counter_ranges:
         message = (
             f"The profiler collected hardware counters for {counted(counter_ranges, 'kernel')} in place of their "
             "times, which also slows every launch. Record without profiler_metrics."
         )
-        draft.anomalies.append(Anomaly("counter-mode", message, lowers_confidence=True))
-    vendor = _vendor(draft)
+        draft.anomalies.append(Anomaly("counter-mode", message, True, "it holds counters in place of kernel times"))
+    device_names = _device_names(metadata)
+    vendor = _vendor(draft, device_names)
     recording = _recording(metadata["syncscope"], draft) if "syncscope" in metadata else None
     draft.anomalies[:0] = damage.anomalies()
     base_ns = _natural(metadata.get("baseTimeNanoseconds")) or 0
@@ -89,17 +80,34 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         base_ns=base_ns if base_ns < _LATEST_BASE_NS else 0,
         source=source,
         dialect="legacy" if is_legacy else "kineto",
+        profiler=profilers.KINETO,
         framework="torch",
         vendor=vendor,
         rank=_natural(job.get("rank")),
         world_size=_natural(job.get("world_size")) or None,
         backend=to_text(job.get("backend")) or None,
         host_name=to_text(metadata.get("host_name")) or None,
-        device_names=_device_names(metadata),
+        device_names=device_names,
         has_calling_lines=not any(label.category == "python_function" for label in table.labels),
         has_shapes=table.has_shapes or to_int(metadata.get("record_shapes")) == 1,
         recording=recording,
     )
+
+
+def start_draft(table: Table, damage: Damage) -> Draft:
+    """Roles, lanes and links, for any table that has Kineto's categories and names."""
+    draft = Draft.of(table, _kind)
+    _restore_paths(draft, damage)
+    old_torch.find_annotations(draft)
+    _assign_roles(draft)
+    draft.place_on_threads()
+    _join_calls_to_operators(draft)
+    _place_on_streams(draft)
+    records = _take_sync_records(draft)
+    if not damage.events_cut:
+        driver_syncs.restore_calls(draft, records, draft.sync_records.lane)
+    runtime.reconcile_calls(draft)
+    return draft
 
 
 def _kind(label: Label) -> int:
@@ -131,7 +139,7 @@ def _assign_roles(draft: Draft) -> None:
         if kind in (Kind.OP, Kind.ANNOTATION):
             return torch_names.span_role(name)
         if kind == Kind.API:
-            return runtime.call_role(name)
+            return runtime.call_role(name) or other_devices.call_role(name)
         if kind == Kind.KERNEL:
             return Role.COLLECTIVE if collectives.is_kernel(name) else Role.NONE
         if kind == Kind.COPY:
@@ -207,16 +215,14 @@ def _take_sync_records(draft: Draft) -> Ints:
     return rows
 
 
-def _vendor(draft: Draft) -> str:
+def _vendor(draft: Draft, device_names: Mapping[int, str]) -> str:
     labels = draft.table.labels
     calls = {label.name[:2] for label in labels if _kind(label) == Kind.API and label.category[:3] in ("cud", "run")}
     if calls:
         return "rocm" if "hi" in calls else "cuda"
-    prefixes = {label.category.partition("_")[0] for label in labels}
-    for prefix, accelerator in _OTHER_ACCELERATORS.items():
-        if prefix in prefixes:
-            draft.anomalies.append(unmodelled(accelerator))
-            return "other"
+    if other := other_devices.describe(draft, device_names.values()):
+        draft.anomalies.append(other)
+        return "other"
     return "cuda" if draft.on_gpu.any() else "none"
 
 

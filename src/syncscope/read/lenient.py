@@ -12,6 +12,9 @@ from syncscope.read.values import Numeral
 SPACE = re.compile(rb"[ \t\r\n]*+")
 _SEPARATORS = re.compile(rb"[ \t\r\n,]*+")
 _KEY = re.compile(rb'"((?:[^"\\]++|\\.)*+)"\s*+:\s*+', re.DOTALL)
+_WORDS = rb"[A-Za-z][\w ()/%.-]{0,80}+"
+_KEY_WITHOUT_QUOTE = re.compile(rb'"?(%s)"?:\s*+' % _WORDS)
+_START_OF_BARE_KEY = re.compile(rb'%s"?\Z' % _WORDS)
 _START_OF_KEY = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:\\|"\s*+)?\Z', re.DOTALL)
 _UP_TO_QUOTE = re.compile(rb'(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _PLAIN_TEXT = re.compile(rb"[ !#-\[\]-~]*+")
@@ -22,7 +25,9 @@ _CONTROL = re.compile("[\x00-\x1f]")
 # What follows the quote that really ends a string. The end of the data always passes, since more may come.
 _AFTER_MEMBER = re.compile(
     rb'[ \t]*+[\r\n]\s*+\}|\s*+(?:\Z|,[\s,]*+(?:\Z|\}|"(?:[^"\\]++|\\.)*+(?:\\?\Z|"\s*+(?::|\Z)))'
-    rb'|\}[\s}\]]*+(?:\Z|,\s*+(?:\Z|[-\w"{}\[\]])|\{)|(?<=\s)"[\w ]++"\s*+:)',
+    rb'|,\s*+(?:%s(?:"(?::|\Z)|\Z)|"%s:\s*+[-\d"{\[]|(?:ph|cat|name|pid|tid|ts|dur|args):)'
+    % (_WORDS, _WORDS)
+    + rb'|\}[\s}\]]*+(?:\Z|,\s*+(?:\Z|[-\w"{}\[\]])|\{)|(?<=\s)"[\w ]++"\s*+:)',
     re.DOTALL,
 )
 _AFTER_ITEM = re.compile(rb'\s*+(?:\Z|,\s*+(?:\Z|[-\d"{\[\]]|true|false|null|[a-z]{1,4}\Z)|\]\s*+(?:\Z|[,}\]]))')
@@ -87,7 +92,12 @@ class Parser:
         if found := _KEY.match(self.data, self.position):
             self.position = found.end()
             return self._text(found[1])
-        raise Incomplete if _START_OF_KEY.match(self.data, self.position) else Malformed
+        if found := _KEY_WITHOUT_QUOTE.match(self.data, self.position):
+            self.position = found.end()
+            self.repairs[Repair.KEY_QUOTE] += 1
+            return found[1].decode()
+        is_cut = any(start.match(self.data, self.position) for start in (_START_OF_KEY, _START_OF_BARE_KEY))
+        raise Incomplete if is_cut else Malformed
 
     def _next_byte(self) -> bytes:
         if self.position >= len(self.data):

@@ -25,6 +25,7 @@ MAX_NAME_BYTES = GIB  # All distinct names together
 MAX_TOP_LEVEL_KEYS = 10_000
 MAX_LOST_EVENTS = 1000  # More than this, and more than could be read around them, is no longer a trace.
 MAX_ZIP_MEMBERS = 100_000
+MAX_PARTS = 4096  # Traces in one file
 
 
 class NotATrace(FileError):

@@ -27,15 +27,18 @@ _MAX_PREAMBLE_BYTES = 16 * 1024
 _JSON_START = re.compile(rb'\{\s*+"|\[\s*+\{')
 _BEFORE_TRACE = re.compile(rb'\n[ \t]*+(?=\{\s*+"(?:schemaVersion|traceEvents|displayTimeUnit|syncscope)")')
 _EVENT_START = re.compile(rb'\{\s{0,64}+"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp)"\s{0,8}+:')
-_ANOTHER_TRACE = re.compile(rb'"traceEvents"|"ph"\s{0,8}+:')
+_MAX_HEAD_BYTES = 256 * 1024  # Before the first event of a trace that follows another
+_TRACE_SIGN = re.compile(rb'"traceEvents"|"ph"\s{0,8}+:')
+_NEXT_TRACE_OR_EVENT = re.compile(rb"%s|%s" % (_BEFORE_TRACE.pattern, _TRACE_SIGN.pattern))
 _BEFORE_EVENT = re.compile(rb"[,\n]\s{0,64}+(?=%s)" % _EVENT_START.pattern)
 
 
 class Scanner:
-    """Iterate over `batches()`; `metadata` is complete after the last one."""
+    """Iterate over `batches()`; `metadata` is complete after the last one. While `has_more`, another trace follows."""
 
     def __init__(self, blocks: Blocks, damage: Damage) -> None:
         self.metadata: dict[str, Any] = {}
+        self.has_more = False
         self._damage = damage
         self._buffer = Buffer(blocks, damage)
         self._pieces = Pieces(self._buffer)
@@ -43,6 +46,8 @@ class Scanner:
 
     def batches(self) -> Generator[Batch, None, None]:
         buffer, damage = self._buffer, self._damage
+        self.metadata, self.has_more, self._has_event_list = {}, False, False
+        self._pieces = Pieces(buffer)
         self._skip_preamble()
         first, _ = buffer.next_token()
         if not first:
@@ -58,19 +63,35 @@ class Scanner:
                 yield from self._events(may_stay_open=True, is_list=False)
             else:
                 yield from self._document()
-            if buffer.next_token()[0]:
-                damage.repairs[Repair.STRAY_TEXT] += 1
-                buffer.skip_past(_ANOTHER_TRACE)
-                if buffer.next_token()[0]:
-                    raise Unreadable("it holds several traces, one after another; put each in a file of its own")
+            self._look_past_the_end()
         except Incomplete:
             damage.cut = damage.cut or CUT_OFF
         except Malformed:
             if not self._has_event_list:
                 raise Unreadable(f"it is not valid JSON near byte {buffer.offset:,}, and cannot be repaired") from None
-            damage.repairs[Repair.STRAY_TEXT] += 1
+            self._look_past_the_end()
         finally:
             self._pieces.close()
+
+    def _look_past_the_end(self) -> None:
+        """Log lines can follow a trace, but events must never pass for those."""
+        buffer = self._buffer
+        if not buffer.next_token()[0]:
+            return
+        end = buffer.offset
+        buffer.fill(_MAX_HEAD_BYTES)
+        is_next = _JSON_START.match(buffer.data, buffer.position) and not _EVENT_START.match(
+            buffer.data, buffer.position
+        )
+        if is_next and _TRACE_SIGN.search(buffer.data, buffer.position, buffer.position + _MAX_HEAD_BYTES):
+            self.has_more = True
+            return
+        self._damage.repairs[Repair.STRAY_TEXT] += 1
+        buffer.skip_past(_NEXT_TRACE_OR_EVENT)
+        if token := buffer.next_token()[0]:
+            if token != b"{":
+                raise Unreadable(f"events follow the end of its trace, near byte {end:,}; cut the file in two there")
+            self.has_more = True
 
     def _skip_preamble(self) -> None:
         """A trace that went through standard output can have log lines above it."""

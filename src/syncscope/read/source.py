@@ -69,6 +69,7 @@ def _open_file(path: str, stack: ExitStack) -> IO[bytes]:
     elif is_url(path):
         system, inner = file_system(path)
         with remote_errors(path):
+            stack.callback(id, system)  # Holds it: an archive's file system closes its files as it goes.
             file = stack.enter_context(system.open(inner, "rb"))
     else:
         file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
@@ -84,7 +85,8 @@ def _open_file(path: str, stack: ExitStack) -> IO[bytes]:
 
 
 def _size(file: IO[bytes]) -> int:
-    if not file.seekable():
+    # Seeking the end of an archive's member would unpack all of it.
+    if not file.seekable() or type(file).__name__ == "ZipExtFile":
         return 0
     start = file.tell()
     size = file.seek(0, os.SEEK_END) - start

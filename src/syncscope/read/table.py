@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,15 @@ class Table:
 
     def by_detail(self, value_of: Callable[[Detail], object], dtype: DTypeLike = bool) -> NDArray[Any]:
         return np.array([value_of(detail) for detail in self.details], dtype)[self.detail]
+
+    def part(self, rows: Mask, pids: Iterable[Id] = ()) -> "Table":
+        """A table of these rows, with only their labels, and the memory samples of these processes."""
+        columns: dict[str, Any] = {name: getattr(self, name)[rows] for name in COLUMNS}
+        used, label = np.unique(columns["label"], return_inverse=True)
+        columns["label"] = label.astype(np.int32)
+        labels = [self.labels[index] for index in used.tolist()]
+        memory = {pid: self.memory[pid] for pid in pids if pid in self.memory}
+        return replace(self, labels=labels, memory=memory, **columns)
 
     def keep(self, rows: Mask) -> None:
         if not rows.all():

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from syncscope.read import runtime
+from syncscope.read import profilers, runtime
 from syncscope.read.batch import Label
 from syncscope.read.damage import Damage
 from syncscope.read.draft import DROPPED, Draft
@@ -42,6 +42,14 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
         "A TensorFlow 1 timeline records no launches or waits. GPU busy time can be told; syncs and speedups cannot. "
         "Record with tf.profiler.experimental."
     )
-    draft.anomalies[:0] = [*damage.anomalies(), Anomaly("tf1-timeline", message, lowers_confidence=True)]
+    reason = "a TensorFlow 1 timeline records no launches or waits"
+    draft.anomalies[:0] = [*damage.anomalies(), Anomaly("tf1-timeline", message, True, reason)]
     vendor = "cuda" if len(work) else "none"
-    return draft.finish(lambda _: None, source=source, dialect="legacy", framework="tensorflow", vendor=vendor)
+    return draft.finish(
+        lambda _: None,
+        source=source,
+        dialect="legacy",
+        profiler=profilers.TENSORFLOW,
+        framework="tensorflow",
+        vendor=vendor,
+    )

@@ -19,9 +19,11 @@ _STARTS_WORK = (Role.LAUNCH, Role.GRAPH_LAUNCH, Role.COPY_ASYNC, Role.COPY_BLOCK
 _HARMLESS_SHARE = 0.05  # Of the calls. CUPTI leaves the odd kernel without a time, and the rest is sound.
 
 
-def _nothing_whole(cause: str = "The cut") -> Anomaly:
+def _nothing_whole(
+    cause: str = "The cut", reason: str = "the file is cut off before the end of its first step"
+) -> Anomaly:
     rest = "The syncs that remain are real, but the bottleneck and speedups cannot be told."
-    return Anomaly("no-whole-step", f"{cause} left no step complete. {rest}", lowers_confidence=True)
+    return Anomaly("no-whole-step", f"{cause} left no step complete. {rest}", True, reason)
 
 
 def keep_whole_part(draft: Draft) -> None:
@@ -65,7 +67,7 @@ def keep_timed_part(draft: Draft) -> None:
         message = "The report covers only the longest stretch in which every call and kernel has its time."
         draft.anomalies.append(Anomaly("untimed-stretch", message, lowers_confidence=True))
     else:
-        draft.anomalies.append(_nothing_whole("The lost times"))
+        draft.anomalies.append(_nothing_whole("The lost times", "every step has events that lost their times"))
 
 
 def _operators_around(draft: Draft, calls: Ints) -> tuple[int, int]:

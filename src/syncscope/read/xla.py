@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from syncscope.read import collectives, runtime, xla_waits
+from syncscope.read import collectives, profilers, runtime, xla_waits
 from syncscope.read.batch import Detail, Id, Label, Track
 from syncscope.read.damage import Damage
-from syncscope.read.draft import DROPPED, Draft, unmodelled
+from syncscope.read.draft import DROPPED, Draft
+from syncscope.read.other_devices import unmodelled
 from syncscope.read.table import Table
 from syncscope.read.whole_part import keep_until_work_ends
 from syncscope.trace import Anomaly, Kind, Role, SourceFrame, Trace
@@ -77,16 +78,18 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
     is_rocm = any(label.name.startswith(("hip", "__amd_rocclr")) for label in table.labels)
     vendor = "other" if others and not len(work) else "rocm" if is_rocm else "cuda" if len(work) else "none"
     if vendor == "other":
-        draft.anomalies.append(unmodelled(f"a {min(others)}"))
+        draft.anomalies.append(unmodelled(f"a {min(others)} device"))
     elif gpus and not len(work) and not damage.events_cut:
         message = (
             "The trace lists GPUs but holds no work on them. Either they were idle, or the profiler could not use "
             "CUPTI: look for a CUPTI error in the program's log."
         )
-        draft.anomalies.append(Anomaly("empty-gpu-planes", message, lowers_confidence=True))
+        draft.anomalies.append(Anomaly("empty-gpu-planes", message, True, "it lists GPUs but holds no work on them"))
     draft.anomalies[:0] = damage.anomalies()
-    framework = "jax" if is_jax else "tensorflow"
-    return draft.finish(_source_frame, source=source, dialect="xla", framework=framework, vendor=vendor)
+    framework, profiler = ("jax", profilers.JAX) if is_jax else ("tensorflow", profilers.TENSORFLOW)
+    return draft.finish(
+        _source_frame, source=source, dialect="xla", profiler=profiler, framework=framework, vendor=vendor
+    )
 
 
 def _streams(table: Table, gpus: dict[Id, int]) -> dict[Track, tuple[int, int]]:

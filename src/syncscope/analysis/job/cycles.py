@@ -12,7 +12,7 @@ from syncscope.read.cycles import Member, group_cycles
 def split_cycles(digests: Sequence[Digest]) -> tuple[list[list[Digest]], list[Notice]]:
     """Cycles in time order, each in rank order. Duplicates are left out, with a warning."""
     by_file = {digest.file: digest for digest in digests}
-    grouping = group_cycles(_member(digest, digest.rank) for digest in digests)
+    grouping = group_cycles(member_of(digest, digest.rank) for digest in digests)
     cycles = [{each.rank: by_file[each.file] for each in cycle.members} for cycle in grouping.cycles]
     warnings: list[Notice] = []
     for extra, kept in grouping.duplicates:
@@ -32,7 +32,7 @@ def split_cycles(digests: Sequence[Digest]) -> tuple[list[list[Digest]], list[No
     return [list(cycle.values()) for cycle in cycles], warnings
 
 
-def _member(digest: Digest, rank: int | None) -> Member:
+def member_of(digest: Digest, rank: int | None) -> Member:
     steps = range(min(digest.step_numbers), max(digest.step_numbers) + 1)
     end_ns = digest.origin_ns + int(digest.finished[-1])
     return Member(digest.file, rank, digest.report.world_size, digest.origin_ns, end_ns, steps)

@@ -11,7 +11,8 @@ from syncscope.analysis.files import displayed
 from syncscope.analysis.job.digest import Digest, digest_study
 from syncscope.analysis.study import study_trace
 from syncscope.errors import FileError, SyncscopeError, missing_extra
-from syncscope.read import NotATrace, read_trace
+from syncscope.read import NotATrace, read_traces
+from syncscope.read.parts import split_part
 
 # Starting workers takes longer than reading this much.
 _WORTH_WORKERS_BYTES = 1_000_000
@@ -26,6 +27,7 @@ class Failure:
 
 
 Outcome = Digest | Failure
+_Finished = tuple[str, list[Outcome]]  # A file, and the traces in it
 
 
 def digest_files(
@@ -38,33 +40,41 @@ def digest_files(
         finishing = (digest_file(file, _anywhere(file)) for file in files)
     else:
         finishing = _on_cores(files, workers)
-    outcomes: dict[str, Outcome] = {}
-    for outcome in finishing:
-        outcomes[outcome.file] = outcome
+    outcomes: dict[str, list[Outcome]] = {}
+    for file, own in finishing:
+        outcomes[file] = own
         if progress:
             progress(len(outcomes) / len(files))
-    return [outcomes[file] for file in files]
+    return [outcome for file in files for outcome in outcomes[file]]
 
 
-def digest_file(file: str, location: str) -> Outcome:
+def digest_file(file: str, location: str) -> _Finished:
+    outcomes: list[Outcome] = []
     try:
-        return digest_study(file, study_trace(replace(read_trace(location), source=file)))
+        for trace in read_traces(location):
+            path = file + trace.source.removeprefix(location)
+            outcomes.append(digest_study(path, study_trace(replace(trace, source=path))))
     except FileError as error:
-        return Failure(file, displayed(error.cause), isinstance(error, NotATrace))
+        outcomes.append(Failure(file, displayed(error.cause), isinstance(error, NotATrace) and not outcomes))
     except SyncscopeError as error:
-        return Failure(file, displayed(str(error)))
+        outcomes.append(Failure(file, displayed(str(error))))
+    return file, outcomes
 
 
 def _anywhere(file: str) -> str:
     """A worker has a working directory of its own."""
-    return file if "://" in file or file == "-" else os.path.abspath(file)
+    return file if "://" in file or split_part(file)[0] == "-" else os.path.abspath(file)
+
+
+def _killed(file: str, reader: str) -> _Finished:
+    return file, [Failure(file, f"{reader} that read it was killed, probably for want of memory")]
 
 
 def _size(files: Sequence[str]) -> float:
     return sum(os.path.getsize(file) if os.path.isfile(file) else _WORTH_WORKERS_BYTES / 8 for file in files)
 
 
-def _on_cores(files: Sequence[str], workers: int | None) -> Iterator[Outcome]:
+def _on_cores(files: Sequence[str], workers: int | None) -> Iterator[_Finished]:
     # Unlike multiprocessing, loky neither forks a process with threads nor runs the caller's script again.
     import loky
 
@@ -83,7 +93,7 @@ def _on_cores(files: Sequence[str], workers: int | None) -> Iterator[Outcome]:
             raise
     # One worker's death, usually for want of memory, takes the pool with it. Alone, each file has all the memory.
     if len(files) == 1:
-        yield from (Failure(file, "the process that read it was killed, probably for want of memory") for file in lost)
+        yield from (_killed(file, "the process") for file in lost)
         return
     for file in lost:
         yield from _on_cores([file], 1)
@@ -103,7 +113,7 @@ def _children_ignore_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
-def _on_cluster(files: Sequence[str], scheduler: str) -> Iterator[Outcome]:
+def _on_cluster(files: Sequence[str], scheduler: str) -> Iterator[_Finished]:
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError:
@@ -123,5 +133,5 @@ def _on_cluster(files: Sequence[str], scheduler: str) -> Iterator[Outcome]:
             try:
                 yield future.result()
             except KilledWorker:
-                yield Failure(file_of[future.key], "every worker that read it was killed, probably for want of memory")
+                yield _killed(file_of[future.key], "every worker")
             future.release()
