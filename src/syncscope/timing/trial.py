@@ -101,7 +101,6 @@ class Runner:
             seed=settings.seed,
             keep_checkpoints=settings.keep_checkpoints,
             sources={os.path.realpath(directory / path): text for path, text in self.version.sources.items()},
-            project=[os.path.realpath(Path.cwd()), os.path.dirname(os.path.realpath(self.version.script))],
             moved=self.place.moved,
         )
 

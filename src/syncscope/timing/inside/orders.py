@@ -21,7 +21,6 @@ class Orders:
     seed: bool
     keep_checkpoints: bool
     sources: dict[str, str]  # The text to run in place of each file, by its real path
-    project: list[str]  # Folders that get no bytecode
     moved: tuple[str, str] | None  # A repository, and the checkout that stands in for it
 
     def write(self, folder: Path) -> None:

@@ -27,7 +27,7 @@ def install(orders: Orders) -> None:
         return get_code(self, name)
 
     def store_bytecode(self: SourceFileLoader, *args: Any, **kwargs: Any) -> None:
-        if _is_installed(self.path) or not any(_is_under(self.path, folder) for folder in orders.project):
+        if _is_installed(self.path):
             set_data(self, *args, **kwargs)
 
     def open_source(path: str) -> Any:
