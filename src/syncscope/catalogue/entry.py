@@ -8,7 +8,7 @@ Owner = Literal["user", "setting", "library", "needed"]
 Checked = Literal["gpu", "source"]
 
 
-class Setting(Struct, frozen=True, kw_only=True):
+class Setting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A remedy that is one keyword argument or, with no `keyword`, one call to make after the imports."""
 
     targets: tuple[str, ...]  # Dotted names of the callables that take it

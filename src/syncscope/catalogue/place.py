@@ -36,13 +36,14 @@ class Place(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     op: _OneOrMore = ()
     kind: Literal["upload", "download", "wait", "free"] | None = None
     direct: bool = False
+    via: _OneOrMore = ()
 
     def __post_init__(self) -> None:
         if not self.function and not self.op:
             raise ValueError("A place needs a `function` or an `op`")
         if not self.function and (self.through or self.under or self.text):
             raise ValueError("`through`, `under` and `text` need a `function`")
-        for pattern in (*_each(self.function), *_each(self.through), *_each(self.under)):
+        for pattern in (*_each(self.function), *_each(self.through), *_each(self.under), *_each(self.via)):
             file, _, function = pattern.partition(":")
             if not file.endswith((".py", "*")) or function.isdigit() or ":" in function:
                 raise ValueError(f'Write "{pattern}" as "package/file.py:function", with no line number')
@@ -60,12 +61,9 @@ class Place(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 if call.fits(pattern) and self._fits_around(sync, depth, pattern):
                     conditions += bool(self.text and call.source)
                     return Fit(True, bool(self.under), _exactness(pattern), conditions)
-            if not self._passes(call):
+            if not _passes(call, self.through):
                 break
         return None
-
-    def _passes(self, call: Call) -> bool:
-        return call.is_plumbing or any(map(call.fits, _each(self.through)))
 
     def _fits_around(self, sync: Sync, depth: int, pattern: str) -> bool:
         source, callers = sync.calls[depth].source, sync.calls[:depth]
@@ -74,20 +72,24 @@ class Place(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             return False
         if self.under and not any(self._is_under(outer, callers, pattern) for outer in _each(self.under)):
             return False
-        return self._fits_caller(sync, [call for call in callers if not call.is_in(_package(pattern))])
+        return self._fits_caller(sync, [call for call in callers if call.path != sync.calls[depth].path])
 
     def _is_under(self, outer: str, callers: Sequence[Call], inner: str) -> bool:
         """Whether `outer` is among the callers, with no third party's code between it and the sync."""
         for call in reversed(callers):
             if call.fits(outer):
                 return True
-            if not (self._passes(call) or call.is_in(_package(outer)) or call.is_in(_package(inner))):
+            if not (_passes(call, self.via) or call.is_in(_package(outer)) or call.is_in(_package(inner))):
                 break
         return False
 
     def _fits_caller(self, sync: Sync, callers: Sequence[Call]) -> bool:
-        caller = next((call for call in reversed(callers) if not self._passes(call)), None)
+        caller = next((call for call in reversed(callers) if not _passes(call, self.via)), None)
         return not (self.direct and caller and sync.is_library(caller))
+
+
+def _passes(call: Call, allowed: _OneOrMore) -> bool:
+    return call.is_plumbing or any(map(call.fits, _each(allowed)))
 
 
 def _each(value: _OneOrMore) -> tuple[str, ...]:
