@@ -89,6 +89,11 @@ def test_an_edit_is_advised_only_where_the_user_makes_the_call():
     assert key("train.py:main", "torch_geometric/nn/pool/edge_pool.py:forward", scatter) is None
 
 
+def test_a_loss_module_stands_for_its_function():
+    frames = "train.py:main", "torch/nn/modules/loss.py:forward", "torch/nn/functional.py:cross_entropy"
+    assert key(*frames, ops=["aten::cross_entropy_loss", "aten::nonzero"]) == "torch/smoothed-cross-entropy"
+
+
 def test_a_lines_text_tells_two_syncs_of_one_function_apart():
     assert (
         key(*TRAINER, text="and (torch.isnan(tr_loss_step) or torch.isinf(tr_loss_step))") == "transformers/nan-filter"
