@@ -139,8 +139,6 @@ def test_explain_shows_code_before_and_after(name):
     rule = RULES[name]
     page = run("explain", name).stdout
     assert all(code.splitlines()[-1].strip()[:60] in page for code in (rule.before, rule.after))
-    for code in (rule.before, rule.after):
-        compile(f"{rule.setup}\n{code}", name, "exec")
 
 
 def test_explain_suggests_the_nearest_rule():

@@ -11,7 +11,17 @@ def report(traces):
 
 
 def test_the_public_surface_is_what_was_promised():
-    assert syncscope.__all__ == ["Report", "SyncscopeError", "__version__", "analyze", "capture", "report_handler"]
+    assert syncscope.__all__ == [
+        "Report",
+        "SyncscopeError",
+        "__version__",
+        "analyze",
+        "bench",
+        "capture",
+        "check",
+        "diff",
+        "report_handler",
+    ]
     assert list(inspect.signature(syncscope.analyze).parameters) == ["path", "workers", "scheduler"]
     members = {name for name in vars(syncscope.Report) if not name.startswith("_")}
     assert members == {

@@ -67,7 +67,7 @@ def test_with_no_edit_every_time_is_reproduced(study):
 
 def test_removing_a_sync_never_slows_the_replay(study):
     replay, rng = study.predictions.replay, random.Random(0)
-    order = rng.sample(range(len(replay.remedies)), len(replay.remedies))
+    order = rng.sample(list(replay.remedies), len(replay.remedies))
     steps = replay.steps_ns([order[:count] for count in range(len(order) + 1)])
     assert (np.diff(steps) <= 1e-4 * steps[0]).all()
 
@@ -77,7 +77,7 @@ def test_nothing_beats_the_busiest_streams_own_work(study):
     device = replay.script.device
     kernels = np.array([study.trace.name_of(event) == "kernel" for event in work.event[device.work]])
     busiest = np.bincount(device.stream[kernels], device.duration[kernels]).max() / len(replay.script.steps)
-    fastest = replay.steps_ns([range(len(replay.remedies))], Edit(host=[(study.graph.steady, 0)]))[0]
+    fastest = replay.steps_ns([list(replay.remedies)], Edit(host=[(study.graph.steady, 0)]))[0]
     assert fastest >= busiest - 10  # Built times are rounded to nanoseconds
 
 
@@ -106,11 +106,13 @@ def test_idle_time_adds_up_exactly(study):
 
 def test_folding_and_both_evaluators_give_the_same_period(study, monkeypatch):
     replay = study.predictions.replay
-    scenarios = replay.scenarios([(), range(len(replay.remedies)), *([each] for each in range(len(replay.remedies)))])
+    scenarios = replay.scenarios([(), list(replay.remedies), *([each] for each in replay.remedies)])
     periods = []
     for folds, threshold in [(True, 0), (True, 10**9), (False, 0)]:
         monkeypatch.setattr(engine, "_EDGES_PER_NUMPY_LEVEL", threshold)
         periods.append(
-            wire(replay.script, replay.remedies, 1, Edit(), loops=True, folds=folds).program.periods(scenarios)
+            wire(replay.script, list(replay.remedies.values()), 1, Edit(), loops=True, folds=folds).program.periods(
+                scenarios
+            )
         )
     np.testing.assert_allclose(periods[1:], [periods[0]] * 2, rtol=1e-4)

@@ -5,7 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from syncscope.analysis.prediction import to_ms
+from syncscope.analysis.prediction import Diagnoses, to_ms
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.findings.report import Device, IdleShare, NamedTime, Region, StepReport, Traffic, Transfer
 from syncscope.graph import Graph
 from syncscope.graph.arrays import Timetable, groups, pick
@@ -13,7 +15,6 @@ from syncscope.graph.spans import Spans
 from syncscope.graph.totals import top_names
 from syncscope.graph.transfers import copy_times
 from syncscope.replay.idle import CAUSES
-from syncscope.rules.base import Context, Diagnosis, finding_of_syncs
 from syncscope.trace import HostMemory, Ints, Kind, Role
 
 _ROWS = 15
@@ -30,7 +31,7 @@ _MEMORIES: dict[int, Literal["pageable", "pinned", "unknown"]] = {
 }
 
 
-def idle_and_steps(context: Context, diagnoses: dict[str, Diagnosis]) -> tuple[list[IdleShare], list[StepReport]]:
+def idle_and_steps(context: Context, diagnoses: Diagnoses) -> tuple[list[IdleShare], list[StepReport]]:
     graph, idle, bounds = context.graph, context.idle, context.graph.steps.bounds
     owner, ids = finding_of_syncs(graph, diagnoses)
 

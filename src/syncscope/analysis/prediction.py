@@ -1,88 +1,210 @@
-"""Puts the replay's figures on the findings."""
+"""Prices diagnoses with the replay."""
 
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from syncscope.findings.report import HOST_SYNC, WORTHWHILE, PlanStep
-from syncscope.replay.model import Gain, Replay
-from syncscope.replay.plan import make_plan
-from syncscope.rules.base import Diagnosis
+from syncscope.diagnosis.rule import Diagnosis, Shown
+from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Bound
+from syncscope.replay.baseline import Baseline, find_baseline
+from syncscope.replay.costs import Edit
+from syncscope.replay.model import Gain, Replay, model_margin
+from syncscope.replay.plan import Stage, make_plan
 from syncscope.trace import NS_PER_MS
 
+Diagnoses = Mapping[str, Diagnosis]
+Keys = tuple[str, ...]
+
+# The host sets the pace where an infinitely fast one would save this share of the step.
+_HOST_BOUND = 0.075
 # A sync gains at most about the time that it blocks. Below this share of the step, that bound is close enough, and it
 # leaves at most a few hundred findings to replay one by one.
 _NEGLIGIBLE_SHARE = 0.003
 _ALWAYS_REPLAYED = 64
+_MOST_OTHER_STEPS = 3
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """Keys are finding ids."""
+
     replay: Replay
-    remedy_of: dict[str, int]
-    by_category: dict[str, Gain]  # With all findings of a category fixed
-    plan: list[PlanStep]
+    host_limits: bool
+    moot: frozenset[str]  # Diagnoses whose condition does not hold
+    replayed: frozenset[str]  # Those with a remedy that are in the replayed steps
+    gains: Mapping[Keys, Gain]  # Of each finding, and of each item
+    trials: Mapping[str, float]
+    every_sync: Gain
+    reachable: Gain
+    by_bound: Mapping[Bound, float]  # With all findings fixed that speak for a bound
+    by_library: Mapping[str, float]  # On top of the reachable syncs
+    plan: Sequence[Stage]
+    harmless: frozenset[str]
 
 
-def gpu_step_ns(replay: Replay) -> float:
-    """The time in which some GPU works on a step, which no change on the host can beat."""
-    work, rows = replay.script.graph.work, replay.script.device.work
-    return work.spans(rows).total / len(replay.script.steps)
+def items_of(diagnoses: Diagnoses) -> list[Keys]:
+    """Findings that one edit fixes."""
+    found: dict[Hashable, list[str]] = {}
+    for key, diagnosis in diagnoses.items():
+        edit = diagnosis.advice.fix.edit if diagnosis.rule.category == HOST_SYNC else None
+        found.setdefault((edit, diagnosis.advice.fix.owner) if edit else key, []).append(key)
+    return [tuple(keys) for keys in found.values()]
 
 
-def predict(replay: Replay, diagnoses: dict[str, Diagnosis]) -> Predictions:
-    """Sets the gain, the range and `harmless` of each finding that has a remedy."""
-    graph = replay.script.graph
-    fixable = [each for each in diagnoses.values() if each.remedy is not None]
-    findings = [each.finding for each in fixable]
-    window = graph.steps.span(replay.script.steps)
-    replayed = [number for number, each in enumerate(fixable) if window.holds(graph.trace.start[each.events]).any()]
-    priced = sorted(replayed, key=lambda number: -findings[number].blocked_ms)
-    categories: dict[str, list[int]] = {HOST_SYNC: []}
-    for number, finding in enumerate(findings):
-        categories.setdefault(finding.category, []).append(number)
+def predict(baseline: Baseline, diagnoses: Diagnoses) -> Predictions:
+    replay = Replay(baseline, {key: each.remedy for key, each in diagnoses.items() if each.remedy})
+    certain = [key for key in replay.remedies if diagnoses[key].rule.shown == Shown.ALWAYS]
+    host_limits = _host_limits(replay, certain)
+    standing = {key: each for key, each in diagnoses.items() if host_limits or each.rule.shown != Shown.IF_HOST_LIMITS}
 
-    alone: dict[int, Gain] = {}
-    for number in priced[_ALWAYS_REPLAYED:]:
-        share = findings[number].blocked_ms * NS_PER_MS / len(graph.steps) / replay.step_ns
-        if share < _NEGLIGIBLE_SHARE and findings[number].category == HOST_SYNC:
-            alone[number] = Gain(replay.step_ns / (1 + share / 2), 1 + share / 2, 1, 1 + 2 * share)
-    singles = [number for number in priced if number not in alone]
-    gains = replay.gains([*categories.values(), *([number] for number in singles)])
-    alone.update(zip(singles, gains[len(categories) :], strict=True))
-    for number, gain in alone.items():
-        findings[number].predicted_speedup, findings[number].speedup_range = rounded(gain)
+    window = baseline.graph.steps.span(baseline.script.steps)
+    fixable = {key: each for key, each in standing.items() if each.remedy}
+    replayed = {
+        key: each for key, each in fixable.items() if window.holds(baseline.graph.trace.start[each.events]).any()
+    }
+    syncs = tuple(key for key, each in fixable.items() if each.rule.category == HOST_SYNC)
+    reachable = tuple(key for key in syncs if diagnoses[key].advice.fix.is_reachable)
+    items = sorted(items_of(replayed), key=lambda keys: -sum(diagnoses[key].lost_ns for key in keys))
+    gains = _gains(replay, replayed, [syncs, reachable], items)
+    gains |= _gains_in_other_steps(replay, {key: each for key, each in fixable.items() if key not in replayed})
 
-    promising = sorted(priced, key=lambda number: (-round(alone[number].speedup, 2), -findings[number].blocked_ms))
-    # A CUDA graph is the hardest fix, and cannot be captured across a sync.
-    graphs = categories.get("launch-bound", [])
-    stages = make_plan(replay.steps_ns, [number for number in promising if number not in graphs], graphs)
-    planned = {number for stage in stages for number in stage.fixes}
-    for number in priced:
-        findings[number].harmless = number not in planned and alone[number].speedup < WORTHWHILE
-    for number in set(range(len(findings))) - set(replayed):
-        outside = not findings[number].steps_seen
-        findings[number].cause += (
-            " It happens only outside the steps." if outside else " It is not in the replayed steps."
+    plan = _plan(replay, diagnoses, items, gains)
+    by_library, telling = _beyond_reach(replay, replayed, reachable, syncs)
+    telling |= {key for stage in plan for key in stage.fixes}
+    telling |= {
+        key
+        for keys, gain in gains.items()
+        if keys in items or len(keys) == 1
+        for key in keys
+        if gain.speedup >= WORTHWHILE
+    }
+    harmless = {
+        key for key in fixable if key not in telling and ((key,) in gains or not _recurs(baseline, fixable[key]))
+    }
+
+    trials = {
+        key: float(replay.steps_ns([certain])[0] / replay.steps_ns([certain], each.trial.edit)[0])
+        for key, each in standing.items()
+        if each.trial
+    }
+    unpaid = {key for key in harmless if diagnoses[key].rule.shown == Shown.IF_IT_PAYS}
+    unpaid |= {key for key, gain in trials.items() if gain < WORTHWHILE}
+    return Predictions(
+        replay=replay,
+        host_limits=host_limits,
+        moot=frozenset(diagnoses.keys() - standing.keys() | unpaid),
+        replayed=frozenset(replayed),
+        gains=gains,
+        trials=trials,
+        every_sync=gains[syncs],
+        reachable=gains[reachable],
+        by_bound=_by_bound(replay, diagnoses, certain),
+        by_library=by_library,
+        plan=plan,
+        harmless=frozenset(harmless),
+    )
+
+
+def _host_limits(replay: Replay, fixed: Sequence[str]) -> bool:
+    instant_host = Edit(host=[(replay.script.graph.steady, 0)])
+    saved = replay.steps_ns([fixed])[0] - replay.steps_ns([fixed], instant_host)[0]
+    return bool(saved > _HOST_BOUND * replay.baseline.step_ns)
+
+
+def _recurs(baseline: Baseline, diagnosis: Diagnosis) -> bool:
+    """Whether it is in a step after warm-up."""
+    graph = baseline.graph
+    return bool(np.isin(graph.steps.at(graph.trace.start[diagnosis.events]), graph.steps.warm).any())
+
+
+def _gains(replay: Replay, diagnoses: Diagnoses, totals: list[Keys], items: list[Keys]) -> dict[Keys, Gain]:
+    step_ns, steps = replay.baseline.step_ns, len(replay.script.graph.steps)
+    by_loss = sorted(diagnoses, key=lambda key: -diagnoses[key].lost_ns)
+    bounded: dict[Keys, Gain] = {}
+    for key in by_loss[_ALWAYS_REPLAYED:]:
+        share = diagnoses[key].lost_ns / steps / step_ns
+        if share < _NEGLIGIBLE_SHARE and diagnoses[key].rule.category == HOST_SYNC:
+            bounded[key,] = Gain(step_ns / (1 + share / 2), 1 + share / 2, 1, 1 + 2 * share)
+    wanted = [keys for keys in (*items, *((key,) for key in by_loss)) if keys not in bounded]
+    sets = list(dict.fromkeys([*totals, *wanted]))
+    return bounded | dict(zip(sets, replay.gains(sets), strict=True))
+
+
+def _gains_in_other_steps(replay: Replay, diagnoses: Diagnoses) -> dict[Keys, Gain]:
+    """Of findings that the replayed steps lack: what each saves where it occurs, over the time of all warm steps."""
+    usual, graph = replay.baseline, replay.script.graph
+    warm = graph.steps.warm
+    steps = {key: graph.steps.at(graph.trace.start[each.events]) for key, each in diagnoses.items()}
+    steps = {key: seen for key, each in steps.items() if len(seen := each[np.isin(each, warm)])}
+    total_ns = int(graph.periods[warm].sum()) * usual.step_ns / max(usual.recorded_step_ns, 1)
+    gains: dict[Keys, Gain] = {}
+    for first in sorted({int(each[0]) for each in steps.values()})[:_MOST_OTHER_STEPS]:
+        # A sync at the end of a step costs its time in the next.
+        baseline = find_baseline(
+            graph.within(range(first, first + 1 + (first + 1 in warm))), replay.script.collectives, usual
         )
-        findings[number].harmless = outside
+        if baseline is None:
+            continue
+        keys, window = [key for key in steps if steps[key][0] == first], baseline.script.steps
+        fixed = Replay(baseline, {key: replay.remedies[key] for key in keys}).steps_ns([[key] for key in keys])
+        for key, step_ns in zip(keys, fixed.tolist(), strict=True):
+            share_seen = max(float(np.isin(steps[key], window).mean()), 1 / len(steps[key]))
+            saved = (baseline.step_ns - step_ns) * len(window) / share_seen
+            speedup = 1 / max(1 - saved / total_ns, 0.01)
+            margin = 2 * model_margin(speedup, baseline.error)
+            gains[key,] = Gain(usual.step_ns / speedup, speedup, speedup * (1 - margin), speedup * (1 + margin), "low")
+    return gains
 
-    plan = [
-        PlanStep(
-            findings=[findings[number].id for number in stage.fixes],
-            step_ms=to_ms(stage.step_ns),
-            cumulative_speedup=round(replay.step_ns / stage.step_ns, 4),
-            best_alone_speedup=round(stage.best_alone, 4),
-        )
-        for stage in stages
-    ]
-    remedy_of = {finding.id: number for number, finding in enumerate(findings)}
-    return Predictions(replay, remedy_of, dict(zip(categories, gains, strict=False)), plan)
+
+def _plan(replay: Replay, diagnoses: Diagnoses, items: list[Keys], gains: Mapping[Keys, Gain]) -> list[Stage]:
+    """Of the items that the user can reach. The search knows each by its first finding."""
+    members = {keys[0]: keys for keys in items if diagnoses[keys[0]].advice.fix.is_reachable}
+    promising = sorted(members, key=lambda first: -round(gains[members[first]].speedup, 2))
+    last = [first for first in promising if diagnoses[first].rule.comes_last]
+
+    def findings(firsts: Iterable[str]) -> Keys:
+        return tuple(key for first in firsts for key in members[first])
+
+    def step_times(sets: Sequence[Sequence[str]]) -> np.ndarray:
+        return replay.steps_ns([findings(firsts) for firsts in sets])
+
+    stages = make_plan(step_times, [first for first in promising if first not in last], last)
+    return [Stage(findings(stage.fixes), stage.step_ns, stage.best_alone) for stage in stages]
+
+
+def _beyond_reach(
+    replay: Replay, diagnoses: Diagnoses, reachable: Keys, syncs: Keys
+) -> tuple[dict[str, float], set[str]]:
+    """What each library could gain, and the syncs that cost something although the user cannot remove them."""
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for key in syncs:
+        if key in diagnoses and key not in reachable:
+            is_library = diagnoses[key].advice.fix.owner == "library"
+            groups.setdefault((is_library, (diagnoses[key].library or "") if is_library else key), []).append(key)
+    if not groups:
+        return {}, set()
+    sets = [reachable, syncs, *((*reachable, *keys) for keys in groups.values())]
+    sets += [tuple(key for key in syncs if key not in keys) for keys in groups.values()]
+    within_reach, best, *steps = replay.steps_ns(sets).tolist()
+    by_library, telling = {}, set()
+    for ((is_library, name), keys), added, left_out in zip(groups.items(), steps, steps[len(groups) :], strict=False):
+        if is_library:
+            by_library[name] = within_reach / added
+        if within_reach / added >= WORTHWHILE or (within_reach / best >= WORTHWHILE and left_out > 1.02 * best):
+            telling.update(keys)
+    return by_library, telling
+
+
+def _by_bound(replay: Replay, diagnoses: Diagnoses, keys: Sequence[str]) -> dict[Bound, float]:
+    bounds: tuple[Bound, ...] = ("sync", "launch-queue", "input")
+    steps = replay.steps_ns([[key for key in keys if diagnoses[key].rule.bound == bound] for bound in bounds])
+    return dict(zip(bounds, (replay.baseline.step_ns / steps).tolist(), strict=True))
 
 
 def rounded(gain: Gain) -> tuple[float, tuple[float, float]]:
     speedup = max(gain.speedup, 1)
-    return round(speedup, 4), (round(min(gain.low, speedup), 4), round(max(gain.high, speedup), 4))
+    return round(speedup, 4), (round(min(max(gain.low, 1), speedup), 4), round(max(gain.high, speedup), 4))
 
 
 def to_ms(ns: float | np.number) -> float:

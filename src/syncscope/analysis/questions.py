@@ -19,14 +19,20 @@ from syncscope.trace import Ints, Mask
 
 
 def choose_findings(findings: list[Finding], wanted: Iterable[str], source: str) -> list[str]:
-    """Each word is a finding's id, a rule, a category, or "syncs"."""
+    """Each word is the number that the report prints, a finding's id, a rule, a category, or "syncs"."""
     chosen: list[str] = []
     for word in wanted:
         word = HOST_SYNC if word == "syncs" else word
-        matches = [each for each in findings if word in (each.id, each.rule, each.category)]
+        matches = [
+            each
+            for each in findings
+            if word in (each.id, each.rule, each.category, str(each.number), f"#{each.number}")
+        ]
         if not matches and word != HOST_SYNC:
-            known = ", ".join(f"{each.id} ({each.rule})" for each in findings[:8]) or "none"
-            raise SyncscopeError(f"{source}: no finding has the id, rule or category '{word}'. Its findings: {known}")
+            known = ", ".join(f"{each.number}. {each.id} ({each.rule})" for each in findings[:8]) or "none"
+            raise SyncscopeError(
+                f"{source}: no finding has the number, id, rule or category '{word}'. Its findings: {known}"
+            )
         if word != HOST_SYNC and all(each.predicted_speedup is None and not each.harmless for each in matches):
             raise SyncscopeError(f"{source}: the replay has no fix to apply for '{word}'; try scaling a host region")
         chosen += [each.id for each in matches]
@@ -80,6 +86,7 @@ def what_if_answer(gain: Gain) -> WhatIf:
         predicted_step_ms=to_ms(gain.step_ns),
         speedup=round(gain.speedup, 4),
         speedup_range=(round(gain.low, 4), round(gain.high, 4)),
+        confidence=gain.confidence,
     )
 
 
@@ -95,7 +102,7 @@ def critical_path_answer(study: Study, step: int | None) -> CriticalPath:
             start_ms=to_ms(each.start - graph.steps.bounds[step]),
             duration_ms=to_ms(each.end - each.start),
             side="gpu" if each.on_gpu else "host",
-            waits_for=each.link.name.lower().replace("_", "-"),
+            waits_for=each.link.label,
             name=name,
         )
         segments.append(segment)

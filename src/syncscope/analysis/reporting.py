@@ -1,46 +1,49 @@
 """Assembles the report on one trace."""
 
-from collections.abc import Iterator
+from typing import Any
 
 from syncscope.analysis import breakdown
+from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.files import displayed, rank_in_name
+from syncscope.analysis.notices import notices
 from syncscope.analysis.prediction import Predictions, rounded, to_ms
-from syncscope.analysis.verdict import judge
-from syncscope.findings.report import HOST_SYNC, Confidence, Finding, Notice, TraceReport
-from syncscope.graph import Graph
-from syncscope.rules.base import Context, Diagnosis
-from syncscope.rules.slow_host_work import SlowHostWork
-from syncscope.rules.tiny_kernels import TinyKernels
-from syncscope.trace import Anomaly
-
-_POOR_REPLAY, _BAD_REPLAY = 0.04, 0.15
-_WIDE_RANGE = 1.4
+from syncscope.analysis.ranking import library_waits
+from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain
+from syncscope.graph.steps import StepKind
+from syncscope.graph.unseen import MISSING_CALLS
 
 
-def trace_report(context: Context, diagnoses: dict[str, Diagnosis], predictions: Predictions | None) -> TraceReport:
+def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
+    """`others` has one assessment for each further kind of step."""
+    context, findings, trusted = usual.context, usual.findings, usual.trusted
     graph, trace, steps = context.graph, context.graph.trace, context.graph.steps
-    findings = by_gain([each.finding for each in diagnoses.values()])
     has_stacks = bool(trace.frames) or bool(trace.recording and trace.recording.sites)
-    anomalies = [*graph.anomalies, *_doubts(graph, findings, has_stacks, predictions)]
-    idle, step_details = breakdown.idle_and_steps(context, diagnoses)
+    has_syncs = any(each.category == HOST_SYNC for each in findings)
+    lacks_calls = any(anomaly.code == MISSING_CALLS for anomaly in graph.anomalies)
+    idle, step_details = breakdown.idle_and_steps(context, usual.diagnoses)
     counted = graph.syncs.start[graph.syncs.counted]
-    report = TraceReport(
+    recorded_ns = trusted.replay.baseline.recorded_step_ns if trusted else graph.steady_on_gpu.total / len(steps.steady)
+    kinds = zip(steps.kinds, (usual, *others), strict=False)
+    return TraceReport(
         path=displayed(trace.source),
         rank=rank_in_name(trace.source) if trace.rank is None else trace.rank,
         world_size=trace.world_size,
         framework=trace.framework,
         steps=len(steps),
         step_source=steps.source,
-        verdict=judge(context, findings, predictions),
-        shows_syncs=len(graph.work.linked) > 0 and trace.vendor != "other",
+        verdict=usual.verdict,
+        shows_syncs=len(graph.work.linked) > 0 and trace.vendor != "other" and (has_syncs or not lacks_calls),
         has_stacks=has_stacks,
         host_syncs=len(counted),
         host_syncs_per_step=round(int(steps.count(counted).sum()) / len(steps), 6),
         gpu_busy_ms=to_ms(graph.work.busy.total),
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
-        recorded_step_ms=to_ms(graph.steady_on_gpu.total / len(steps.steady)),
-        warnings=[Notice(code=each.code, message=each.message) for each in anomalies],
-        findings=findings,
+        recorded_step_ms=to_ms(recorded_ns),
+        warnings=notices(graph, context.baseline, has_syncs and not has_stacks and trace.framework == "torch"),
+        findings=by_gain(findings),
+        items=usual.items,
+        libraries=library_waits(findings, dict(trusted.by_library) if trusted else {}),
+        step_kinds=[_step_kind(kind, assessment, usual) for kind, assessment in kinds],
         idle=idle,
         step_details=step_details,
         regions=breakdown.regions(context),
@@ -49,62 +52,45 @@ def trace_report(context: Context, diagnoses: dict[str, Diagnosis], predictions:
         traffic=breakdown.traffic(graph),
         top_operators=breakdown.top_operators(graph),
         top_kernels=breakdown.top_kernels(graph),
+        **(_predicted_fields(trusted) if trusted else {}),
     )
-    if predictions is not None and report.verdict.bound != "unknown":
-        replay, gain = predictions.replay, predictions.by_category[HOST_SYNC]
-        report.recorded_step_ms, report.step_ms = to_ms(replay.recorded_step_ns), to_ms(replay.step_ns)
-        report.fixed_step_ms = to_ms(min(gain.step_ns, replay.step_ns))
-        report.predicted_speedup, report.speedup_range = rounded(gain)
-        report.replay_error = round(replay.error, 4)
-        report.plan = predictions.plan
-        report.confidence = _confidence(graph, anomalies, predictions)
-    else:
-        # That the host sets the pace is itself a result of the replay.
-        report.findings = [each for each in findings if each.rule not in (SlowHostWork.name, TinyKernels.name)]
-        for finding in findings:
-            finding.predicted_speedup, finding.speedup_range, finding.harmless = None, None, False
-    return report
 
 
-def by_gain(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: (-(each.predicted_speedup or 0), -each.blocked_ms, each.id))
+def _predicted_fields(predictions: Predictions) -> dict[str, Any]:
+    baseline, every_sync, reachable = predictions.replay.baseline, predictions.every_sync, predictions.reachable
+    step_ns = baseline.step_ns
+    return {
+        "step_ms": to_ms(step_ns),
+        "gpu_busy_share": round(baseline.busy_share, 4),
+        "fixed_step_ms": to_ms(min(every_sync.step_ns, step_ns)),
+        "reachable_step_ms": to_ms(min(reachable.step_ns, step_ns)),
+        **dict(zip(("predicted_speedup", "speedup_range"), rounded(every_sync), strict=True)),
+        **dict(zip(("reachable_speedup", "reachable_range"), rounded(reachable), strict=True)),
+        "replay_error": round(baseline.error, 4),
+        "confidence": every_sync.confidence,
+        "doubts": every_sync.doubts,
+        "plan": [
+            PlanStep(
+                findings=list(stage.fixes),
+                step_ms=to_ms(stage.step_ns),
+                cumulative_speedup=round(step_ns / stage.step_ns, 4),
+                best_alone_speedup=round(stage.best_alone, 4),
+            )
+            for stage in predictions.plan
+        ],
+    }
 
 
-def _doubts(
-    graph: Graph, findings: list[Finding], has_stacks: bool, predictions: Predictions | None
-) -> Iterator[Anomaly]:
-    if not has_stacks and graph.trace.framework == "torch" and any(each.category == HOST_SYNC for each in findings):
-        yield Anomaly(
-            "no-stacks",
-            "The trace has no Python stacks, so it names operators and not lines. For exact lines, record with "
-            "`syncscope run -o out train.py`; for functions, pass with_stack=True to the profiler.",
-        )
-    if predictions is None:
-        return
-    if graph.steps.source == "none":
-        message = (
-            "No steps were found, so the figures are for one pass over the whole trace. Call profiler.step() in a loop."
-        )
-        yield Anomaly("no-steps", message, True)
-    elif len(graph.steps.steady) < 2:
-        yield Anomaly("one-step", "Only one step could be replayed, and is taken to repeat. Record five or so.", True)
-    replay = predictions.replay
-    if replay.error > _POOR_REPLAY:
-        message = (
-            f"Replayed with no edit, the step is {replay.error:.0%} off the recorded one, so predictions are rough."
-        )
-        yield Anomaly("poor-replay", message, True)
-    if replay.unexplained_share > _POOR_REPLAY:
-        message = (
-            f"{min(replay.unexplained_share, 1):.0%} of the step is waiting that the trace does not explain, such as "
-            "for another process on the GPU. Predictions keep it as it is."
-        )
-        yield Anomaly("unexplained-waits", message, True)
-
-
-def _confidence(graph: Graph, anomalies: list[Anomaly], predictions: Predictions) -> Confidence:
-    gain = predictions.by_category[HOST_SYNC]
-    doubts = sum(each.lowers_confidence for each in anomalies) + (gain.high > _WIDE_RANGE * gain.low)
-    if doubts > 1 or predictions.replay.error > _BAD_REPLAY or graph.steps.source == "none":
-        return "low"
-    return "medium" if doubts else "high"
+def _step_kind(kind: StepKind, assessment: Assessment, usual: Assessment) -> StepKindReport:
+    graph, trusted = usual.context.graph, assessment.trusted
+    known = [key for key in usual.diagnoses if trusted and key in trusted.replayed]
+    return StepKindReport(
+        name=kind.name,
+        steps=kind.members.tolist(),
+        time_share=round(float(graph.periods[kind.members].sum() / graph.periods[graph.steps.warm].sum()), 4),
+        verdict=assessment.verdict_alone,
+        step_ms=to_ms(trusted.replay.baseline.step_ns) if trusted else None,
+        predicted_speedup=rounded(trusted.every_sync)[0] if trusted else None,
+        reachable_speedup=rounded(trusted.reachable)[0] if trusted else None,
+        gains={key: rounded(trusted.gains[key,])[0] for key in known} if trusted else {},
+    )

@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 
-from syncscope.analysis.naming import assign_ids
-from syncscope.analysis.prediction import Predictions, predict
+from syncscope.analysis.assessment import assess
+from syncscope.analysis.known_places import catalogue
+from syncscope.analysis.prediction import Diagnoses, Predictions
 from syncscope.analysis.reporting import trace_report
 from syncscope.analysis.verdict import why_not_modelled
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Diagnosis
+from syncscope.diagnosis.syncs import diagnose_syncs
 from syncscope.errors import SyncscopeError
 from syncscope.findings.report import TraceReport
 from syncscope.graph import Graph, build_graph
@@ -15,32 +19,38 @@ from syncscope.graph.collectives import Collectives, find_collectives
 from syncscope.graph.edges import Edges, events_around, typed_edges
 from syncscope.graph.places import Places
 from syncscope.read import read_trace
-from syncscope.replay.costs import Edit, Remedy
+from syncscope.replay.baseline import find_baseline
+from syncscope.replay.costs import Edit
 from syncscope.replay.engine import CycleError
 from syncscope.replay.idle import IdleGaps, attribute_idle
-from syncscope.replay.model import Gain, Replay
+from syncscope.replay.model import Gain
 from syncscope.replay.timeline import Segment, Timeline, critical_path, predicted_timeline
-from syncscope.rules import HOST_RULES, SYNC_RULES, TRACE_RULES
-from syncscope.rules.base import Context, Diagnosis
-from syncscope.rules.sites import diagnose_syncs
+from syncscope.rules import SYNC_RULES
 from syncscope.trace import Ints, Trace
-
-# The host sets the pace where an infinitely fast one would save this share of the step.
-_HOST_BOUND = 0.075
 
 
 @dataclass(frozen=True)
 class Study:
-    graph: Graph
-    collectives: Collectives
-    idle: IdleGaps
-    diagnoses: dict[str, Diagnosis]  # By finding id
+    context: Context
+    diagnoses: Diagnoses  # By finding id
     predictions: Predictions | None
     report: TraceReport
 
     @property
+    def graph(self) -> Graph:
+        return self.context.graph
+
+    @property
     def trace(self) -> Trace:
         return self.graph.trace
+
+    @property
+    def collectives(self) -> Collectives:
+        return self.context.collectives
+
+    @property
+    def idle(self) -> IdleGaps:
+        return self.context.idle
 
     def diagnosis(self, finding: str) -> Diagnosis:
         if finding not in self.diagnoses:
@@ -53,10 +63,9 @@ class Study:
             raise SyncscopeError(f"{self.trace.source}: this trace cannot be replayed. {self.report.verdict.summary}")
         return self.predictions
 
-    def remedies_of(self, findings: Iterable[str]) -> list[int]:
+    def remedies_of(self, findings: Iterable[str]) -> list[str]:
         """Findings that the replay has no fix for are passed over."""
-        numbers = self._replayable().remedy_of
-        return [numbers[each] for each in findings if self.diagnosis(each).remedy is not None]
+        return [each for each in findings if self.diagnosis(each).remedy is not None]
 
     def what_if(self, findings: Iterable[str] = (), edit: Edit | None = None) -> Gain:
         return self._replayable().replay.gains([self.remedies_of(findings)], edit)[0]
@@ -95,39 +104,16 @@ def study_file(path: str | PathLike[str], progress: Callable[[float], None] | No
 def study_trace(trace: Trace) -> Study:
     graph = build_graph(trace)
     collectives = find_collectives(graph)
-    context = Context(graph, collectives, Places(graph), attribute_idle(graph, collectives))
-    diagnoses = list(diagnose_syncs(context, SYNC_RULES))
-    modelled = why_not_modelled(graph) is None
-    if modelled:
-        diagnoses += [found for rule in TRACE_RULES for found in rule.check(context)]
-
-    replay = _replay(context, diagnoses) if modelled else None
-    if replay is not None:
-        context = replace(context, replay=replay, host_limits=_host_limits(replay))
-    on_host = [found for rule in HOST_RULES for found in rule.check(context)]
-    diagnoses += on_host
-    if replay is not None and _remedies(on_host):
-        replay = Replay(replay.script, _remedies(diagnoses), replay.overhead_scale)
-
-    by_id = assign_ids(diagnoses)
-    predictions = predict(replay, by_id) if replay is not None else None
-    return Study(graph, collectives, context.idle, by_id, predictions, trace_report(context, by_id, predictions))
+    is_modelled = why_not_modelled(graph) is None
+    baseline = find_baseline(graph, collectives) if is_modelled else None
+    context = Context(graph, collectives, Places(graph), attribute_idle(graph, collectives), baseline)
+    on_syncs = list(diagnose_syncs(context, SYNC_RULES, catalogue(trace.framework)))
+    usual = assess(context, on_syncs, is_modelled)
+    others = [assess(_within(context, kind.run), on_syncs, is_modelled) for kind in graph.steps.kinds[1:]]
+    return Study(context, usual.diagnoses, usual.predictions, trace_report(usual, others))
 
 
-def _host_limits(replay: Replay) -> bool:
-    """With everything fixed that has been found so far."""
-    fixed = [range(len(replay.remedies))]
-    instant_host = Edit(host=[(replay.script.graph.steady, 0)])
-    return bool(replay.steps_ns(fixed)[0] - replay.steps_ns(fixed, instant_host)[0] > _HOST_BOUND * replay.step_ns)
-
-
-def _remedies(diagnoses: list[Diagnosis]) -> list[Remedy]:
-    return [each.remedy for each in diagnoses if each.remedy is not None]
-
-
-def _replay(context: Context, diagnoses: list[Diagnosis]) -> Replay | None:
-    try:
-        replay = Replay.of(context.graph, context.collectives, _remedies(diagnoses))
-        return replay if len(replay.script.device) and replay.step_ns > 1 else None
-    except CycleError:
-        return None
+def _within(context: Context, steps: range) -> Context:
+    graph = context.graph.within(steps)
+    baseline = find_baseline(graph, context.collectives, context.baseline) if context.baseline else None
+    return replace(context, graph=graph, baseline=baseline)

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from syncscope.analysis.study import Study
-from syncscope.findings.report import Finding
+from syncscope.diagnosis.rule import finding_of_syncs
+from syncscope.findings.report import Finding, ranked
 from syncscope.graph.arrays import pick
-from syncscope.graph.edges import EDGE_TYPES, typed_edges
+from syncscope.graph.edges import typed_edges
+from syncscope.graph.links import EDGE_TYPES
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import finding_of_syncs
 from syncscope.trace import NS_PER_MS, Kind
 
 _KINDS = [kind.name.lower() for kind in Kind]
@@ -19,6 +20,7 @@ _FINDING_FIELDS = (
     "id", "rule", "category", "title", "op", "module", "count", "count_per_step", "blocked_ms", "predicted_speedup",
     "harmless", "cause", "fix",
 )  # fmt: skip
+_LATER_FIELDS = ("number", "fix_owner", "gives_up", "library", "confidence")
 
 
 def events_table(study: Study) -> pd.DataFrame:
@@ -63,9 +65,12 @@ def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:
     place = ("file", "line", "function")
     rows = [
         [*(getattr(each, name) for name in _FINDING_FIELDS), *(getattr(each.location, name, None) for name in place)]
-        for each in findings
+        + [getattr(each, name) for name in _LATER_FIELDS]
+        for each in ranked(findings)
     ]
-    return pd.DataFrame(rows, columns=[*_FINDING_FIELDS, *place]).astype({"line": "Int64", "predicted_speedup": float})
+    return pd.DataFrame(rows, columns=[*_FINDING_FIELDS, *place, *_LATER_FIELDS]).astype(
+        {"line": "Int64", "predicted_speedup": float}
+    )
 
 
 def to_networkx(study: Study, finding: str | None) -> "nx.MultiDiGraph[int]":

@@ -1,112 +1,185 @@
-"""What limits the step, in one sentence."""
+"""What limits the step, in one sentence. The main finding's rule brings the words."""
 
-from syncscope.analysis.prediction import Predictions, gpu_step_ns
-from syncscope.findings.report import HOST_SYNC, Bound, Finding, Verdict
+from collections.abc import Sequence
+
+from syncscope.analysis.prediction import Diagnoses, Predictions
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Diagnosis
+from syncscope.findings.report import HOST_SYNC, REACHABLE, WORTHWHILE, Bound, Finding, Verdict
+from syncscope.findings.units import counted
 from syncscope.graph import Graph
+from syncscope.graph.unseen import MISSING_CALLS
 from syncscope.replay.idle import waiting_for_peers
-from syncscope.rules.base import Context
 
-_BOUND_OF: dict[str, Bound] = {HOST_SYNC: "sync", "launch-queue": "launch-queue", "input-pipeline": "input"}
 # Shares of the step. A cause below the first is never the limit, and one above the second always beats the host's pace.
 _LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.12
 _MOSTLY_WARM_UP = 0.3
 _WELL_USED = 0.85
-_UNEXPLAINED = "much of it is waiting for something that it does not show, such as another process on the GPU"
-
-
-def unknown(reason: str) -> Verdict:
-    return Verdict(bound="unknown", summary=f"This trace cannot tell what limits the step: {reason}.")
-
-
-def judge(context: Context, findings: list[Finding], predictions: Predictions | None) -> Verdict:
-    graph = context.graph
-    if predictions is None:
-        return unknown(why_not_modelled(graph) or "its steps hold no GPU work that can be replayed")
-    if context.share(graph.one_off) > _MOSTLY_WARM_UP and len(graph.steps.steady) < 3:
-        return unknown("it shows mostly start-up, so record again after a few steps of warm-up")
-    if predictions.replay.unexplained_share > 0.5 and not len(context.collectives):
-        return unknown(_UNEXPLAINED)
-
-    gains = predictions.by_category
-    loss = {bound: 1 - 1 / gains[category].speedup for category, bound in _BOUND_OF.items() if category in gains}
-    busy = min(gpu_step_ns(predictions.replay) / predictions.replay.step_ns, 1)
-    if len(context.collectives):
-        exposed = context.share(waiting_for_peers(graph, context.collectives))
-        if not context.host_limits or exposed > context.share(context.idle.caused_by("host-work")):
-            loss["communication"] = exposed
-    bound = max(loss, key=loss.__getitem__)
-    host_loss = 1 - busy - loss[bound]
-    # Loading is host work like any other, so it is the limit only where it is a large part of that.
-    decisive = bound != "input" and loss[bound] >= _DECISIVE_LOSS
-    if not decisive and loss[bound] < max(_LEAST_LOSS, host_loss / 2):
-        bound = "host" if context.host_limits else "gpu"
-    if bound == "gpu" and busy < _WELL_USED and predictions.replay.unexplained_share > (1 - busy) / 2:
-        return unknown(_UNEXPLAINED)
-    return Verdict(bound=bound, summary=_summary(bound, findings, predictions, busy, loss.get(bound, 0)))
+_CUT = "the file is cut off"
+_NO_ONE_CAUSE = "no one cause stands out, so see where its time goes"
 
 
 def why_not_modelled(graph: Graph) -> str | None:
-    if any(anomaly.code == "no-whole-step" for anomaly in graph.anomalies):
-        return "the file is cut off before the end of its first step"
+    codes = {anomaly.code for anomaly in graph.anomalies}
+    if "truncated" in codes and (not len(graph.work.linked) or "no-whole-step" in codes):
+        return f"{_CUT} before the GPU's work on its first step, so copy it again or let the program finish writing"
+    if "no-whole-step" in codes:
+        return "damage to the file left no step complete"
     if graph.trace.vendor == "other":
         return "its accelerator is not one that syncscope models"
     if not len(graph.work):
         return "it has no GPU activity, so record again on a GPU, with its activity switched on"
     if not len(graph.work.linked):
         return "none of its GPU work is linked to a launch on the host"
+    if MISSING_CALLS in codes and 2 * len(graph.work.orphans) > len(graph.work):
+        return "most of its GPU work has no launch on the host"
     return None
 
 
-def _summary(bound: Bound, findings: list[Finding], predictions: Predictions, busy: float, loss: float) -> str:
-    rules = {finding.rule for finding in findings if not finding.harmless}
-    syncs = [finding for finding in findings if finding.category == HOST_SYNC]
-    speedup = f"{1 / max(1 - loss, 1e-6):.2f}x"
-    if bound == "sync":
-        count = sum(not finding.harmless for finding in syncs)
-        if "launch-blocking" in rules:
+def find_bound(context: Context, predictions: Predictions | None) -> Bound:
+    if predictions is None or _is_mostly_warm_up(context):
+        return "unknown"
+    baseline = predictions.replay.baseline
+    if baseline.unexplained_share > 0.5 and not len(context.collectives):
+        return "unknown"
+    loss = {bound: 1 - 1 / speedup for bound, speedup in predictions.by_bound.items()}
+    exposed, busy = _exposed_share(context), baseline.busy_share
+    if exposed and (not predictions.host_limits or exposed > context.share(context.idle.caused_by("host-work"))):
+        loss["communication"] = exposed
+    bound = max(loss, key=loss.__getitem__)
+    # Loading is host work like any other, so it is the limit only where it is a large part of that.
+    decisive = bound != "input" and loss[bound] >= _DECISIVE_LOSS
+    if not decisive and loss[bound] < max(_LEAST_LOSS, (1 - busy - loss[bound]) / 2):
+        bound = "host" if predictions.host_limits else "gpu"
+    return "unknown" if bound == "gpu" and busy < _WELL_USED and baseline.unexplained_share > (1 - busy) / 2 else bound
+
+
+def judge(
+    context: Context, bound: Bound, diagnoses: Diagnoses, findings: Sequence[Finding], predictions: Predictions | None
+) -> Verdict:
+    if predictions is None:
+        return Verdict(bound=bound, summary=f"This trace cannot tell what limits the step: {_why_unknown(context)}.")
+    return Verdict(bound=bound, summary=_Summary(context, diagnoses, findings, predictions).of(bound))
+
+
+def with_caveats(verdict: Verdict, graph: Graph, diagnoses: Diagnoses) -> Verdict:
+    """What the verdict leaves out comes before it."""
+    summary, caveats = verdict.summary, [each.advice.caveat for each in diagnoses.values()]
+    if graph.steps.kinds and verdict.bound != "unknown":
+        summary = f"In the {graph.steps.kinds[0].name} steps, {_uncapitalized(summary)}"
+    if any(anomaly.code == "truncated" for anomaly in graph.anomalies) and _CUT not in summary:
+        caveats.insert(0, f"{_CUT.capitalize()}, and this is of the part that is left.")
+    return Verdict(bound=verdict.bound, summary=" ".join(filter(None, [*caveats, summary])))
+
+
+def _uncapitalized(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() or sentence[1:2] == " " else sentence
+
+
+def _is_mostly_warm_up(context: Context) -> bool:
+    return context.share(context.graph.one_off) > _MOSTLY_WARM_UP and len(context.graph.steps.steady) < 3
+
+
+def _why_unknown(context: Context) -> str:
+    if context.baseline is None:
+        return why_not_modelled(context.graph) or "its steps hold no GPU work that can be replayed"
+    if _is_mostly_warm_up(context):
+        return "it shows mostly start-up, so record again after a few steps of warm-up"
+    return "much of it is waiting for something that it does not show, such as another process on the GPU"
+
+
+def _exposed_share(context: Context) -> float:
+    return context.share(waiting_for_peers(context.graph, context.collectives)) if len(context.collectives) else 0
+
+
+class _Summary:
+    def __init__(
+        self, context: Context, diagnoses: Diagnoses, findings: Sequence[Finding], predictions: Predictions
+    ) -> None:
+        self._context, self._diagnoses, self._findings, self._predictions = context, diagnoses, findings, predictions
+        self._busy = predictions.replay.baseline.busy_share
+        self._syncs = [each for each in findings if each.category == HOST_SYNC and each.id in predictions.replayed]
+
+    def of(self, bound: Bound) -> str:
+        main = self._main(bound)
+        if bound == "sync":
+            return self._on_syncs(main)
+        if bound == "communication":
             return (
-                f"Every launch waits for its kernel: switch launch blocking off, and the step runs {speedup} as fast."
+                f"The GPU waits for other ranks for {_exposed_share(self._context):.0%} of the step: analyze all ranks "
+                "together to see which and why."
             )
-        if count == 1 and "background-copy" in rules:
+        if main is None:
+            return self._on_gpu() if bound == "gpu" else f"{self._on_host()}: {_NO_ONE_CAUSE}."
+        rule, advice = self._diagnoses[main.id].rule, self._diagnoses[main.id].advice
+        problem = self._on_host() if rule.problem is None else rule.problem
+        return f"{problem}: {advice.action or rule.action}{self._outcome(main, self._diagnoses[main.id])}."
+
+    def _main(self, bound: Bound) -> Finding | None:
+        telling = (each for each in self._findings if not each.harmless and each.fix_owner in REACHABLE)
+        return next((each for each in telling if self._diagnoses[each.id].rule.bound == bound), None)
+
+    def _outcome(self, finding: Finding, diagnosis: Diagnosis) -> str:
+        alone, plan = finding.predicted_speedup or 1, self._predictions.plan
+        planned = self._predictions.replay.baseline.step_ns / plan[-1].step_ns if plan else 1
+        if alone < WORTHWHILE:
+            return f". The whole plan gives {planned:.2f}x" if finding.predicted_speedup and plan else ""
+        more = f" ({planned:.2f}x with the whole plan)" if planned >= WORTHWHILE * alone else ""
+        return f", and the step runs {'up to ' * diagnosis.rule.is_ceiling}{alone:.2f}x as fast{more}"
+
+    def _on_syncs(self, main: Finding | None) -> str:
+        every, speedup = self._predictions.every_sync.speedup, self._predictions.reachable.speedup
+        others = [each for each in self._syncs if each.fix_owner not in REACHABLE and not each.harmless]
+        libraries = " and ".join(
+            sorted({each.library or "a library" for each in others if each.fix_owner == "library"})
+        )
+        if speedup < WORTHWHILE and others:
+            if libraries:
+                return (
+                    f"The host stops to wait for the GPU inside {libraries}, where your code cannot change it. Without "
+                    f"those waits the step would run {every:.2f}x as fast."
+                )
             return (
-                f"A background thread's copy holds up the step: pin it, give it its own stream, and it runs {speedup} "
-                "as fast."
+                "The host stops to wait for values that it needs: if you can hide those waits, the step runs up to "
+                f"{every:.2f}x as fast."
             )
-        places, them = ("one place", "it") if count <= 1 else (f"{count} places", "them")
-        return f"The host stops to wait for the GPU in {places}: fix {them}, and the step runs {speedup} as fast."
-    if bound == "launch-queue":
-        return (
-            "The launch queue fills up and runs dry while the host is away: interleave the host's work with the GPU's, "
-            f"and the step runs {speedup} as fast."
+        places, outcome = self._counted_places(), f"the step runs {speedup:.2f}x as fast"
+        rule = self._diagnoses[main.id].rule if main else None
+        if rule and rule.problem and (rule.leads or len(places) == 1):
+            return f"{rule.problem}: {rule.action}, and {outcome}."
+        where, them = ("one place", "it") if len(places) <= 1 else (counted(len(places), "place"), "them")
+        if 0 < (costly := sum(not each.harmless for each in self._syncs if each.id in places)) < len(places):
+            them = f"them ({costly} {'matters' if costly == 1 else 'matter'} most)"
+        if others:
+            rest = f"Only {libraries} can remove the rest" if libraries else "It needs the other waits"
+            return (
+                f"The host stops to wait for the GPU in {where} that you can change: fix {them}, and {outcome}. {rest}."
+            )
+        return f"The host stops to wait for the GPU in {where}: fix {them}, and {outcome}."
+
+    def _counted_places(self) -> list[str]:
+        """The places that the headline's figure takes: the harmless ones too, unless they make no difference."""
+        reachable = [each for each in self._syncs if each.fix_owner in REACHABLE]
+        costly = [each.id for each in reachable if not each.harmless]
+        if (
+            len(costly) < len(reachable)
+            and self._predictions.replay.steps_ns([costly])[0] > 1.005 * self._predictions.reachable.step_ns
+        ):
+            return [each.id for each in reachable]
+        return costly
+
+    def _on_host(self) -> str:
+        share = f"only {self._busy:.0%}" if self._busy >= 0.01 else "under 1%"
+        return f"The host cannot keep up, so the GPU is busy {share} of the time"
+
+    def _on_gpu(self) -> str:
+        if self._busy < _WELL_USED:
+            return (
+                f"The host keeps up, but the GPU loses {1 - self._busy:.0%} of the time between short kernels: fuse "
+                "them, or raise the batch size."
+            )
+        aside = (
+            ", and removing syncs gains little" if self._syncs and self._predictions.every_sync.speedup < 1.1 else ""
         )
-    if bound == "input":
-        return f"The GPU waits for data: load batches ahead of it, and the step runs up to {speedup} as fast."
-    if bound == "communication":
-        return (
-            f"The GPU waits for other ranks for {loss:.0%} of the step: analyze all ranks together to see which and "
-            "why."
-        )
-    aside = ", and removing syncs gains little" if syncs and predictions.by_category[HOST_SYNC].speedup < 1.1 else ""
-    if bound == "gpu" and "serial-devices" in rules:
-        return "The GPUs work one after another, so only one is busy at a time: pipeline micro-batches through them."
-    if bound == "gpu" and busy < _WELL_USED:
-        return (
-            f"The host keeps up, but the GPU loses {1 - busy:.0%} of the time between short kernels: fuse them, or "
-            "raise the batch size."
-        )
-    if bound == "gpu":
-        return f"The GPU is busy {busy:.0%} of the time{aside}: only faster kernels or less work will shorten the step."
-    actions = {
-        "data-parallel": "move from nn.DataParallel to DistributedDataParallel",
-        "cpu-contention": "run fewer CPU threads",
-    }
-    on_host = max(
-        (each for each in findings if each.category in ("launch-bound", "host-work")),
-        key=lambda each: each.blocked_ms,
-        default=None,
-    )
-    fewer_launches = on_host is not None and on_host.category == "launch-bound"
-    usual = "make fewer, larger launches" if fewer_launches else "cut down the host's own work"
-    action = next((words for rule, words in actions.items() if rule in rules), usual)
-    share = f"only {busy:.0%}" if busy >= 0.01 else "under 1%"
-    return f"The host cannot keep up, so the GPU is busy {share} of the time{aside}: {action}."
+        busy = "never waits" if self._busy >= 0.995 else f"is busy {self._busy:.0%} of the time"
+        return f"The GPU {busy}{aside}: only faster kernels or less work will shorten the step."

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from syncscope.findings.report import Confidence
+
 
 class WhatIf(Struct, kw_only=True):
     """The step before and after an edit, both with no profiler attached."""
@@ -13,6 +15,7 @@ class WhatIf(Struct, kw_only=True):
     predicted_step_ms: float
     speedup: float
     speedup_range: tuple[float, float]
+    confidence: Confidence | None = None
 
 
 class PathSegment(Struct, kw_only=True):

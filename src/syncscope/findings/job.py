@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from syncscope.findings.report import Finding, Notice, Verdict
+from syncscope.findings.report import Finding, Item, LibraryWaits, Notice, Verdict
 
 
 class RankStep(Struct, kw_only=True):
@@ -35,3 +35,7 @@ class Job(Struct, kw_only=True):
     ranks: list[RankSummary] = []
     findings: list[Finding] = []
     warnings: list[Notice] = []
+    reachable_speedup: float | None = None
+    reachable_step_ms: float | None = None
+    items: list[Item] = []
+    libraries: list[LibraryWaits] = []

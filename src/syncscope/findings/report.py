@@ -1,14 +1,19 @@
 """The report, as plain data. It is also the JSON format: add fields with defaults, and never remove one."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 Bound = Literal["sync", "launch-queue", "input", "host", "communication", "gpu", "unknown"]
 Confidence = Literal["high", "medium", "low"]
-IdleCause = Literal["sync", "launch-queue", "input", "host-work", "launch-latency", "communication", "unknown"]
+IdleCause = Literal[
+    "sync", "launch-queue", "input", "host-work", "launch-latency", "communication", "unknown", "requests"
+]
+FixOwner = Literal["user", "setting", "library", "needed"]
 
 HOST_SYNC = "host-sync"
+REACHABLE: tuple[FixOwner, ...] = ("user", "setting")  # What a user can fix
 WORTHWHILE = 1.04  # The least speedup that is worth a fix
 
 
@@ -35,6 +40,26 @@ class NamedTime(Struct, kw_only=True):
     name: str
     count: int
     ms: float
+
+
+class Doubts(Struct, kw_only=True, frozen=True):
+    """What a prediction rests on. Its range and its confidence follow from these."""
+
+    steps_replayed: int
+    steps_seen: int  # Whole steps after warm-up
+    step_spread: float  # The standard deviation of those steps' times, over their mean
+    guessed_edges: int  # Waits between streams that the trace does not state, on the predicted critical path
+    overhead_share: float  # Of the recorded step, removed as the profiler's
+    timing_disagreement: float | None  # The replayed step over the one that the recorder timed, less 1
+    reasons: tuple[str, ...] = ()  # Those that lower the confidence, in words
+
+
+class FormerName(Struct, kw_only=True, frozen=True):
+    """What the first release called a sync. Baselines and settings that it wrote still name it so."""
+
+    id: str
+    rule: str
+    op: str | None
 
 
 class Finding(Struct, kw_only=True):
@@ -65,6 +90,42 @@ class Finding(Struct, kw_only=True):
     harmless: bool = False  # Gains nothing alone, and nothing together with the others
     evidence: dict[str, float] = {}
     ranks: list[int] = []  # Only in a job's merged findings
+    number: int = 0  # That of its item, which every format prints
+    confidence: Confidence | None = None  # Of `predicted_speedup`
+    fix_owner: FixOwner = "user"
+    fix_kind: str | None = None  # With the parameters, all that `fix` is made from
+    fix_parameters: dict[str, str] = {}
+    gives_up: str | None = None  # What the fix changes besides the speed
+    library: str | None = None  # The package that makes the call, unless it only passes on the user's own
+    formerly: FormerName | None = None
+
+
+class Item(Struct, kw_only=True):
+    """Findings that one edit fixes, with their gain together."""
+
+    number: int
+    findings: list[str]
+    predicted_speedup: float | None = None
+    speedup_range: tuple[float, float] | None = None
+
+
+class LibraryWaits(Struct, kw_only=True):
+    """The syncs that only one library can remove."""
+
+    library: str
+    findings: list[str]
+    syncs_per_step: float
+    predicted_speedup: float | None = None  # On top of all that the user can fix
+
+
+def by_gain(findings: Iterable[Finding]) -> list[Finding]:
+    """The order of a report's `findings`, which programs rely on."""
+    return sorted(findings, key=lambda each: (-(each.predicted_speedup or 0), -each.blocked_ms, each.id))
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """The order in which every format shows them to people: that of the items, with what matters first."""
+    return sorted(findings, key=lambda each: each.number)
 
 
 def frame_of(finding: Finding) -> Frame | None:
@@ -94,6 +155,19 @@ class IdleShare(Struct, kw_only=True):
     cause: IdleCause
     ms: float
     finding: str | None = None
+
+
+class StepKindReport(Struct, kw_only=True):
+    """One of several kinds of step, as if it were the whole loop. The first is the one that the report is about."""
+
+    name: str  # "usual", "training", "evaluation", "decode", "prefill", "heavy" or "slow"
+    steps: list[int]
+    time_share: float  # Of all kinds, as recorded
+    verdict: Verdict
+    step_ms: float | None = None
+    predicted_speedup: float | None = None
+    reachable_speedup: float | None = None
+    gains: dict[str, float] = {}  # By finding id
 
 
 class StepReport(Struct, kw_only=True):
@@ -177,7 +251,7 @@ class TraceReport(Struct, kw_only=True):
     speedup_range: tuple[float, float] | None = None
     replay_error: float | None = None  # Unedited replay against the recording, as a share of the step
     warnings: list[Notice] = []
-    findings: list[Finding] = []
+    findings: list[Finding] = []  # Largest gain first. To show them, use `items` or `ranked`.
     plan: list[PlanStep] = []
     idle: list[IdleShare] = []
     step_details: list[StepReport] = []
@@ -187,3 +261,11 @@ class TraceReport(Struct, kw_only=True):
     traffic: list[Traffic] = []
     top_operators: list[NamedTime] = []  # By host time of their own
     top_kernels: list[NamedTime] = []
+    gpu_busy_share: float | None = None  # Of `step_ms`, so with no profiler. This is the figure to lead with.
+    reachable_speedup: float | None = None  # With the syncs fixed whose owner is the user or a setting
+    reachable_range: tuple[float, float] | None = None
+    reachable_step_ms: float | None = None
+    doubts: Doubts | None = None
+    items: list[Item] = []
+    libraries: list[LibraryWaits] = []
+    step_kinds: list[StepKindReport] = []

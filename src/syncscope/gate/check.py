@@ -13,7 +13,7 @@ from syncscope.gate.matching import comparison_doubts, comparison_notes, match_s
 from syncscope.gate.pairs import Match
 from syncscope.gate.result import Check, GateResult, JudgedSite, SiteStatus, outcome_of
 from syncscope.gate.settings import Accepted, Settings
-from syncscope.gate.sites import Site, sites_of
+from syncscope.gate.sync_sites import Site, sites_of
 
 
 def check_report(report: Report, settings: Settings, baseline: Report | None = None) -> GateResult:

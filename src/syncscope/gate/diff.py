@@ -10,13 +10,15 @@ from syncscope.findings.report import HOST_SYNC, Finding, Verdict
 from syncscope.gate.evidence import gaps_in, has_steps
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match
-from syncscope.gate.sites import findings_of
+from syncscope.gate.sync_sites import findings_of
 
 # A finding on one side alone is "unknown" where the other recording could not have shown it.
 ChangeStatus = Literal["fixed", "new", "changed", "unknown", "unchanged"]
 
 _NOTABLE_GAIN = 0.05
 _HEAVY_OVERHEAD = 0.15
+# Between two processes, the host's speed was seen to differ by up to the first, and the GPU's by the second.
+_HOST_NOISE, _GPU_NOISE = 0.2, 0.02
 
 
 class StepTime(Struct, kw_only=True):
@@ -62,11 +64,12 @@ class Diff(Struct, kw_only=True):
     before: Side
     after: Side
     achieved_speedup: float | None  # Of the two `step_ms`, so that it compares with the prediction
-    within_noise: bool  # The recorded steps of the two runs do not tell them apart
+    within_noise: bool  # The two runs differ by no more than their steps do, or than two processes can
     predicted_speedup: float | None  # For just the findings that were fixed; null if the report has no such figure
     predicted_range: tuple[float, float | None] | None  # It has no top where only the least gain is known
     changes: list[Change]  # In the order of `ChangeStatus`, then largest gain first
     notes: list[str]
+    noise: float | None = None  # How far two processes of the same code can differ, as a share of the step
 
 
 def diff_reports(before: Report, after: Report) -> Diff:
@@ -103,16 +106,33 @@ def diff_reports(before: Report, after: Report) -> Diff:
     predicted, predicted_range = _prediction(before, [finding for finding in cured if finding.predicted_speedup])
     if predicted_range or predicted:
         notes += [f'The prediction leaves out "{each.title}".' for each in cured if not each.predicted_speedup]
+    achieved = old.step_ms / new.step_ms if comparable and old.step_ms and new.step_ms else None
+    noise = max(_noise(before), _noise(after))
+    is_unclear = achieved is not None and max(achieved, 1 / achieved) < 1 + noise
+    if is_unclear and achieved != 1 and noise > 2 * _GPU_NOISE:
+        notes.append(
+            f"Two runs of the same code can differ by {noise:.0%} here. To measure less, use `syncscope bench`."
+        )
     return Diff(
         before=old,
         after=new,
-        achieved_speedup=old.step_ms / new.step_ms if comparable and old.step_ms and new.step_ms else None,
-        within_noise=_overlap(old.recorded, new.recorded),
+        achieved_speedup=achieved,
+        within_noise=is_unclear or _overlap(old.recorded, new.recorded),
         predicted_speedup=predicted,
         predicted_range=predicted_range,
         changes=changes,
         notes=notes,
+        noise=round(noise, 4),
     )
+
+
+def _noise(report: Report) -> float:
+    """The host's noise counts for the share of the step that the host decides."""
+    shares = [
+        1 if trace.verdict.bound in ("host", "input") else 1 - (trace.gpu_busy_share or 1 - (trace.gpu_idle_share or 0))
+        for trace in report.traces
+    ]
+    return _GPU_NOISE + (_HOST_NOISE - _GPU_NOISE) * max(shares, default=0)
 
 
 def _gain(findings: list[Finding]) -> float:

@@ -5,8 +5,13 @@ from syncscope.findings.report import Notice
 
 MISSING_RANKS = "missing-ranks"
 
-# After these warnings, part of the recording is gone.
-_LOSSES = frozenset({"truncated", "unreadable-events", "unpaired-events", "bad-timestamps", "gpu-recording-stopped"})
+# After these warnings, part of the recording is gone, or a wait is known to be missing from it.
+_LOSSES = frozenset(
+    {
+        *("truncated", "unreadable-events", "unpaired-events", "bad-timestamps", "gpu-recording-stopped"),
+        *("missing-calls", "unseen-waits"),
+    }
+)
 # These say why a trace cannot show syncs, and how to record one that can.
 _BLIND_SPOTS = frozenset({"no-gpu-activity", "no-launches", "unmodelled-device"})
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from syncscope.findings.report import Finding, frame_of
 from syncscope.gate.pairs import Match, group_sites, unmatched
-from syncscope.gate.sites import Site
+from syncscope.gate.sync_sites import Site
 
 
 def pair_lines(group: Match) -> list[Match]:

@@ -1,16 +1,18 @@
 """Which sites of two reports are the same, also where the two were recorded in different detail."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from enum import IntEnum
 from pathlib import PureWindowsPath
+
+from msgspec.structs import replace
 
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC, Finding, Frame, frame_of
 from syncscope.gate.evidence import has_steps
 from syncscope.gate.lines import pair_lines
 from syncscope.gate.pairs import Match, group_sites, unmatched
-from syncscope.gate.sites import Site, sites_of
+from syncscope.gate.sync_sites import Site, sites_of
 
 # With no stack, the rule on the left is recognised by the operators next to it, and can pass for that on the right.
 _GENERAL_RULE = {"grad-scaler": "scalar-read", "host-constant": "blocking-upload"}
@@ -28,13 +30,15 @@ class Detail(IntEnum):
 def match_sites(before: Report, after: Report) -> list[Match]:
     """Every site of both reports, each in one match."""
     coarse, fine = sorted((_detail(before), _detail(after)))
-    groups = group_sites(sites_of(before), sites_of(after), lambda finding: _key(finding, coarse, coarse == fine))
-    matches = [match for group in groups if _is_on_both(group) for match in _split(group, coarse, coarse == fine)]
+    named = _as_first_named if _is_of_first_release(before) or _is_of_first_release(after) else lambda each: each
+    groups = group_sites(sites_of(before), sites_of(after), lambda each: _key(named(each), coarse, coarse == fine))
+    on_both = [group for group in groups if _is_on_both(group)]
+    matches = [match for group in on_both for match in _split(group, coarse, coarse == fine, named)]
 
     # The recorder can lack a frame where the profiler's stacks have one, such as on the autograd thread.
     old = [site for group in groups if not group.after for site in group.before]
     new = [site for group in groups if not group.before for site in group.after]
-    for group in group_sites(old, new, lambda finding: _key(finding, Detail.OPERATORS)):
+    for group in group_sites(old, new, lambda finding: _key(named(finding), Detail.OPERATORS)):
         lacks_frames = _all_frameless(group.before) or _all_frameless(group.after)
         if (coarse, fine) == (Detail.FUNCTIONS, Detail.LINES) and _is_on_both(group) and lacks_frames:
             matches.append(group)
@@ -62,6 +66,15 @@ def comparison_notes(before: Report, after: Report) -> list[str]:
         return []
     lacks, unit = ("Python stacks", "operator and scope") if coarse == Detail.OPERATORS else ("exact lines", "function")
     return [f"Only one of the two recordings has {lacks}, so sites were compared by {unit}."]
+
+
+def _is_of_first_release(report: Report) -> bool:
+    """Later ones number their findings."""
+    return any(not finding.number for trace in report.traces for finding in trace.findings)
+
+
+def _as_first_named(finding: Finding) -> Finding:
+    return replace(finding, rule=finding.formerly.rule, op=finding.formerly.op) if finding.formerly else finding
 
 
 def _detail(report: Report) -> Detail:
@@ -94,13 +107,13 @@ def _function(frame: Frame | None) -> tuple[str, str] | None:
     return (PureWindowsPath(frame.file).name, frame.function) if frame else None
 
 
-def _split(group: Match, detail: Detail, is_same_detail: bool) -> list[Match]:
+def _split(group: Match, detail: Detail, is_same_detail: bool, named: Callable[[Finding], Finding]) -> list[Match]:
     """Tell apart the sites that share a key, as far as that is safe."""
     sites = group.before + group.after
     is_exact = all((frame := frame_of(site.finding)) and frame.exact for site in sites)
 
     def finer_key(finding: Finding) -> Hashable:
-        neighbours = (finding.rule, finding.related_op) if is_same_detail and not is_exact else None
+        neighbours = (named(finding).rule, finding.related_op) if is_same_detail and not is_exact else None
         return tuple(finding.scopes), neighbours
 
     # One slow step can hide a sync's neighbours, and an occasional scope can hold a step counter. Neither is the

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from syncscope.findings.report import Finding
-from syncscope.gate.sites import Site
+from syncscope.gate.sync_sites import Site
 
 _EPSILON = 1e-9
 

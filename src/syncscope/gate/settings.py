@@ -1,7 +1,6 @@
 """The gate's settings: `[tool.syncscope]` of pyproject.toml."""
 
 import difflib
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from syncscope.errors import FileError
-from syncscope.findings.report import Finding, Frame
-from syncscope.gate.sites import Site
+from syncscope.findings.report import Finding, FormerName, Frame
+from syncscope.gate.sync_sites import Site
+from syncscope.project import find_table, read_table
 
 _Count = Annotated[float, Meta(ge=0)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -39,12 +39,13 @@ class Accepted(Struct, kw_only=True, rename="kebab"):
         frames = [frame for frame in (finding.location, finding.library_frame) if frame]
         needs_frame = any(field is not None for field in (self.file, self.function, self.source))
         return (
-            self.id in (None, finding.id)
-            and self.rule in (None, finding.rule)
-            and self.op in (None, finding.op)
+            (self._is_named(finding) or (finding.formerly is not None and self._is_named(finding.formerly)))
             and self.scope in (None, *finding.scopes)
             and (not needs_frame or any(map(self._fits, frames)))
         )
+
+    def _is_named(self, name: Finding | FormerName) -> bool:
+        return self.id in (None, name.id) and self.rule in (None, name.rule) and self.op in (None, name.op)
 
     def _fits(self, frame: Frame) -> bool:
         return (
@@ -64,34 +65,19 @@ class Settings(Struct, kw_only=True, rename="kebab"):
     max_gpu_idle_share: _Share | None = None
     allow_missing_ranks: bool = False
     accept: list[Accepted] = []
+    catalogue: list[str] = []  # The analysis reads these
 
 
 def find_settings(start: Path) -> Settings:
-    """From the nearest pyproject.toml that has the table, looking no higher than the repository's root."""
-    for folder in (start, *start.parents):
-        file = folder / "pyproject.toml"
-        if file.is_file() and (table := _read_table(file)) is not None:
-            return _settings(table, file)
-        if (folder / ".git").exists():
-            break
-    return Settings()
+    found = find_table(start)
+    return _settings(found[1], found[0]) if found else Settings()
 
 
 def load_settings(file: Path) -> Settings:
-    table = _read_table(file)
+    table = read_table(file)
     if table is None:
         raise FileError(str(file), "it has no [tool.syncscope] table")
     return _settings(table, file)
-
-
-def _read_table(file: Path) -> Any:
-    try:
-        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool")
-    except OSError as error:
-        raise FileError(str(file), error.strerror or str(error)) from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise FileError(str(file), f"not valid TOML ({error})") from None
-    return tools.get("syncscope") if isinstance(tools, dict) else None
 
 
 def _settings(table: Any, file: Path) -> Settings:

@@ -1,6 +1,6 @@
 """The dependency graph of a trace, as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +9,15 @@ from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.holdups import Holdups, find_holdups
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.one_off import find_one_off_costs
-from syncscope.graph.quality import link_anomalies
+from syncscope.graph.quality import link_anomalies, step_anomalies
 from syncscope.graph.queue import LaunchQueue, measure_queue
+from syncscope.graph.serving import find_request_waits
 from syncscope.graph.spans import Spans
+from syncscope.graph.steady import with_steady_state
 from syncscope.graph.steps import Steps, find_steps
 from syncscope.graph.syncs import Syncs, find_syncs
 from syncscope.graph.threads import Threads, classify_threads
+from syncscope.graph.unseen import unseen_waits
 from syncscope.graph.waits import StreamWaits, Waits
 from syncscope.graph.work import Work, link_work
 from syncscope.trace import Anomaly, Ints, Kind, Mask, Role, Trace
@@ -31,6 +34,7 @@ class Graph:
     stream_waits: StreamWaits
     holdups: Holdups
     one_off: Spans
+    awaiting_requests: Spans
     steps: Steps
     anomalies: tuple[Anomaly, ...]
 
@@ -48,10 +52,16 @@ class Graph:
     @cached_property
     def finished(self) -> Ints:
         """For each step boundary, when all work before it was done. A host that runs ahead passes it much earlier."""
-        bounds, finished = self.steps.bounds, self.steps.bounds.copy()
-        boundary = np.searchsorted(bounds, self.work.launched, side="right")
-        np.maximum.at(finished, boundary[boundary < len(bounds)], self.work.end[boundary < len(bounds)])
-        return np.maximum.accumulate(finished)
+        return self.work.finished_by(self.steps.bounds)
+
+    @cached_property
+    def periods(self) -> Ints:
+        """For each step, from the end of the work before it to the end of its own."""
+        return np.diff(self.finished) - self.awaiting_requests.within(self.finished[:-1], self.finished[1:])
+
+    def within(self, steps: range) -> "Graph":
+        """The same graph, with other steps taken as the steady ones."""
+        return replace(self, steps=replace(self.steps, steady=steps, kinds=()))
 
     @cached_property
     def steady_on_gpu(self) -> Spans:
@@ -105,6 +115,10 @@ def build_graph(trace: Trace) -> Graph:
     syncs = find_syncs(trace, nesting, work, threads)
     holdups = find_holdups(trace, syncs, queue)
     one_off = find_one_off_costs(trace, work, syncs, np.concatenate([work.call[queue.stalled], holdups.call]))
+    awaiting_requests = find_request_waits(trace, nesting, threads)
+    steps = find_steps(trace, nesting, work, threads, syncs)
+    steps = with_steady_state(steps, trace, work, syncs, one_off, awaiting_requests)
+    anomalies = *link_anomalies(trace, work), *step_anomalies(steps), *unseen_waits(trace, work, threads, syncs, steps)
     return Graph(
         trace=trace,
         nesting=nesting,
@@ -115,6 +129,7 @@ def build_graph(trace: Trace) -> Graph:
         stream_waits=Waits(trace, work).between_streams(),
         holdups=holdups,
         one_off=one_off,
-        steps=find_steps(trace, nesting, work, threads, syncs, one_off),
-        anomalies=(*trace.anomalies, *link_anomalies(trace, work)),
+        awaiting_requests=awaiting_requests,
+        steps=steps,
+        anomalies=(*trace.anomalies, *anomalies),
     )

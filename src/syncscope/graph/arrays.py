@@ -4,17 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.columns import look_up as look_up
+from syncscope.columns import pick as pick
 from syncscope.trace import Ints, Mask
 
 NONE: Ints = np.zeros(0, dtype=np.int64)
 NEVER = np.iinfo(np.int64).max // 4
-
-
-def pick(values: Ints, index: Ints, missing: int = -1) -> Ints:
-    """`values[index]`, with `missing` where the index is -1."""
-    if not len(values):
-        return np.full(len(index), missing, dtype=np.int64)
-    return np.where(index >= 0, values[index], np.int64(missing))
 
 
 def changes(*columns: Ints) -> Mask:
@@ -85,10 +80,3 @@ class Timetable:
 
     def first_from(self, group: Ints, time: Ints) -> Ints:
         return self._item(np.searchsorted(self._sorted, self._keys(group, time, "left")), group)
-
-
-def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
-    """The value of each wanted key, or -1."""
-    order = np.argsort(keys, kind="stable")
-    row = pick(order, np.searchsorted(keys[order], wanted, side="right") - 1)
-    return pick(values, np.where((pick(keys, row, -2) == wanted) & (wanted >= 0), row, -1))

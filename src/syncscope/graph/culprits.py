@@ -11,6 +11,7 @@ from syncscope.graph.spans import Spans
 from syncscope.trace import Ints, Kind, Role
 
 _MOST = 3
+_SLOW_FUNCTION_NS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,15 @@ class Culprit:
 
 
 def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
-    """Time goes to the outermost operator, or else to the innermost of the user's functions and labels."""
+    """Time goes to the outermost operator, or else to the innermost label or function that is the user's or slow."""
     trace, nesting = graph.trace, graph.nesting
     users = np.zeros(len(trace.names), dtype=bool)
     users[[name for name, frame in trace.frames.items() if not is_library(frame.file, trace.framework)]] = True
     telling = (nesting.outer_op == np.arange(len(trace))) | trace.is_region
     telling |= (trace.kind == Kind.FRAME) & users[trace.name]
+    if trace.frames:
+        in_a_file = np.isin(trace.name, list(trace.frames))
+        telling |= in_a_file & (nesting.outer_op < 0) & (nesting.own_time() > _SLOW_FUNCTION_NS)
     telling |= (trace.role == Role.BACKWARD) | ((trace.kind == Kind.API) & (nesting.outer_op < 0))
     events = graph.in_foreground(np.flatnonzero(telling))
     inside = during.within(trace.start[events], trace.end[events])

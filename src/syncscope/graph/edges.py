@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from syncscope.graph import Graph
-from syncscope.graph.arrays import changes, distinct
+from syncscope.graph.arrays import changes, distinct, pick
+from syncscope.graph.collectives import find_collectives
+from syncscope.graph.host_rows import hand_offs
+from syncscope.graph.links import Link
 from syncscope.trace import Ints, Mask, Role
 
-EDGE_TYPES = ("nesting", "thread-order", "launch", "stream-order", "stream-wait", "sync", "backward", "lock")
 _FAN_OUT = 6
 
 
@@ -16,7 +18,7 @@ _FAN_OUT = 6
 class Edges:
     source: Ints
     target: Ints
-    type: Ints  # Index into EDGE_TYPES
+    type: Ints  # A Link
     exact: Mask  # Stated by the trace, not inferred
 
     def among(self, events: Ints) -> "Edges":
@@ -33,19 +35,23 @@ def typed_edges(graph: Graph) -> Edges:
     queued, waited = np.flatnonzero(work.previous >= 0), np.flatnonzero(syncs.awaited >= 0)
     nodes = trace.with_role(Role.BACKWARD)
     nodes = nodes[(trace.sequence[nodes] >= 0) & (trace.role[parent[nodes]] != Role.BACKWARD)]
-    parts: dict[str, tuple[Ints, Ints, Mask | bool]] = {
-        "nesting": (parent[host], host, True),
-        "thread-order": (siblings[follows - 1], siblings[follows], True),
-        "launch": (work.call, work.event, True),
-        "stream-order": (work.event[queued - 1], work.event[queued], True),
-        "stream-wait": (work.event[waits.source], work.event[waits.target], waits.exact),
-        "sync": (work.event[syncs.awaited[waited]], syncs.last_call[waited], syncs.exact[waited]),
-        "backward": (graph.forward_of(nodes), nodes, True),
-        "lock": (syncs.call[graph.holdups.sync], graph.holdups.call, False),
+    stalled = np.flatnonzero(graph.queue.stalled)
+    making_room = graph.queue.making_room(work, stalled, graph.queue.pending[stalled])
+    parts: dict[Link, tuple[Ints, Ints, Mask | bool]] = {
+        Link.NESTING: (parent[host], host, True),
+        Link.HOST: (siblings[follows - 1], siblings[follows], True),
+        Link.LAUNCH: (work.call, work.event, True),
+        Link.STREAM: (work.event[queued - 1], work.event[queued], True),
+        Link.STREAM_WAIT: (work.event[waits.source], work.event[waits.target], waits.exact),
+        Link.SYNC: (work.event[syncs.awaited[waited]], syncs.last_call[waited], syncs.exact[waited]),
+        Link.BACKWARD: (graph.forward_of(nodes), nodes, True),
+        Link.LOCK: (syncs.call[graph.holdups.sync], graph.holdups.call, False),
+        Link.QUEUE: (pick(work.event, making_room), work.call[stalled], False),
+        Link.HAND_OFF: (*hand_offs(graph, find_collectives(graph)), False),
     }
     columns = [
-        (source, target, np.full(len(source), EDGE_TYPES.index(name)), np.broadcast_to(exact, len(source)))
-        for name, (source, target, exact) in parts.items()
+        (source, target, np.full(len(source), link), np.broadcast_to(exact, len(source)))
+        for link, (source, target, exact) in parts.items()
     ]
     source, target, kind, exact = (np.concatenate(column) for column in zip(*columns, strict=True))
     kept = source >= 0

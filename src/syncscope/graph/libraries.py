@@ -28,6 +28,11 @@ _XLA_FILES = """
 _INSTALLED = re.compile(
     r"(^|/)((site|dist)-packages|lib(64)?/python\d[\d.]*|torch)/|^<(frozen|string|built-in|unknown)"
 )
+_WRAPPERS = re.compile(
+    r"(^|/)torch/((_tensor|_tensor_str|_ops|functional|overrides|_jit_internal|_compile|__init__)\.py|cuda/|accelerator/"
+    r"|autograd/|_dynamo/|_library/|amp/autocast_mode|nn/functional|utils/_(device|contextlib))"
+    r"|(^|/)(numpy|syncscope|logging|tqdm)/|^<"
+)
 
 
 @cache
@@ -40,3 +45,22 @@ def is_library(file: str, framework: str) -> bool:
         return top in _PACKAGES.split()
     names = _STANDARD_FILES if framework == "torch" else f"{_STANDARD_FILES} {_XLA_FILES}"
     return top.removesuffix(".py") in names.split()
+
+
+def library_of(file: str) -> str:
+    """The package that a library's file belongs to."""
+    path = re.split(r"(?:site|dist)-packages/|lib(?:64)?/python\d[\d.]*/(?!(?:site|dist)-)", file.replace("\\", "/"))[
+        -1
+    ]
+    parts = [part.removesuffix(".py") for part in path.split("/") if part]
+    known = [part for part in parts if part in _PACKAGES.split()]
+    return known[0] if known and path.startswith("/") else parts[0] if parts else file
+
+
+def is_wrapper(file: str, function: str, framework: str) -> bool:
+    """Whether a library's frame only passes on what its caller asked for."""
+    file = file.replace("\\", "/")
+    # XLA's tracer keeps no folders, so its frames cannot be told apart.
+    if framework != "torch" or _WRAPPERS.search(file) or library_of(file) in _STANDARD_FILES.split():
+        return True
+    return file.endswith("torch/nn/modules/module.py") and function not in ("state_dict", "load_state_dict")

@@ -1,5 +1,6 @@
 """Which frame, annotation or operator encloses each host event."""
 
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,6 +9,8 @@ from syncscope.graph.arrays import NEVER, changes, pick
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 
 _SHALLOW = 200
+# Any namespace holds operators. Autograd's nodes only wrap them, and c10d's calls wait for other ranks.
+_OPERATOR = re.compile(r"(?!(?:torch::)?autograd::|profiler::|_?c10d\w*::)\w+::[\w.]+$")
 
 
 def named(trace: Trace, test: Callable[[str], object]) -> Mask:
@@ -27,7 +30,7 @@ class Nesting:
         self._trace = trace
         self.parent = _parents(trace)
         is_op = trace.kind == Kind.OP
-        operators = is_op & named(trace, lambda name: name.startswith("aten::"))
+        operators = is_op & named(trace, _OPERATOR.match) & (trace.role != Role.BACKWARD)
         self.outer_op = self.outermost(operators if trace.framework == "torch" else is_op)
         self.operators = np.flatnonzero(self.outer_op == np.arange(len(trace)))
 

@@ -14,6 +14,7 @@ from syncscope.graph.libraries import is_library
 from syncscope.trace import Ints, Kind, Role
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_NAMESPACED = re.compile(r"(?!(?:torch::)?autograd::|profiler::)\w+::[\w.]+$")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -29,6 +30,7 @@ class Place:
     ops: tuple[str, ...] = ()
     builtin: str | None = None  # The C function that Python called, such as "tolist"
     backward_of: str | None = None
+    custom_op: str | None = None  # The outermost operator, if it is not PyTorch's own and runs no Python
 
     def calls(self, *functions: str) -> bool:
         return self.builtin in functions or any(frame.function in functions for frame in self.stack)
@@ -107,7 +109,19 @@ class Places:
             ops=tuple(trace.name_of(each) for each in own if trace.kind[each] == Kind.OP),
             builtin=builtin[1] if builtin else None,
             backward_of=self._backward_of(node, forward),
+            custom_op=self._custom_op(own) if trace.framework == "torch" else None,
         )
+
+    def _custom_op(self, chain: list[int]) -> str | None:
+        trace = self._trace
+        for at, event in enumerate(chain):
+            if (
+                trace.kind[event] == Kind.OP
+                and trace.role[event] != Role.BACKWARD
+                and _NAMESPACED.match(name := trace.name_of(event))
+            ):
+                return None if name.startswith("aten::") or self._frames(chain[at:]) else name
+        return None
 
     def _backward_of(self, node: int, forward: int) -> str | None:
         if forward >= 0:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.findings.units import counted
+from syncscope.graph.steps import Steps
 from syncscope.graph.work import Work
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
@@ -17,7 +19,13 @@ _HOW_TO_RECORD_GPU = (
 def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
     launches = trace.with_role(Role.LAUNCH, Role.GRAPH_LAUNCH)
     if not len(work):
-        if not any(anomaly.code in _EXPLAINS_NO_GPU for anomaly in trace.anomalies):
+        if any(anomaly.code == "truncated" for anomaly in trace.anomalies):
+            message = (
+                "The profiler writes the GPU's work last, and the cut took all of it. Copy the file again, or let the "
+                "program finish writing it."
+            )
+            yield Anomaly("no-gpu-activity", message, True)
+        elif not any(anomaly.code in _EXPLAINS_NO_GPU for anomaly in trace.anomalies):
             seen = f"{len(launches):,} launches but no GPU work" if len(launches) else "no GPU activity"
             advice = (
                 _HOW_TO_RECORD_GPU if trace.framework == "torch" else "Profile a run on a GPU, with CUPTI installed."
@@ -28,8 +36,7 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
         yield Anomaly("no-launches", "No GPU work is linked to a host call, so the host's part cannot be told.", True)
         return
 
-    # Work from before the window opened has no launch either, which is normal.
-    if orphans := int(((work.call < 0) & (work.launched > work.launched[work.linked].min())).sum()):
+    if orphans := len(work.orphans):
         message = f"{orphans:,} of {len(work):,} pieces of GPU work have no launch in the trace."
         yield Anomaly("missing-launches", message, True)
     lost = launches[~np.isin(launches, work.call) & (trace.correlation[launches] >= 0)]
@@ -57,3 +64,12 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
     if not ((trace.kind == Kind.OP) | (trace.kind == Kind.ANNOTATION)).any():
         message = "The trace has no CPU operators, so syncs have no names. Add ProfilerActivity.CPU to the activities."
         yield Anomaly("no-operators", message)
+
+
+def step_anomalies(steps: Steps) -> Iterator[Anomaly]:
+    if steps.lost_labels:
+        message = (
+            f"The step numbers skip {counted(steps.lost_labels, 'step')} in which the program went on. The time "
+            "between the labels counts as those steps."
+        )
+        yield Anomaly("lost-step-label", message, True)

@@ -29,6 +29,11 @@ class LaunchQueue:
     depth: int
     typical_launch_ns: int
 
+    def making_room(self, work: Work, rows: Ints, depth: Ints) -> Ints:
+        """For each row, the work on its stream that must end before a queue of that depth takes its launch."""
+        earlier = np.searchsorted(self.entry, self.entry[rows] - depth, side="right") - 1
+        return np.where(pick(work.stream, earlier) == work.stream[rows], earlier, -1)
+
 
 def measure_queue(trace: Trace, work: Work) -> LaunchQueue:
     opens_entry = changes(work.stream, work.call) | (work.call < 0)

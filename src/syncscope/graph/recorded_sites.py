@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from syncscope.graph.nesting import Nesting
 from syncscope.read.recorded import MarkedRecording, ThreadMarks
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 
@@ -24,13 +25,13 @@ class _Marks:
     end: Ints
 
 
-def site_of_calls(trace: Trace, calls: Ints) -> Ints:
+def site_of_calls(trace: Trace, calls: Ints, nesting: Nesting | None = None) -> Ints:
     """For each API call, its index into `trace.recording.sites`, or -1 where the recording does not tell."""
     recording = trace.recording
     if not isinstance(recording, MarkedRecording) or not (offsets := _clock_offsets(trace, recording.clock)):
         return np.full(len(calls), -1)
 
-    api = np.flatnonzero(trace.kind == Kind.API)
+    nesting, api = nesting or Nesting(trace), np.flatnonzero(trace.kind == Kind.API)
     # The middle of a call is on the right side of a mark even where the two clocks differ a little.
     middle = (trace.start[api] + trace.end[api]) // 2
     warns = np.isin(trace.role[api], (Role.STREAM_SYNC, Role.COPY_BLOCKING))
@@ -41,10 +42,10 @@ def site_of_calls(trace: Trace, calls: Ints) -> Ints:
         on_thread = np.isin(trace.lane[api], [lane_of[known] for known in thread.ids if known in lane_of])
         site[on_thread] = _site_around(_marks(thread, "around", offsets), middle[on_thread])
         _claim(site, on_thread & warns, middle, _marks(thread, "after", offsets))
-    in_backward = _outermost(trace, api, trace.role == Role.BACKWARD) >= 0
+    in_backward = nesting.nearest_to(api, trace.role == Role.BACKWARD) >= 0
     for thread in threads:
         _claim(site, in_backward & warns & (site < 0), middle, _marks(thread, "backward", offsets))
-    _spread(trace, api, site)
+    _spread(trace, api, nesting.outer_op[api], site)
 
     by_event = np.full(len(trace), -1)
     by_event[api] = site
@@ -93,26 +94,8 @@ def _claim(site: Ints, candidates: Mask, middle: Ints, marks: _Marks) -> None:
             site[syncs[reach]] = marked
 
 
-def _outermost(trace: Trace, api: Ints, spans: Mask) -> Ints:
-    """For each call, the outermost of the chosen events that holds it, or -1."""
-    holder = np.full(len(api), -1)
-    chosen = np.flatnonzero(spans)
-    for lane in np.unique(trace.lane[chosen]):
-        events = chosen[trace.lane[chosen] == lane]
-        covered_until = np.maximum.accumulate(trace.end[events])
-        events = events[np.append(True, trace.start[events[1:]] >= covered_until[:-1])]
-        on_lane = trace.lane[api] == lane
-        starts = trace.start[api[on_lane]]
-        latest = np.searchsorted(trace.start[events], starts, side="right") - 1
-        holder[on_lane] = np.where((latest >= 0) & (starts < trace.end[events[latest]]), events[latest], -1)
-    return holder
-
-
-def _spread(trace: Trace, api: Ints, site: Ints) -> None:
+def _spread(trace: Trace, api: Ints, operator: Ints, site: Ints) -> None:
     """One operator is one line, so its copies and its silent syncs, such as cuSOLVER's, share the site."""
-    is_aten = np.array([name.startswith("aten::") for name in trace.names], dtype=bool)
-    operator = _outermost(trace, api, (trace.kind == Kind.OP) & is_aten[trace.name])
-
     # A thread that the profiler does not know has no operators. There a copy goes with the sync right after it.
     order = np.argsort(trace.lane[api], kind="stable")
     first, second = order[:-1], order[1:]

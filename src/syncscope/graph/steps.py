@@ -1,5 +1,6 @@
-"""The steps of a trace, and which of them show the steady state."""
+"""Where each step of a trace begins."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,9 +13,23 @@ from syncscope.graph.spans import Spans
 from syncscope.graph.syncs import SyncKind, Syncs
 from syncscope.graph.threads import Threads
 from syncscope.graph.work import LAUNCHING, Work
-from syncscope.trace import Ints, Role, Trace
+from syncscope.trace import Ints, Mask, Role, Trace
 
 StepSource = Literal["annotations", "repetition", "none"]
+
+
+# Operators that a model runs once for each pass, where its layers repeat the others.
+_ONCE_A_PASS = ("aten::embedding", "aten::argmax", "aten::multinomial", "aten::cross_entropy_loss")
+_STEP_NUMBER = re.compile(r"#(\d{1,12})$")
+
+
+@dataclass(frozen=True)
+class StepKind:
+    """Steps that are alike. `run` is the longest stretch of them, which stands for all."""
+
+    name: str
+    members: Ints
+    run: range
 
 
 @dataclass(frozen=True)
@@ -23,11 +38,18 @@ class Steps:
 
     bounds: Ints  # Each step lasts until the next begins
     source: StepSource
-    steady: range  # Without warm-up, the window's edge, and steps whose GPU work is missing
-    warm_up: int  # Leading steps that one-off costs slowed
+    steady: range  # A stretch of usual steps: no warm-up, no window's edge, and none whose GPU work is missing
+    warm_up: range = range(0)  # Leading steps that one-off costs slowed
+    kinds: tuple[StepKind, ...] = ()  # Where there are several; the usual one first
+    lost_labels: int = 0
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
+
+    @property
+    def warm(self) -> Ints:
+        """The whole steps after warm-up, of every kind."""
+        return np.sort(np.concatenate([kind.members for kind in self.kinds])) if self.kinds else np.array(self.steady)
 
     def at(self, time: Ints) -> Ints:
         """The step at each time, or -1."""
@@ -42,10 +64,11 @@ class Steps:
         return Spans.between(int(self.bounds[steps.start]), int(self.bounds[steps.stop]))
 
 
-def find_steps(trace: Trace, nesting: Nesting, work: Work, threads: Threads, syncs: Syncs, one_off: Spans) -> Steps:
+def find_steps(trace: Trace, nesting: Nesting, work: Work, threads: Threads, syncs: Syncs) -> Steps:
+    """All count as steady here; `steady.py` narrows that down."""
     activity = np.concatenate([trace.with_role(*LAUNCHING), nesting.operators, syncs.call[syncs.counted]])
     source: StepSource = "annotations"
-    bounds = _annotated(trace, nesting, threads, activity)
+    bounds, lost_labels = _annotated(trace, nesting, threads, activity)
     if not len(bounds):
         source, bounds = "repetition", _repeated(trace, nesting, work, threads, syncs)
     if not len(bounds):
@@ -55,11 +78,15 @@ def find_steps(trace: Trace, nesting: Nesting, work: Work, threads: Threads, syn
     closing = syncs.start[syncs.by_profiler & (syncs.start > bounds[-2])]
     if len(closing) and closing[-1] >= trace.start[activity[trace.lane[activity] == threads.main]].max(initial=0):
         bounds[-1] = min(bounds[-1], closing[-1])
-    every = Steps(bounds, source, range(len(bounds) - 1), 0)
-    return _with_steady_state(every, trace, work, syncs, one_off)
+    return Steps(bounds, source, range(len(bounds) - 1), lost_labels=lost_labels)
 
 
-def _annotated(trace: Trace, nesting: Nesting, threads: Threads, activity: Ints) -> Ints:
+def step_number(name: str) -> int | None:
+    """The N of ProfilerStep#N."""
+    return int(match[1]) if (match := _STEP_NUMBER.search(name)) else None
+
+
+def _annotated(trace: Trace, nesting: Nesting, threads: Threads, activity: Ints) -> tuple[Ints, int]:
     marks = trace.with_role(Role.STEP)
     marks = marks[trace.lane[marks] == threads.main]
     marks = marks[~np.isin(nesting.parent[marks], marks)]
@@ -67,7 +94,24 @@ def _annotated(trace: Trace, nesting: Nesting, threads: Threads, activity: Ints)
     # Leaving the profiler just after `step()` opens one more annotation, with nothing in it.
     if len(marks) > 1 and len(activity) and trace.start[activity].max() < trace.start[marks[-1]]:
         marks = marks[:-1]
-    return np.append(trace.start[marks], max(trace.end[marks[-1]], trace.start[marks[-1]] + 1)) if len(marks) else NONE
+    if not len(marks):
+        return NONE, 0
+    unlabelled = _unlabelled_starts(trace, marks, np.sort(trace.start[activity]))
+    end = max(trace.end[marks[-1]], trace.start[marks[-1]] + 1)
+    return np.sort(np.concatenate([trace.start[marks], unlabelled, [end]])), len(unlabelled)
+
+
+def _unlabelled_starts(trace: Trace, marks: Ints, activity: Ints) -> Ints:
+    """Where the numbers skip and the program went on between two labels, the steps that lost theirs."""
+    start, end = trace.end[marks[:-1]], trace.start[marks[1:]]
+    usual = median(trace.end[marks] - trace.start[marks])
+    active = np.searchsorted(activity, end) - np.searchsorted(activity, start)
+    found = [NONE]
+    for at in np.flatnonzero((2 * (end - start) > usual) & (active > 0)):
+        before, after = (step_number(trace.name_of(mark)) for mark in marks[at : at + 2])
+        if before is not None and after is not None and 0 < (lost := after - before - 1) <= active[at]:
+            found.append(start[at] + (end[at] - start[at]) // lost * np.arange(lost))
+    return np.concatenate(found)
 
 
 def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, syncs: Syncs) -> Ints:
@@ -95,49 +139,32 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
     if (np.diff(bounds) <= 0).any():
         return NONE
 
-    # The layers of one forward pass repeat too. A loop has a mark of its own in each turn, or leaves nothing outside.
-    steps = Steps(bounds, "repetition", range(0), 0)
-    marks = np.concatenate([trace.with_role(Role.DATA_LOAD, Role.GRAPH_LAUNCH), np.flatnonzero(is_optimizer)])
+    return _with_prompt(bounds, trace, work) if _is_loop(bounds, trace, nesting, work, syncs, is_optimizer) else NONE
+
+
+def _is_loop(bounds: Ints, trace: Trace, nesting: Nesting, work: Work, syncs: Syncs, is_optimizer: Mask) -> bool:
+    """The layers of one forward pass repeat too. A loop has a mark of its own in each turn, or leaves nothing out."""
+    steps = Steps(bounds, "repetition", range(0))
+    once_a_pass = nesting.operators[named(trace, _ONCE_A_PASS.__contains__)[nesting.operators]]
+    marks = [
+        trace.with_role(Role.DATA_LOAD, Role.GRAPH_LAUNCH, Role.BACKWARD),
+        np.flatnonzero(is_optimizer),
+        once_a_pass,
+    ]
     uploads = work.launched[work.linked[trace.role[work.event[work.linked]] == Role.TO_DEVICE]]
-    backward = trace.start[trace.with_role(Role.BACKWARD)]
-    marked = steps.count(np.concatenate([trace.start[marks], syncs.start[syncs.counted], uploads, backward])) > 0
+    marked = steps.count(np.concatenate([trace.start[np.concatenate(marks)], syncs.start[syncs.counted], uploads])) > 0
     reads = syncs.start[syncs.counted & (syncs.kind != SyncKind.DEVICE)]
     outside = steps.at(np.concatenate([work.launched[work.linked], reads])) < 0
-    return bounds if marked.mean() > 0.8 or not outside.any() else NONE
+    return bool(marked.mean() > 0.8 or not outside.any())
 
 
-def _whole_steps(steps: Steps, trace: Trace, work: Work) -> range:
-    """From the first to the last step whose GPU work is in the trace."""
-    launches = trace.with_role(Role.LAUNCH, Role.GRAPH_LAUNCH)
-    launched = steps.count(trace.start[launches])
-    covered = steps.count(trace.start[launches[np.isin(launches, work.call)]]) / np.maximum(launched, 1)
-    found = np.flatnonzero((covered >= 0.9 * covered.max()) & (launched > 0))
-    whole = range(found[0], found[-1] + 1) if len(found) else range(len(steps))
-    # A file that was cut off loses the launches too, from the middle of a step on.
-    cut_off = any(anomaly.code == "truncated" for anomaly in trace.anomalies)
-    return whole[:-1] if cut_off and len(whole) > 1 and launched[whole[-1]] < launched[whole[-2]] else whole
-
-
-def _warm_up_steps(steps: Steps, whole: range, work: Work, syncs: Syncs, one_off: Spans) -> int:
-    """How many of the first half are clearly slower than the second half, waiting for the GPU aside."""
-    begin, end = steps.bounds[:-1], steps.bounds[1:]
-    waiting = Spans.union(syncs.start[syncs.counted], syncs.end[syncs.counted]) - one_off
-    working, setting_up = end - begin - waiting.within(begin, end), one_off.within(begin, end)
-    gpu_time = np.bincount(steps.at(work.launched) + 1, work.end - work.start, len(steps) + 1)[1:].astype(np.int64)
-    middle = whole[len(whole) // 2]
-    early, late = slice(whole.start, middle), slice(middle, whole.stop)
-    usual_step = median(np.maximum(end - begin, gpu_time)[late])
-    slow = working[early] - median(working[late]) >= 0.5 * usual_step
-    slow |= setting_up[early] - median(setting_up[late]) >= 0.05 * usual_step
-    return int(np.append(slow, False).argmin())
-
-
-def _with_steady_state(steps: Steps, trace: Trace, work: Work, syncs: Syncs, one_off: Spans) -> Steps:
-    whole = _whole_steps(steps, trace, work)
-    warm_up = _warm_up_steps(steps, whole, work, syncs, one_off)
-    steady = whole[warm_up:]
-    # The first step inherits a queue that the trace does not show. Keep it only for a sync that the others lack.
-    sync_counts = steps.count(syncs.start[syncs.counted])
-    if steady.start == 0 and len(steady) > 2 and sync_counts[0] <= sync_counts[1 : steady.stop].max():
-        steady = steady[1:]
-    return Steps(steps.bounds, steps.source, steady, warm_up)
+def _with_prompt(bounds: Ints, trace: Trace, work: Work) -> Ints:
+    """A prefill may run other operators than the turns after it. It is a step all the same."""
+    step = np.searchsorted(bounds, work.launched[work.linked], side="right")
+    launches = np.bincount(step, minlength=len(bounds))
+    gpu_time = np.bincount(step, (work.end - work.start)[work.linked], len(bounds)).astype(np.int64)
+    turn = median(launches[1 : len(bounds)])
+    is_pass = 0 < turn <= 2 * launches[0] <= 4 * turn and gpu_time[0] > 2 * median(gpu_time[1 : len(bounds)])
+    if not is_pass or len(trace.with_role(Role.BACKWARD)):
+        return bounds
+    return np.append(work.launched[work.linked].min(), bounds)

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from syncscope.graph.arrays import NEVER, NONE, changes, look_up, pick, runs
+from syncscope.graph.arrays import NEVER, NONE, Timetable, changes, look_up, pick, runs
 from syncscope.graph.closing import closing_syncs
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.spans import Spans
@@ -18,6 +18,7 @@ from syncscope.trace import HostMemory, Ints, Kind, Mask, Role, Trace
 _CLEAR_WAIT_NS = 200_000
 # The driver stages small pageable uploads and returns. 256 KiB was measured not to block.
 _UNSTAGEABLE_BYTES = 4 << 20
+_SET_UP_CALLS = 6
 
 
 class SyncKind(IntEnum):
@@ -29,8 +30,9 @@ class SyncKind(IntEnum):
     FREE = 5
     POLL = 6
     LAUNCH = 7  # CUDA_LAUNCH_BLOCKING
-    ARRAY_READ = 8
-    ARRAY_WAIT = 9
+    PIN = 8  # A pinned allocation that the driver held back until the GPU was done
+    ARRAY_READ = 9
+    ARRAY_WAIT = 10
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,17 @@ class Syncs:
 def find_syncs(trace: Trace, nesting: Nesting, work: Work, threads: Threads) -> Syncs:
     finder = _Finder(trace, nesting, work)
     copies, their_syncs = finder.copies_with_sync()
+    unmapping, last_unmap, frees, last_free = finder.frees()
     found: list[tuple[SyncKind, Ints, Ints | None]] = [
         (SyncKind.COPY, copies, their_syncs),
         (SyncKind.COPY, finder.blocking_copies(copies), None),
         (SyncKind.PAGEABLE, finder.pageable_copies(copies), None),
-        (SyncKind.STREAM, _without(trace.with_role(Role.STREAM_SYNC), their_syncs), None),
+        (SyncKind.STREAM, _without(trace.with_role(Role.STREAM_SYNC), np.append(their_syncs, unmapping)), None),
         (SyncKind.DEVICE, trace.with_role(Role.DEVICE_SYNC), None),
         (SyncKind.EVENT, trace.with_role(Role.EVENT_SYNC), None),
-        (SyncKind.FREE, *finder.frees()),
+        (SyncKind.FREE, frees, last_free),
+        (SyncKind.FREE, unmapping, last_unmap),
+        (SyncKind.PIN, finder.pinned_allocations(), None),
         (SyncKind.POLL, *finder.polling_loops()),
         (SyncKind.LAUNCH, finder.blocking_launches(), None),
         (SyncKind.ARRAY_READ, trace.with_role(Role.ARRAY_READ), None),
@@ -78,7 +83,7 @@ def find_syncs(trace: Trace, nesting: Nesting, work: Work, threads: Threads) -> 
     own_work = finder.work_of(call)
     awaited, exact = own_work.copy(), own_work >= 0
     for rows, find in [
-        (np.isin(kind, (SyncKind.DEVICE, SyncKind.FREE)), finder.waits.for_device),
+        (np.isin(kind, (SyncKind.DEVICE, SyncKind.FREE, SyncKind.PIN)), finder.waits.for_device),
         (np.isin(kind, (SyncKind.EVENT, SyncKind.POLL)), finder.waits.for_event),
         (np.isin(kind, (SyncKind.STREAM, SyncKind.COPY)) & ~exact, finder.waits.for_stream),
         (kind >= SyncKind.ARRAY_READ, finder.waits.for_array),
@@ -152,18 +157,45 @@ class _Finder:
         clear: Mask = waited & (2 * stalled < trace.end[calls] - trace.start[calls])
         return clear
 
-    def frees(self) -> tuple[Ints, Ints]:
-        """Frees in a row are one wait: only the first has anything to wait for."""
-        trace, work = self._trace, self._work
-        first, last = self._runs_of(np.isin(trace.role[self._calls], (Role.FREE, Role.HOST_FREE)), self._nesting.parent)
-        first, last = self._calls[first], self._calls[last]
+    def frees(self) -> tuple[Ints, Ints, Ints, Ints]:
+        """The first and last calls of the waits that unmap memory, and of those that free it.
+
+        Frees in a row are one wait: only the first has anything to wait for. Unmapping does not wait, so with
+        expandable segments the allocator makes a stream sync first.
+        """
+        trace, work, calls = self._trace, self._work, self._calls
+        first, last = self._runs_of(np.isin(trace.role[calls], (Role.FREE, Role.HOST_FREE)), self._nesting.parent)
+        before, first, last = calls[np.maximum(first - 1, 0)], calls[first], calls[last]
+        unmaps = np.array(["Unmap" in trace.name_of(call) for call in first], dtype=bool)
+        synced = unmaps & (trace.role[before] == Role.STREAM_SYNC) & (trace.lane[before] == trace.lane[first])
+
         pending_end = pick(work.end, self.waits.for_device(first, last)[0], -NEVER)
         drained = pending_end <= trace.end[last] + 10_000
         waited = pending_end > trace.start[first] + 10_000
         # cudaFree(0) does nothing. Libraries call it to set up, and it then returns at once or after their own work.
         real = (trace.role[first] == Role.FREE) & (trace.end[last] - trace.start[first] > 5_000)
-        kept = drained & (waited | (real & (pending_end > -NEVER)))
-        return first[kept], last[kept]
+        real &= ~self._opens_set_up(first, last)
+        kept = drained & ~unmaps & (waited | (real & (pending_end > -NEVER)))
+        return before[synced], last[synced], first[kept], last[kept]
+
+    def _opens_set_up(self, first: Ints, last: Ints) -> Mask:
+        """A library that makes its handle frees once, and then asks the driver about the device."""
+        trace = self._trace
+        calls = np.flatnonzero(trace.kind == Kind.API) if len(first) else NONE
+        table = Timetable(calls, trace.lane[calls], calls)
+        following = table.count_until(trace.lane[last], last)[:, None] + np.arange(_SET_UP_CALLS)
+        asks = trace.role[table.items[np.minimum(following, len(calls) - 1)]] == Role.NONE
+        opens: Mask = (first == last) & asks.all(axis=1) & (self._nesting.outer_op[first] >= 0)
+        return opens
+
+    def pinned_allocations(self) -> Ints:
+        """Those that spent most of their time behind GPU work. Pinning is slow in itself, so that alone is no wait."""
+        trace = self._trace
+        calls = trace.with_role(Role.HOST_MALLOC)
+        pending_end = pick(self._work.end, self.waits.for_device(calls, calls)[0], -NEVER)
+        waited, after = pending_end - trace.start[calls], trace.end[calls] - pending_end
+        blocks: Mask = (waited > _CLEAR_WAIT_NS) & (after >= -10_000) & (after < waited)
+        return calls[blocks]
 
     def polling_loops(self) -> tuple[Ints, Ints]:
         """Queries in a row that stop just when the thread's own work finishes."""

@@ -79,6 +79,17 @@ class Work:
                 break
         return found
 
+    def finished_by(self, times: Ints) -> Ints:
+        """For each of these sorted times, when the host had passed it and all work launched before it was done."""
+        finished, position = times.copy(), np.searchsorted(times, self.launched, side="right")
+        np.maximum.at(finished, position[position < len(times)], self.end[position < len(times)])
+        return np.maximum.accumulate(finished)
+
+    @cached_property
+    def orphans(self) -> Ints:
+        """Rows with no launch in the trace. Work from before the window opened has none either, which is normal."""
+        return np.flatnonzero((self.call < 0) & (self.launched > self.launched[self.linked].min(initial=NEVER)))
+
     def last_on_device(self, device: Ints, launched_before: Ints) -> Ints:
         """Of all that a device was given before a time, the row that finished last."""
         found = np.full(len(device), -1)

@@ -7,7 +7,7 @@ from syncscope.findings.report import HOST_SYNC, Finding
 from syncscope.findings.units import counted, ms
 from syncscope.gate.diff import Change, Diff, Side
 from syncscope.gate.result import GateResult, JudgedSite
-from syncscope.render.plain import place_text, speedup_text
+from syncscope.render.plain import full_place_text, speedup_text
 
 
 def render_json(result: GateResult | Diff) -> str:
@@ -19,7 +19,7 @@ def gain_text(finding: Finding) -> str:
 
 
 def located_title(finding: Finding) -> str:
-    place = place_text(finding)
+    place = full_place_text(finding)
     return f"{finding.title}: {place}" if place else finding.title
 
 
@@ -73,7 +73,7 @@ def diff_gains(diff: Diff) -> str:
     """The gain that was predicted, beside the gain achieved."""
     achieved = f"achieved {speedup_text(diff.achieved_speedup)}"
     if diff.within_noise and diff.achieved_speedup is not None:
-        achieved += " (within the spread of the steps)"
+        achieved += " (within the noise)"
     span = ""
     if diff.predicted_range:
         low, high = diff.predicted_range

@@ -14,7 +14,7 @@ from syncscope.findings.units import rank_list
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.render import changes
-from syncscope.render.plain import place_text, printable
+from syncscope.render.plain import full_place_text, printable
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, line, table, to_string
 
 _MAX_SITES = 30
@@ -85,7 +85,7 @@ def _failure(site: JudgedSite) -> RenderableType:
     status = f"{changes.status_text(site).capitalize()}: "
     details: list[tuple[str, str | Text]] = [
         ("Ranks", rank_list(finding.ranks)),
-        ("Where", line((place_text(finding), "cyan"))),
+        ("Where", line((full_place_text(finding), "cyan"))),
         ("", line(((frame and frame.source) or "", "bold"))),
         ("Count", f"{row.rate} a step. {row.remark}"),
         ("Cause", finding.cause),
@@ -101,7 +101,9 @@ def _sites(rows: list[_Row]) -> Iterator[RenderableType]:
         return
     lines = [[line((word, "dim")) for word in ("", "syncs a step", "gain if fixed", "finding")]]
     for row in rows[:_MAX_SITES]:
-        details = [line((text, style)) for text, style in ((place_text(row.finding), "cyan"), (row.remark, "")) if text]
+        details = [
+            line((text, style)) for text, style in ((full_place_text(row.finding), "cyan"), (row.remark, "")) if text
+        ]
         finding = Text("\n").join([line(row.finding.title), *details])
         lines.append([_status(row.status), line(row.rate), line(row.gain), finding])
     yield _grid(lines)

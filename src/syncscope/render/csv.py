@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding, frame_of
+from syncscope.findings.report import Finding, frame_of, ranked
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult
 from syncscope.render.plain import printable
@@ -16,15 +16,16 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  
 _COLUMNS = (
     *("id", "rule", "category", "title", "file", "line", "exact", "function", "source", "op", "module", "scopes"),
     *("ranks", "count", "count_per_step", "blocked_ms", "predicted_speedup", "harmless", "cause", "fix"),
+    *("number", "fix_owner", "gives_up", "library"),
 )
 
 
 def render_csv(report: Report) -> str:
     rows: Iterable[list[_Cell]]
     if report.job:
-        rows = ([None, *_cells(finding)] for finding in report.job.findings)
+        rows = ([None, *_cells(finding)] for finding in ranked(report.job.findings))
     else:
-        rows = ([trace.path, *_cells(finding)] for trace in report.traces for finding in trace.findings)
+        rows = ([trace.path, *_cells(finding)] for trace in report.traces for finding in ranked(trace.findings))
     return _write(["trace"], rows)
 
 
@@ -60,6 +61,7 @@ def _cells(finding: Finding) -> list[_Cell]:
         *(finding.op, finding.module, " > ".join(finding.scopes), " ".join(map(str, finding.ranks))),
         *(finding.count, finding.count_per_step, finding.blocked_ms, finding.predicted_speedup),
         *(_flag(finding.harmless), finding.cause, finding.fix),
+        *(finding.number, finding.fix_owner, finding.gives_up, finding.library),
     ]
 
 

@@ -4,14 +4,14 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, TraceReport, frame_of
+from syncscope.findings.report import HOST_SYNC, Finding, Item, TraceReport, frame_of
 from syncscope.findings.units import counted, rank_list
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult, JudgedSite
-from syncscope.gate.sites import findings_of
+from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
 from syncscope.render.markdown_text import code, prose
-from syncscope.render.plain import place_text, printable, speedup_text
+from syncscope.render.plain import full_place_text, library_text, place_text, printable, speedup_text
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters
 
@@ -40,20 +40,32 @@ def _report_blocks(report: Report) -> Iterator[str]:
         ranks = counted(len({rank.rank for rank in job.ranks}), "rank")
         yield f"**Job of {ranks}:** {prose(job.verdict.summary)}"
         late = rank_list(job.straggler_ranks) or "none"
-        row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.predicted_speedup), prose(late)]
-        yield _table(["Limited by", "Step", "With every sync fixed", "Straggler ranks"], [row])
+        row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.reachable_speedup), prose(late)]
+        yield _table(["Limited by", "Step", "With your syncs fixed", "Straggler ranks"], [row])
     else:
         if len(report.traces) == 1:
             yield f"**Verdict:** {prose(report.traces[0].verdict.summary)}"
-        heading = ["Trace", "Limited by", "Step", "Syncs a step", "GPU idle", "With every sync fixed"]
+        heading = ["Trace", "Limited by", "Step", "Syncs a step", "GPU busy", "With your syncs fixed"]
         yield _table(heading, [_trace_row(trace) for trace in report.traces])
 
-    findings = findings_of(report)
-    yield _table(
-        ["Gain if fixed", "Finding", "Where", "Syncs a step"],
-        [_finding_row(finding) for finding in findings],
+    # Of several traces side by side, each has items of its own.
+    whole = job or (report.traces[0] if len(report.traces) == 1 else None)
+    folded = {key for each in whole.libraries for key in each.findings} if whole else set()
+    findings = [each for each in findings_of(report) if each.id not in folded]
+    by_id = {each.id: each for each in findings}
+    items = whole.items if whole else []
+    groups = [([by_id[key] for key in item.findings], item) for item in items if item.findings[0] in by_id]
+    rows = (
+        [_finding_row(members, item) for members, item in groups]
+        if items
+        else [_finding_row([each]) for each in findings]
     )
-    costly = [finding for finding in findings if not finding.harmless]
+    yield _table(["Gain if fixed", "Finding", "Where", "Syncs a step"], rows)
+    yield _notes(
+        "Only the library can change",
+        [f"{each.library}, {library_text(each, whole.findings)}" for each in whole.libraries] if whole else [],
+    )
+    costly = [each for each in ([members[0] for members, _ in groups] if items else findings) if not each.harmless]
     yield from (_details(finding, is_open=finding is costly[0]) for finding in costly[:_MAX_DETAILS])
     warnings = job.warnings if job else [warning for trace in report.traces for warning in trace.warnings]
     yield _notes("Warning", [warning.message for warning in report.warnings + warnings])
@@ -100,8 +112,8 @@ def _trace_row(trace: TraceReport) -> list[str]:
         trace.verdict.bound,
         changes.ms_text(trace.step_ms),
         f"{trace.host_syncs_per_step:.4g}" if trace.shows_syncs else "unknown",
-        "unknown" if trace.gpu_idle_share is None else f"{trace.gpu_idle_share:.0%}",
-        speedup_text(trace.predicted_speedup),
+        "unknown" if trace.gpu_busy_share is None else f"{trace.gpu_busy_share:.0%}",
+        speedup_text(trace.reachable_speedup),
     ]
 
 
@@ -111,13 +123,17 @@ def _status_cell(site: JudgedSite) -> str:
     return f"**{changes.status_text(site)}**" if site.fails else changes.status_text(site)
 
 
-def _finding_row(finding: Finding) -> list[str]:
-    syncs = f"{finding.count_per_step:.4g}" if finding.category == HOST_SYNC else ""
-    return [changes.gain_text(finding), *_title_and_place(finding), syncs]
+def _finding_row(members: list[Finding], item: Item | None = None) -> list[str]:
+    first = members[0]
+    syncs = f"{sum(each.count_per_step for each in members):.4g}" if first.category == HOST_SYNC else ""
+    gain = speedup_text(item.predicted_speedup) if item and not first.harmless else changes.gain_text(first)
+    title, place = _title_and_place(first)
+    more = f" and {counted(len(members) - 1, 'more place')}" if len(members) > 1 else ""
+    return [gain, f"{item.number}. {title}" if item else title, place + more, syncs]
 
 
 def _title_and_place(finding: Finding) -> list[str]:
-    return [prose(finding.title, limit=200), code(place_text(finding))]
+    return [prose(finding.title, limit=200), code(full_place_text(finding))]
 
 
 def _details(finding: Finding, *, is_open: bool) -> str:
@@ -127,6 +143,7 @@ def _details(finding: Finding, *, is_open: bool) -> str:
         "Ranks": prose(rank_list(finding.ranks), limit=200),
         "Cause": prose(finding.cause),
         "Fix": prose(finding.fix),
+        "Gives up": prose(finding.gives_up or ""),
         "More": f"{code(f'syncscope explain {finding.rule}')}, id {code(finding.id)}",
     }
     items = "\n".join(f"- **{label}:** {text}" for label, text in parts.items() if text)

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding, TraceReport
+from syncscope.findings.report import Finding, TraceReport, ranked
 from syncscope.gate.diff import diff_reports
-from syncscope.render.plain import place_text
+from syncscope.render.plain import full_place_text
 
 Json = dict[str, Any]
 
@@ -56,4 +56,4 @@ def _trace(trace: TraceReport) -> Json:
 
 
 def _placed(findings: list[Finding]) -> list[Json]:
-    return [msgspec.structs.asdict(finding) | {"place": place_text(finding)} for finding in findings]
+    return [msgspec.structs.asdict(finding) | {"place": full_place_text(finding)} for finding in ranked(findings)]

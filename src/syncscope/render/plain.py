@@ -1,11 +1,16 @@
 """Words and figures that every format spells the same way."""
 
 import re
+from collections.abc import Sequence
 
-from syncscope.findings.report import Finding, Frame, frame_of
+from msgspec.structs import replace
+
+from syncscope.findings.report import Finding, Frame, LibraryWaits, frame_of
+from syncscope.findings.units import counted
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_INSTALLED = re.compile(r".*(site|dist)-packages[/\\]")
 
 
 def printable(text: str) -> str:
@@ -29,6 +34,34 @@ def place_text(finding: Finding) -> str:
         finding.scopes and f"in {finding.scopes[-1]}",
     ]
     return " ".join(part for part in parts if isinstance(part, str))
+
+
+def beneath_text(finding: Finding) -> str:
+    """The library's frame and line, which tell apart the syncs under one line of the user's."""
+    frame = finding.library_frame
+    if frame is None or finding.location is None:
+        return ""
+    text = frame_text(replace(frame, file=_INSTALLED.sub("", frame.file)))
+    return f"{text}: {frame.source}" if frame.source else text
+
+
+def full_place_text(finding: Finding) -> str:
+    return " → ".join(filter(None, [place_text(finding), beneath_text(finding)]))
+
+
+def library_text(waits: LibraryWaits, findings: Sequence[Finding]) -> str:
+    """All of one library's syncs in a line."""
+    members = set(waits.findings)
+    names = list(dict.fromkeys(_short_name(each) for each in findings if each.id in members))
+    where = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
+    often = f", {counted(waits.syncs_per_step, 'sync')} a step" if waits.syncs_per_step else ""
+    gain = "" if waits.predicted_speedup is None else f"; {speedup_text(waits.predicted_speedup)} more without them"
+    return f"{counted(len(members), 'place')} ({where}){often}{gain}"
+
+
+def _short_name(finding: Finding) -> str:
+    is_custom = finding.op is not None and "::" in finding.op and not finding.op.startswith("aten::")
+    return f"{finding.library_frame.function}()" if finding.library_frame and not is_custom else finding.op or ""
 
 
 def speedup_text(speedup: float | None) -> str:

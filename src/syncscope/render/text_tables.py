@@ -9,7 +9,7 @@ from syncscope.findings.document import Report
 from syncscope.findings.job import Job, RankSummary
 from syncscope.findings.report import IdleCause, TraceReport, Transfer
 from syncscope.findings.units import ms, size
-from syncscope.render.plain import shortened
+from syncscope.render.plain import shortened, speedup_text
 from syncscope.render.terminal import heading, table
 
 _ROWS = 6
@@ -23,16 +23,18 @@ _IDLE_WORDS: dict[IdleCause, str] = {
     "host-work": "waiting for host work",
     "launch-latency": "between launch and start",
     "communication": "waiting for other ranks",
+    "requests": "with no request to serve",
     "unknown": "for no visible reason",
 }
 
 
-def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: bool) -> Iterator[RenderableType]:
+def evidence_tables(trace: TraceReport, everything: bool) -> Iterator[RenderableType]:
     most = None if everything else _ROWS
     whole = sum(max(step.duration_ms, step.period_ms or 0) for step in trace.step_details)
     notable = 0 if everything else _NOTABLE_SHARE * whole
+    yield from _step_kinds(trace)
     if trace.verdict.bound != "unknown" and (everything or (trace.gpu_idle_share or 0) > _NOTABLE_SHARE):
-        yield from _idle(trace, numbers, most)
+        yield from _idle(trace, most)
 
     # A short region that blocks is what a timer gets wrong, so it shows sooner.
     if regions := [each for each in trace.regions if max(each.host_ms, each.gpu_ms, 5 * each.blocked_ms) > notable][
@@ -74,6 +76,23 @@ def evidence_tables(trace: TraceReport, numbers: dict[str, int], everything: boo
         yield from _top("Top operators", trace, kernels=False, most=most)
 
 
+def _step_kinds(trace: TraceReport) -> Iterator[RenderableType]:
+    if trace.step_kinds:
+        yield heading("Kinds of step", "each as if it were the whole loop")
+        rows = [
+            (
+                kind.name,
+                f"{len(kind.steps):,}",
+                f"{kind.time_share:.0%}",
+                "" if kind.step_ms is None else ms(kind.step_ms),
+                kind.verdict.bound,
+                speedup_text(kind.reachable_speedup),
+            )
+            for kind in trace.step_kinds
+        ]
+        yield table(["", "steps", "of the time", "step", "limited by", "with syncs fixed"], rows, text_columns=(0, 4))
+
+
 def _copy_label(transfer: Transfer) -> str:
     memory = transfer.memory if transfer.memory != "unknown" else ""
     return ", ".join(
@@ -81,9 +100,10 @@ def _copy_label(transfer: Transfer) -> str:
     )
 
 
-def _idle(trace: TraceReport, numbers: dict[str, int], most: int | None) -> Iterator[RenderableType]:
+def _idle(trace: TraceReport, most: int | None) -> Iterator[RenderableType]:
     steps = [step for step in trace.step_details if step.period_ms is not None] or trace.step_details
     totals: dict[str, float] = {}
+    numbers = {each.id: each.number for each in trace.findings if each.fix_owner != "library"}
     for share in (share for step in steps for share in step.idle):
         words = f"after sync #{numbers[share.finding]}" if share.finding in numbers else _IDLE_WORDS[share.cause]
         totals[words] = totals.get(words, 0) + share.ms / len(steps)

@@ -3,44 +3,75 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, look_up, pick
+from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
 from syncscope.graph.threads import Duty
 from syncscope.replay.engine import Floats
-from syncscope.replay.host import Row
 from syncscope.replay.script import Script
 from syncscope.trace import HostMemory, Ints, Role
 
 # However many events a stretch of host time holds, some of it is the program's own.
 _MOST_OVERHEAD = 0.8
+# The most host time that goes with a small operator. A longer gap before its launch holds other work.
+_SMALL_OPERATOR_NS = 60_000
 # Pinned bandwidth in GB/s by PCIe generation, for traces with no large pinned copy of their own.
 _PINNED_RATES = ((r"\bG?[HB][12]\d0\b|H800|MI3\d\d|RTX 50", 50.0), (r"\b[AL]\d+|MI[12]\d\d|RTX (A|[34]0)|PG509", 24.0))
 _OLDEST_PINNED_RATE = 12.0
 
 
-@dataclass(frozen=True)
-class Remedy:
-    """What fixing one finding changes."""
-
-    syncs: Ints = field(default_factory=lambda: NONE)  # These stop blocking
-    drops_copy: bool = False  # Their copies and operators go too; otherwise the copies become pinned
-    calls: Ints = field(default_factory=lambda: NONE)  # API calls that go
-    host: Spans | None = None  # Time of the step's threads that goes
-    off_stream: Ints = field(default_factory=lambda: NONE)  # Rows of the work that move to a stream of their own
-    deep_queue: bool = False
+class Factors(NamedTuple):
+    likely: float
+    worst: float
+    best: float
 
 
 @dataclass(frozen=True)
 class Edit:
-    """A what-if beyond the findings. A factor multiplies a duration."""
+    """Durations that change. A factor multiplies a duration."""
 
     host: Sequence[tuple[Spans, float]] = ()
     work: Sequence[tuple[Ints, float]] = ()
     queue_depth: int | None = None
+
+    def __add__(self, other: "Edit") -> "Edit":
+        return Edit([*self.host, *other.host], [*self.work, *other.work], other.queue_depth or self.queue_depth)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An edit whose factors are known only roughly."""
+
+    likely: Edit
+    worst: Edit
+    best: Edit
+
+    @classmethod
+    def of(cls, host: Sequence[tuple[Spans, Factors]] = (), work: Sequence[tuple[Ints, Factors]] = ()) -> "Estimate":
+        likely, worst, best = (
+            Edit([(spans, each[at]) for spans, each in host], [(rows, each[at]) for rows, each in work])
+            for at in range(3)
+        )
+        return cls(likely, worst, best)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What fixing one finding changes. One program switches all but `estimate`, which needs a program of its own."""
+
+    syncs: Ints = field(default_factory=lambda: NONE)  # These stop blocking
+    drops_copy: bool = False  # Their copies and operators go too; otherwise the copies become pinned
+    calls: Ints = field(default_factory=lambda: NONE)  # API calls that go
+    launches: Ints = field(default_factory=lambda: NONE)  # Calls that go with their operators and their GPU work
+    host: Spans | None = None  # Time of the step's threads that goes
+    off_stream: Ints = field(default_factory=lambda: NONE)  # Rows of the work that move to a stream of their own
+    deep_queue: bool = False
+    estimate: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -56,20 +87,22 @@ def current_costs(script: Script, overhead_scale: float | None, edit: Edit) -> C
     """A scale of None leaves the profiler's time in."""
     host, device, overhead = script.host, script.device, script.overhead
     gap, call = (host.begin - host.free_since).astype(float), script.call_ns.astype(float)
+    after_launch = device.after_launch.astype(float)
     if overhead_scale is not None:
+        after_launch -= device.backlog
         gap, call = gap - overhead.stall_gap, np.maximum(call - overhead.stall_call, 0)
         gap -= np.minimum(overhead_scale * overhead.gap, _MOST_OVERHEAD * gap)
         call -= np.minimum(overhead_scale * overhead.call, _MOST_OVERHEAD * call)
     for spans, factor in edit.host:
-        in_gap, in_call = _shares(script, spans)
+        in_gap, in_call = shares(script, spans)
         gap, call = gap * (1 + (factor - 1) * in_gap), call * (1 + (factor - 1) * in_call)
     duration = device.duration.astype(float)
     for rows, factor in edit.work:
         duration[np.isin(device.work, rows)] *= factor
-    return Costs(gap, call, duration, device.after_launch.astype(float), device.after_previous.astype(float))
+    return Costs(gap, call, duration, after_launch, device.after_previous.astype(float))
 
 
-def _shares(script: Script, spans: Spans) -> tuple[Floats, Floats]:
+def shares(script: Script, spans: Spans) -> tuple[Floats, Floats]:
     """How much of each row's gap and call lies in the spans."""
     host = script.host
     counts = script.graph.threads.in_foreground(host.thread) | (script.graph.threads.duty[host.thread] == Duty.PEER)
@@ -85,7 +118,7 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     gap, call = now.gap.copy(), now.call.copy()
     for number, remedy in enumerate(remedies):
         if remedy.host is not None:
-            in_gap, in_call = _shares(script, remedy.host)
+            in_gap, in_call = shares(script, remedy.host)
             new_gap, new_call = now.gap * (1 - in_gap), now.call * (1 - in_call)
             better = (new_gap + new_call < gap + call) & (host.sync < 0)
             gap[better], call[better], fix[better] = new_gap[better], new_call[better], number
@@ -97,6 +130,9 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
 
     calls, owner = _gather([remedy.calls for remedy in remedies])
     call[claim(host.of_calls(calls), owner)] = 0
+    launches, owner = _gather([remedy.launches for remedy in remedies])
+    unlaunched = claim(host.of_calls(launches), owner)
+    gap[unlaunched], call[unlaunched] = np.maximum(gap[unlaunched] - _SMALL_OPERATOR_NS, 0), 0
     moved, owner = _gather([remedy.off_stream for remedy in remedies])
     moved = look_up(device.work, np.arange(len(device)), moved)
     claim(pick(device.host_row, moved), owner)
@@ -114,6 +150,7 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     duration, after_launch, after_previous = now.duration.copy(), now.after_launch.copy(), now.after_previous.copy()
     own = look_up(device.work, np.arange(len(device)), graph.syncs.own_work[syncs])
     gone, own = np.concatenate([own[drops & (own >= 0)], moved[moved >= 0]]), own[own >= 0]
+    gone = np.append(gone, np.flatnonzero(np.isin(device.host_row, unlaunched)))
     copies = graph.work.event[device.work[own]]
     pageable = graph.trace.host_memory[copies] == HostMemory.PAGEABLE
     pinned_ns = np.where(pageable & (graph.trace.nbytes[copies] > 0), graph.trace.nbytes[copies], np.inf)

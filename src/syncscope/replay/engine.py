@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -18,19 +17,6 @@ _MOST_LAPS = 12
 _CELLS_AT_ONCE = 4_000_000
 # NumPy costs about this many plain Python edges for each level, however few edges the level has.
 _EDGES_PER_NUMPY_LEVEL = 70
-
-
-class Link(IntEnum):
-    """Why one thing waits for another."""
-
-    HOST = 0
-    HAND_OFF = 1
-    LAUNCH = 2
-    STREAM = 3
-    STREAM_WAIT = 4
-    SYNC = 5
-    QUEUE = 6
-    LOCK = 7
 
 
 class CycleError(Exception):
@@ -78,6 +64,24 @@ class Program:
     def first_lap(self, fixed: Mask) -> Floats:
         """The time of every node."""
         return next(self._laps(fixed[None]))[:, 0]
+
+    def binding_edges(self, fixed: Mask) -> Ints:
+        """The edges that set the pace: those of one lap's critical path in the steady state, last first."""
+        laps = self._laps(fixed[None])
+        before, time = np.zeros(self.nodes), next(laps)[:, 0].copy()
+        for _ in range(2 * self.loops):
+            before, time = time, next(laps)[:, 0].copy()
+        arrival = np.where(self.wraps, before[self.source], time[self.source]) + self.weights(fixed[None])[:, 0]
+        # Each node's binding edge is the one that arrives last.
+        order = np.lexsort((arrival, self.target))
+        binding = np.full(self.nodes, -1)
+        binding[self.target[order]] = order
+        path: list[int] = []
+        edge = int(binding[time.argmax()])
+        while edge >= 0:
+            path.append(edge)
+            edge = -1 if self.wraps[edge] else int(binding[self.source[edge]])
+        return np.array(path, dtype=np.int64)
 
     def periods(self, scenarios: Mask) -> Floats:
         """For each scenario, the length of a lap in the steady state; of the only lap where it does not loop."""

@@ -8,8 +8,8 @@ wherever another dependency enters or leaves.
 import numpy as np
 
 from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, run_numbers, runs
+from syncscope.graph.host_rows import Row
 from syncscope.graph.syncs import SyncKind
-from syncscope.replay.host import Row
 from syncscope.replay.script import Script
 from syncscope.trace import Ints, Mask, Role
 
@@ -23,7 +23,7 @@ class Folding:
     def __init__(self, script: Script, fix: Ints, loops: bool, most_rows: int) -> None:
         self._script, self._loops = script, loops
         self.stream_first, self.stream_last = runs(changes(script.device.stream))
-        self.rejoin_row, self.rejoin_target = self._find_rejoins()
+        self.rejoin_row, self.rejoin_target, self.rejoin_wraps = self._find_rejoins()
         self.barrier_row, self.barrier_work, self.barrier = self._find_barriers()
         self._collectives = np.flatnonzero(
             script.graph.trace.role[script.graph.work.event[script.device.work]] == Role.COLLECTIVE
@@ -63,22 +63,27 @@ class Folding:
         starts[np.concatenate([awaited[awaited >= 0], self.barrier_work, self._collectives]) + 1] = True
         return starts[:-1]
 
-    def _find_rejoins(self) -> tuple[Ints, Ints]:
-        """The fix for an explicit wait on another stream's work is to let the GPU wait: the dependency stays."""
+    def _find_rejoins(self) -> tuple[Ints, Ints, Mask]:
+        """The fix for an explicit wait on another stream's work is to let the GPU wait: the dependency stays.
+
+        After the last wait of the steps, the next launch is the first of the next lap.
+        """
         script, host, work = self._script, self._script.host, self._script.graph.work
         explicit = (SyncKind.STREAM, SyncKind.DEVICE, SyncKind.EVENT, SyncKind.POLL)
         rows = np.flatnonzero((script.awaited >= 0) & np.isin(pick(script.graph.syncs.kind, host.sync), explicit))
-        following = work.by_thread.first_from(host.thread[rows], host.finish[rows])
-        target = look_up(script.device.work, np.arange(len(script.device)), following)
-        kept = (target >= 0) & (pick(work.stream, following) != work.stream[script.awaited[rows]])
-        return rows[kept], target[kept]
+        launches = Timetable(np.arange(len(script.device)), host.thread[script.device.host_row], script.device.host_row)
+        target = launches.first_from(host.thread[rows], rows)
+        wraps = (target < 0) & self._loops
+        target[wraps] = launches.first_from(host.thread[rows[wraps]], np.zeros_like(rows[wraps]))
+        kept = (target >= 0) & (pick(script.device.stream, target) != work.stream[script.awaited[rows]])
+        return rows[kept], target[kept], wraps[kept]
 
     def _find_barriers(self) -> tuple[Ints, Ints, Ints]:
         """Device-wide syncs, and for each stream the last work before each. Chained, they stay linear in number."""
         script, host, device, work = self._script, self._script.host, self._script.device, self._script.graph.work
         if len(self.stream_first) < 2:
             return NONE, NONE, NONE
-        wide = np.isin(pick(script.graph.syncs.kind, host.sync), (SyncKind.DEVICE, SyncKind.FREE))
+        wide = np.isin(pick(script.graph.syncs.kind, host.sync), (SyncKind.DEVICE, SyncKind.FREE, SyncKind.PIN))
         rows = np.flatnonzero(wide & (script.awaited >= 0))
         gpu = work.device[script.awaited[rows]]
         rows, gpu = (column[np.lexsort((host.begin[rows], gpu))] for column in (rows, gpu))

@@ -69,6 +69,7 @@ def attribute_idle(graph: Graph, collectives: Collectives) -> IdleGaps:
     direct: list[tuple[IdleCause, Spans]] = [
         ("launch-latency", Spans.union(since[brief], left.end[brief])),
         ("unknown", unknown),
+        ("requests", graph.awaiting_requests),
         ("input", graph.loading - graph.blocked),
         ("communication", waiting_for_peers(graph, collectives) if len(collectives) else Spans(NONE, NONE)),
     ]

@@ -1,31 +1,30 @@
-"""Step times under any set of fixes, with the profiler's time taken out."""
+"""Step times under any set of fixes, each with its range and its doubts."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from syncscope.graph import Graph
-from syncscope.graph.arrays import median
-from syncscope.graph.collectives import Collectives
+from syncscope.findings.report import Confidence, Doubts
+from syncscope.graph.arrays import distinct, pick
+from syncscope.graph.links import Link
+from syncscope.replay.baseline import OVERHEAD_DOUBT, Baseline
 from syncscope.replay.costs import Edit, Remedy
-from syncscope.replay.engine import CycleError, Floats, Program
-from syncscope.replay.script import Script, write_script
-from syncscope.replay.throttling import estimate_throttling
-from syncscope.replay.wiring import Wiring, wire
+from syncscope.replay.doubts import step_spread, weigh
+from syncscope.replay.engine import Floats
+from syncscope.replay.wiring import Wiring, checked_wiring, wire
 from syncscope.trace import Mask
 
-# Replaying more than this adds time and no accuracy. One step is always replayed whole.
-_MOST_LAUNCHES = 12_000
-_MOST_SYNCS = 600
+Scenario = Collection[str]  # The keys of the remedies that it applies
+_Outcome = Literal["likely", "worst", "best"]
+
 _MOST_RANGES = 24
-# The profiler's cost is known to about this factor, unless the trace has timings from before it attached.
-_OVERHEAD_DOUBT = 1.4
 _CALIBRATED_DOUBT = 1.15
 _MODEL_DOUBT = 0.05
-_HOST_DOUBT = 1.12  # A shared host's speed drifts by this much between runs
-_TIMING_NOISE = 0.03
+_HOST_DOUBT, _MOST_HOST_DOUBT = 1.12, 1.3  # A shared host's speed drifts by the first between runs
+_NEW_OVERLAP = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,134 +33,137 @@ class Gain:
     speedup: float
     low: float
     high: float
+    confidence: Confidence | None = None
+    doubts: Doubts | None = None
 
 
-def replayed_steps(graph: Graph) -> range:
-    """As many of the steady steps as are worth replaying."""
-    steady, syncs = graph.steps.steady, graph.syncs
-    launches = np.cumsum(graph.steps.count(graph.work.launched)[steady.start : steady.stop])
-    waits = np.cumsum(graph.steps.count(syncs.start)[steady.start : steady.stop])
-    fitting = int(((launches <= _MOST_LAUNCHES) & (waits <= _MOST_SYNCS)).sum())
-    return steady[: max(fitting, 1)]
+@dataclass(frozen=True)
+class _Host:
+    """A host that the program may run on, beside the one that was recorded."""
+
+    overhead: float = 1
+    pace: float = 1
 
 
 class Replay:
-    """A scenario is the set of remedies that it applies, by their positions."""
+    def __init__(self, baseline: Baseline, remedies: Mapping[str, Remedy]) -> None:
+        self.baseline, self.script, self.remedies = baseline, baseline.script, remedies
+        self._column = {key: column for column, key in enumerate(remedies)}
+        self._estimates = {key: remedy.estimate for key, remedy in remedies.items() if remedy.estimate}
+        self._wirings: dict[tuple[tuple[str, ...], _Outcome, _Host], Wiring] = {}
 
-    def __init__(self, script: Script, remedies: Sequence[Remedy], overhead_scale: float | None = None) -> None:
-        self.script, self.remedies = script, remedies
-        self._loops = script.graph.steps.source != "none"
-        self._throttling = estimate_throttling(script)
-        recording = script.graph.trace.recording
-        self._timed_ns = median(np.array(recording.unprofiled_step_ns)) if recording else 0
-        self.overhead_scale = self._calibrate() if overhead_scale is None else overhead_scale
-
-    @classmethod
-    def of(cls, graph: Graph, collectives: Collectives, remedies: Sequence[Remedy]) -> "Replay":
-        return cls(write_script(graph, collectives, replayed_steps(graph)), remedies)
-
-    def scenarios(self, sets: Sequence[Iterable[int]]) -> Mask:
+    def scenarios(self, sets: Sequence[Scenario]) -> Mask:
         applied = np.zeros((len(sets), len(self.remedies)), dtype=bool)
-        for row, numbers in zip(applied, sets, strict=True):
-            row[list(numbers)] = True
+        for row, keys in zip(applied, sets, strict=True):
+            row[[self._column[key] for key in keys]] = True
         return applied
 
-    def wiring(self, scale: float | None, edit: Edit | None = None, loops: bool | None = None) -> Wiring:
-        loops = self._loops if loops is None else loops
-        wiring = wire(self.script, self.remedies, scale, edit or Edit(), loops=loops, folds=True)
-        try:
-            wiring.program.check_order()
-        except CycleError:
-            # Folding merges times that threads which interleave tightly can tell apart.
-            wiring = wire(self.script, self.remedies, scale, edit or Edit(), loops=loops, folds=False)
-            wiring.program.check_order()
+    @property
+    def unprofiled(self) -> Wiring:
+        """The program that switches every remedy but the estimates."""
+        return self._wiring((), "likely", _Host(), None)
+
+    def one_pass(self, keys: Scenario) -> Wiring:
+        """With a node for each event."""
+        edit = self._edit(self._estimated(keys), "likely")
+        scale = self.baseline.overhead_scale
+        return wire(self.script, list(self.remedies.values()), scale, edit, loops=False, folds=False)
+
+    def _estimated(self, keys: Scenario) -> tuple[str, ...]:
+        return tuple(key for key in self._estimates if key in keys)
+
+    def _edit(self, estimated: tuple[str, ...], outcome: _Outcome) -> Edit:
+        edits: list[Edit] = [getattr(self._estimates[key], outcome) for key in estimated]
+        return sum(edits, Edit())
+
+    def _wiring(self, estimated: tuple[str, ...], outcome: _Outcome, host: _Host, edit: Edit | None) -> Wiring:
+        key = estimated, outcome if estimated else "likely", host
+        if edit is None and key in self._wirings:
+            return self._wirings[key]
+        paced = Edit(host=[(self.script.graph.steady, host.pace)] if host.pace != 1 else [])
+        wiring = checked_wiring(
+            self.script,
+            list(self.remedies.values()),
+            self.baseline.overhead_scale * host.overhead,
+            self._edit(estimated, outcome) + paced + (edit or Edit()),
+            loops=self.script.loops,
+        )
+        if edit is None and not estimated:
+            self._wirings[key] = wiring
         return wiring
 
-    @cached_property
-    def unprofiled(self) -> Wiring:
-        return self.wiring(self.overhead_scale)
+    def _replayed(self, sets: Sequence[Scenario], edit: Edit | None, host: _Host, outcome: _Outcome) -> Floats:
+        batches: dict[tuple[str, ...], list[int]] = {}
+        for at, keys in enumerate(sets):
+            batches.setdefault(self._estimated(keys), []).append(at)
+        steps = np.zeros(len(sets))
+        for estimated, members in batches.items():
+            program = self._wiring(estimated, outcome, host, edit).program
+            steps[members] = program.periods(self.scenarios([sets[at] for at in members]))
+        return np.maximum(steps / len(self.script.steps), 1)
 
-    def _step(self, program: Program, sets: Sequence[Iterable[int]]) -> Floats:
-        return np.maximum(program.periods(self.scenarios(sets)) / len(self.script.steps), 1)
+    def _speedups(
+        self, sets: Sequence[Scenario], edit: Edit | None, host: _Host, outcome: _Outcome = "likely"
+    ) -> Floats:
+        now = self.baseline.replayed_ns if host == _Host() else self._replayed([()], None, host, "likely")[0]
+        speedups: Floats = now / self._replayed(sets, edit, host, outcome)
+        return speedups
 
-    def _step_now(self, scale: float | None, edit: Edit | None = None) -> float:
-        return float(self._step(self.wiring(scale, edit).program, [()])[0])
+    def steps_ns(self, sets: Sequence[Scenario], edit: Edit | None = None) -> Floats:
+        return self.baseline.step_ns / self._speedups(sets, edit, _Host())
 
-    @cached_property
-    def step_ns(self) -> float:
-        return float(self._step(self.unprofiled.program, [()])[0])
+    def gains(self, sets: Sequence[Scenario], edit: Edit | None = None) -> list[Gain]:
+        """Each range spans a slower and a faster host, and the worst and best of its estimates.
 
-    def steps_ns(self, sets: Sequence[Iterable[int]], edit: Edit | None = None) -> Floats:
-        wiring = self.unprofiled if edit is None else self.wiring(self.overhead_scale, edit)
-        return self._throttled(self._step(wiring.program, sets), self.step_ns, edit)
-
-    def _throttled(self, steps: Floats, now: float, edit: Edit | None, strength: float = 1) -> Floats:
-        return steps if edit and edit.work else self._throttling.slowed(steps, now, strength)
-
-    def gains(self, sets: Sequence[Sequence[int]], edit: Edit | None = None) -> list[Gain]:
-        """Each range spans a slower and a faster host, with no throttling and with twice the usual.
-
-        Only the first sets are replayed that way. The rest should be those that gain least, and get the margin alone.
+        Only the first sets are replayed on other hosts. The rest should be those that gain least.
         """
-        steps = self.steps_ns(sets, edit)
-        speedups = np.tile(self.step_ns / steps, (5, 1))
-        tried = sets[:_MOST_RANGES]
-        doubt = _CALIBRATED_DOUBT if self._timed_ns else _OVERHEAD_DOUBT
-        for row, scale, pace in ((1, 1 / doubt, _HOST_DOUBT), (3, doubt, 1 / _HOST_DOUBT)):
-            scale, paced = scale * self.overhead_scale, (self.script.graph.steady, pace)
-            if edit is None:
-                times = self._step(self.wiring(scale, Edit(host=[paced])).program, [(), *tried])
-                now, edited = float(times[0]), times[1:]
-            else:
-                now = self._step_now(scale, Edit(host=[paced]))
-                edited = self._step(self.wiring(scale, replace(edit, host=[*edit.host, paced])).program, tried)
-            speedups[row : row + 2, : len(tried)] = [now / self._throttled(edited, now, edit, each) for each in (0, 2)]
-        margin = np.array([model_margin(each, self.error) for each in speedups[0]])
-        low, high = np.min(speedups, axis=0) * (1 - margin), np.max(speedups, axis=0) * (1 + margin)
-        if edit is None:
-            low = np.maximum(low, 1)
-        return [Gain(*map(float, row)) for row in zip(steps, speedups[0], low, high, strict=True)]
+        speedups = self._speedups(sets, edit, _Host())
+        ends = np.tile(speedups, (2, 1))
+        tried = [at for at, keys in enumerate(sets) if at < _MOST_RANGES and (keys or edit)]
+        estimated = [at for at, keys in enumerate(sets) if self._estimated(keys)]
+        if tried:
+            ends[:, tried] = [self._speedups([sets[at] for at in tried], edit, host) for host in self._other_hosts]
+        below, above = np.log(speedups / ends.min(axis=0)).clip(min=0), np.log(ends.max(axis=0) / speedups).clip(min=0)
+        if estimated:
+            # Independent doubts seldom go wrong together, so they add as squares.
+            worst, best = (
+                np.log(self._speedups([sets[at] for at in estimated], edit, _Host(), outcome) / speedups[estimated])
+                for outcome in ("worst", "best")
+            )
+            below[estimated], above[estimated] = np.hypot(below[estimated], worst), np.hypot(above[estimated], best)
+        figures = np.column_stack([speedups, speedups / np.exp(below), speedups * np.exp(above)]).tolist()
+        return [self._gain(keys, edit, figures[at], traced=at < _MOST_RANGES) for at, keys in enumerate(sets)]
 
     @cached_property
-    def _unedited(self) -> tuple[float, float]:
-        """The recorded step and its replay, both with the profiler's time in."""
-        steps, finished = self.script.steps, self.script.graph.finished
-        looped = self._step_now(None)
-        if steps.start > 0:
-            return int(finished[steps.stop] - finished[steps.start]) / len(steps), looped
-        # The first step has no earlier one to measure from, so its one pass is checked instead.
-        one_pass = self.wiring(None, loops=False).program.periods(self.scenarios([()]))[0]
-        return float(looped * (finished[steps.stop] - self.script.origin_ns) / max(one_pass, 1)), looped
+    def _other_hosts(self) -> tuple[_Host, _Host]:
+        overhead = _CALIBRATED_DOUBT if len(self.baseline.timings) else OVERHEAD_DOUBT
+        pace = min(max(_HOST_DOUBT, 1 + step_spread(self.baseline)), _MOST_HOST_DOUBT)
+        return _Host(1 / overhead, pace), _Host(overhead, 1 / pace)
 
-    @property
-    def recorded_step_ns(self) -> float:
-        return self._unedited[0]
+    def _gain(self, keys: Scenario, edit: Edit | None, figures: list[float], traced: bool) -> Gain:
+        baseline, (speedup, low, high) = self.baseline, figures
+        margin = model_margin(speedup, baseline.error)
+        low, high = low * (1 - margin), high * (1 + margin)
+        # A guess can miss a wait, and streams that never overlapped in the recording may then still take turns.
+        if_in_turns = baseline.replayed_ns / max(baseline.gpu_step_ns, 1)
+        shortens_work = self._estimated(keys) or (edit and edit.work)
+        new_overlap = self._guesses and not shortens_work and speedup > if_in_turns * (1 + _NEW_OVERLAP)
+        low = min(low, if_in_turns) if new_overlap else low
+        low = low if edit else max(low, 1)
+        guessed = self._guessed_on_path(keys) if self._guesses and traced else 0
+        doubts, confidence = weigh(baseline, low, high, guessed, bool(new_overlap))
+        return Gain(baseline.step_ns / speedup, speedup, low, high, confidence, doubts)
 
-    @property
-    def error(self) -> float:
-        recorded, replayed = self._unedited
-        return abs(replayed / max(recorded, 1) - 1)
+    @cached_property
+    def _guesses(self) -> bool:
+        """With one stream there is nothing to guess."""
+        script, syncs = self.script, self.script.graph.syncs
+        stated = pick(syncs.exact.astype(np.int64), script.host.sync[script.awaited >= 0])
+        return len(distinct(script.device.stream)) > 1 and not (script.device.wait_is_exact.all() and stated.all())
 
-    @property
-    def unexplained_share(self) -> float:
-        """Waiting whose cause the trace does not show, such as another process on the GPU."""
-        script = self.script
-        waiting = script.device.unexplained_ns + int(script.unexplained_ns.sum())
-        return waiting / max(self.recorded_step_ns * len(script.steps), 1)
-
-    def _calibrate(self) -> float:
-        """Moves the scale towards that at which the replay matches the steps timed before the profiler attached.
-
-        It goes only part of the way where the overhead moves the step little, beside the noise of those timings.
-        """
-        if not self._timed_ns:
-            return 1.0
-        scales = [0.0, 0.5, 1.0, 1.5, 2.5]
-        steps = [self._step_now(scale) for scale in scales]
-        matching = float(np.interp(self._timed_ns, steps[::-1], scales[::-1]))
-        estimate_doubt = (steps[1] - steps[3]) * (_OVERHEAD_DOUBT - 1)
-        trust = estimate_doubt**2 / (estimate_doubt**2 + (_TIMING_NOISE * self._timed_ns) ** 2)
-        return 1 + trust * (matching - 1)
+    def _guessed_on_path(self, keys: Scenario) -> int:
+        program = self.unprofiled.program
+        return int((program.link[program.binding_edges(self.scenarios([keys])[0])] == Link.STREAM_WAIT).sum())
 
 
 def model_margin(speedup: float, replay_error: float) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
+from syncscope.graph.host_rows import HostRows, Row
 from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Floats
-from syncscope.replay.host import HostRows, Row
 from syncscope.trace import Ints, Kind, Role
 
 OPERATOR_SHARE, OPERATOR_REACH_NS = 0.5, 50_000
@@ -27,7 +27,7 @@ _LONGEST_PROFILER_STEP_NS = 500_000
 
 @dataclass(frozen=True)
 class Overhead:
-    """`stall_…` is certain; the rest is an estimate, which a scale stretches."""
+    """`stall_…` is certainly not the step's own time; the rest is an estimate, which a scale stretches."""
 
     gap: Floats
     call: Floats
@@ -46,7 +46,7 @@ def estimate_overhead(graph: Graph, host: HostRows, call_ns: Ints) -> Overhead:
     return Overhead(
         gap=_in_gaps(graph, host, share),
         call=share * np.minimum(call_ns - stall_call, OPERATOR_REACH_NS) * launches,
-        stall_gap=_between_steps(graph).within(host.free_since, host.begin),
+        stall_gap=(_between_steps(graph) | graph.awaiting_requests).within(host.free_since, host.begin),
         stall_call=stall_call,
     )
 

@@ -1,6 +1,6 @@
 """The order in which to fix things, with the groups that pay only together."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -9,7 +9,7 @@ import numpy as np
 from syncscope.findings.report import WORTHWHILE
 from syncscope.replay.engine import Floats
 
-StepTimes = Callable[[Sequence[Iterable[int]]], Floats]
+StepTimes = Callable[[Sequence[Sequence[str]]], Floats]
 
 _MOST_STAGES = 6
 _SHORTLIST = 24
@@ -21,15 +21,15 @@ _FAIR_SHARE = 0.12
 
 @dataclass(frozen=True)
 class Stage:
-    fixes: tuple[int, ...]
+    fixes: tuple[str, ...]
     step_ns: float
     best_alone: float  # The speedup of its best member, on top of the earlier stages
 
 
-def make_plan(step_times: StepTimes, candidates: Sequence[int], last_resorts: Sequence[int] = ()) -> list[Stage]:
+def make_plan(step_times: StepTimes, candidates: Sequence[str], last_resorts: Sequence[str] = ()) -> list[Stage]:
     """`candidates` come most promising first. `last_resorts` are considered only once those have no more to give."""
     plan: list[Stage] = []
-    done: list[int] = []
+    done: list[str] = []
     for offered in (candidates, [*last_resorts, *candidates])[: 1 + bool(last_resorts)]:
         left = [fix for fix in offered if fix not in done]
         now, best = step_times([done, [*done, *left]])
@@ -41,7 +41,7 @@ def make_plan(step_times: StepTimes, candidates: Sequence[int], last_resorts: Se
 
 
 def _next_stage(
-    step_times: StepTimes, done: list[int], left: list[int], now: float, best: float, must_finish: bool
+    step_times: StepTimes, done: list[str], left: list[str], now: float, best: float, must_finish: bool
 ) -> Stage:
     groups = [*((fix,) for fix in left[:_SHORTLIST]), *combinations(left[:_PAIR_SHORTLIST], 2)]
     saved = dict(zip(groups, now - step_times([[*done, *group] for group in groups]), strict=True))
@@ -55,8 +55,8 @@ def _next_stage(
 
 
 def _all_that_matter(
-    step_times: StepTimes, done: list[int], left: list[int], best: float
-) -> tuple[tuple[int, ...], float]:
+    step_times: StepTimes, done: list[str], left: list[str], best: float
+) -> tuple[tuple[str, ...], float]:
     tried = left[:_MOST_LEFT_OUT]
     without_each = step_times([[*done, *left[:at], *left[at + 1 :]] for at in range(len(tried))])
     needed = [fix for fix, step in zip(tried, without_each, strict=True) if step > best * 1.002]

@@ -7,9 +7,9 @@ import numpy as np
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, pick
 from syncscope.graph.collectives import Collectives
+from syncscope.graph.host_rows import HostRows, Row, host_rows
 from syncscope.graph.syncs import SyncKind
 from syncscope.replay.device import DeviceRows, device_rows
-from syncscope.replay.host import HostRows, Row, host_rows
 from syncscope.replay.overhead import Overhead, estimate_overhead
 from syncscope.trace import Ints
 
@@ -33,6 +33,10 @@ class Script:
     awaited: Ints  # A row of the graph's work
     return_ns: Ints  # From the end of that work, or of the lock's holder, to the end of the row
     unexplained_ns: Ints
+
+    @property
+    def loops(self) -> bool:
+        return self.graph.steps.source != "none"
 
     @property
     def origin_ns(self) -> int:
@@ -60,5 +64,5 @@ def write_script(graph: Graph, collectives: Collectives, steps: range) -> Script
     unexplained = np.where(
         only_waits & (beyond > _UNEXPLAINED_NS * np.where(kind >= SyncKind.ARRAY_READ, 3, 1)), beyond, 0
     )
-    device, overhead = device_rows(graph, host), estimate_overhead(graph, host, call_ns)
+    device, overhead = device_rows(graph, host, steps), estimate_overhead(graph, host, call_ns)
     return Script(graph, collectives, steps, host, device, overhead, call_ns, awaited, return_ns, unexplained)

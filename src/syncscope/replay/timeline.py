@@ -1,6 +1,6 @@
 """Replays event by event: the critical path of a step, and when everything would happen after a fix."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
 from syncscope.graph.collectives import Collectives
+from syncscope.graph.links import Link
 from syncscope.replay.costs import Edit
-from syncscope.replay.engine import ORIGIN, Link
 from syncscope.replay.model import Replay
 from syncscope.replay.script import write_script
 from syncscope.replay.wiring import wire
@@ -44,29 +44,22 @@ def critical_path(graph: Graph, collectives: Collectives, step: int) -> list[Seg
     event[wiring.host_node], event[wiring.device_node] = script.host.event, graph.work.event[script.device.work]
     on_gpu[wiring.device_node] = True
 
-    # Each node's binding edge is the one that arrives last.
-    order = np.lexsort((time[program.source] + program.weight, program.target))
-    binding = np.full(program.nodes, -1)
-    binding[program.target[order]] = order
     path: list[Segment] = []
-    node = int(time.argmax())
-    end = round(time[node])
-    while node != ORIGIN and binding[node] >= 0:
-        edge = binding[node]
-        start = min(round(time[program.source[edge]]), end)
+    end = round(time.max())
+    for edge in program.binding_edges(np.zeros(0, dtype=bool)):
+        node, start = program.target[edge], min(round(time[program.source[edge]]), end)
         if start < end:
             times = script.origin_ns + start, script.origin_ns + end
             path.append(Segment(Link(program.link[edge]), int(event[node]), *times, bool(on_gpu[node])))
-        node, end = int(program.source[edge]), start
+        end = start
     return path[::-1]
 
 
-def predicted_timeline(replay: Replay, fixes: Iterable[int]) -> Timeline:
+def predicted_timeline(replay: Replay, fixes: Collection[str]) -> Timeline:
     """The events of the replayed steps, on the trace's own clock and starting where those steps start."""
     script, trace = replay.script, replay.script.graph.trace
     host, device = script.host, script.device
-    applied = replay.scenarios([fixes])[0]
-    wiring = wire(script, replay.remedies, replay.overhead_scale, Edit(), loops=False, folds=False)
+    applied, wiring = replay.scenarios([fixes])[0], replay.one_pass(fixes)
     time = wiring.program.first_lap(applied)
     is_fixed = np.append(applied, False)[wiring.row_fix]
     finish = time[wiring.host_node]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from syncscope.graph.arrays import changes, pick, run_numbers, runs
+from syncscope.graph.links import Link
 from syncscope.graph.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs
-from syncscope.replay.engine import ORIGIN, Floats, Link, Program
+from syncscope.replay.engine import ORIGIN, CycleError, Floats, Program
 from syncscope.replay.folding import Folding
 from syncscope.replay.script import Script
 from syncscope.trace import Ints, Mask
@@ -52,6 +53,20 @@ def wire(
     return Wiring(wirer.program(), folding.host_node, folding.device_node, now, fixed, fix)
 
 
+def checked_wiring(
+    script: Script, remedies: Sequence[Remedy], overhead_scale: float | None, edit: Edit, *, loops: bool
+) -> Wiring:
+    """Folded where that is possible. Raises CycleError."""
+    wiring = wire(script, remedies, overhead_scale, edit, loops=loops, folds=True)
+    try:
+        wiring.program.check_order()
+    except CycleError:
+        # Folding merges times that threads which interleave tightly can tell apart.
+        wiring = wire(script, remedies, overhead_scale, edit, loops=loops, folds=False)
+        wiring.program.check_order()
+    return wiring
+
+
 def _rest_of_block(cost: Floats, starts_block: Mask) -> Floats:
     """For each row, the sum of the later rows in its block."""
     total = np.cumsum(cost)
@@ -73,7 +88,7 @@ class _Wirer:
         # From a row's start to the end of its block.
         self._device_through = self._device_rest + [each.duration for each in costs]
 
-    def _source(self, work: Ints) -> _Source:
+    def _source(self, work: Ints, a_lap_ago: Mask | bool = False) -> _Source:
         script = self._script
         row, wraps = self._folding.locate(work)
         node, offset = pick(self._folding.device_node, row), np.zeros(len(work))
@@ -81,7 +96,7 @@ class _Wirer:
         if not self._loops:
             earlier = (row < 0) & (work >= 0)
             node[earlier], offset[earlier] = ORIGIN, script.graph.work.end[work[earlier]] - script.origin_ns
-        return _Source(node, wraps, offset)
+        return _Source(node, wraps | a_lap_ago, offset)
 
     def _add(self, link: Link, source: Ints | _Source, target: Ints, weights: Floats, fix: Ints | None = None) -> None:
         if not isinstance(source, _Source):
@@ -137,7 +152,9 @@ class _Wirer:
 
         target = device.wait_target
         waiting = device.after_wait + through[:, target]
-        self._add(Link.STREAM_WAIT, self._source(device.wait_source), node[target], waiting, fix[target])
+        self._add(
+            Link.STREAM_WAIT, self._source(device.wait_source, device.wait_wraps), node[target], waiting, fix[target]
+        )
 
     def add_syncs(self) -> None:
         script, folding, node = self._script, self._folding, self._folding.host_node
@@ -147,9 +164,8 @@ class _Wirer:
 
         rows, target = folding.rejoin_row, folding.rejoin_target
         rejoin = _unless_fixed(self._device_through[1, target])[::-1]
-        self._add(
-            Link.STREAM_WAIT, self._source(script.awaited[rows]), folding.device_node[target], rejoin, self._fix[rows]
-        )
+        source = self._source(script.awaited[rows], folding.rejoin_wraps)
+        self._add(Link.STREAM_WAIT, source, folding.device_node[target], rejoin, self._fix[rows])
 
         rows = folding.barrier_row
         barrier = self._nodes + np.arange(len(rows))
@@ -174,8 +190,8 @@ class _Wirer:
             rows = np.arange(first, last + 1)
             checked = rows[ends_block[rows]]
             entry = queue.entry[device.work[rows]]
-            wanted = queue.entry[device.work[checked]] - depth[checked]
             if self._loops:
+                wanted = queue.entry[device.work[checked]] - depth[checked]
                 # An edge from more than a lap ago cannot set the period.
                 both_laps = np.concatenate([entry - (entry[-1] - entry[0] + 1), entry])
                 position = np.searchsorted(both_laps, wanted, side="right") - 1
@@ -183,10 +199,7 @@ class _Wirer:
                 node = np.where(position >= 0, self._folding.device_node[row], -1)
                 source = _Source(node, position < len(rows), -self._device_rest[0, row])
             else:
-                work = np.searchsorted(queue.entry, wanted, side="right") - 1
-                source = self._source(
-                    np.where(pick(script.graph.work.stream, work) == device.stream[rows[0]], work, -1)
-                )
+                source = self._source(queue.making_room(script.graph.work, device.work[checked], depth[checked]))
             launcher = device.host_row[checked]
             weights = _unless_fixed(self._host_rest[0, launcher])
             self._add(Link.QUEUE, source, self._folding.host_node[launcher], weights, np.full(len(checked), fix))

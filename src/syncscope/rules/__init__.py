@@ -1,13 +1,14 @@
 """One file for each rule, with its explanation beside its check."""
 
+from syncscope.diagnosis.rule import Rule, SyncRule, TraceRule
 from syncscope.rules.allocator_churn import AllocatorChurn
 from syncscope.rules.allocator_release import AllocatorRelease
 from syncscope.rules.background_copy import BackgroundCopy
-from syncscope.rules.base import Rule, SyncRule, TraceRule
 from syncscope.rules.blocking_upload import BlockingUpload
 from syncscope.rules.copy_on_compute_stream import CopyOnComputeStream
 from syncscope.rules.copy_to_host import CopyToHost
 from syncscope.rules.cpu_contention import CpuContention
+from syncscope.rules.custom_operator import CustomOperator
 from syncscope.rules.data_dependent_shape import DataDependentShape
 from syncscope.rules.data_parallel import DataParallel
 from syncscope.rules.explicit_synchronize import ExplicitSynchronize
@@ -19,23 +20,27 @@ from syncscope.rules.launch_queue_full import LaunchQueueFull
 from syncscope.rules.linalg_check import LinalgCheck
 from syncscope.rules.operator_sync import OperatorSync
 from syncscope.rules.pageable_copy import PageableCopy
+from syncscope.rules.pinned_allocation import PinnedAllocation
 from syncscope.rules.polling_loop import PollingLoop
 from syncscope.rules.scalar_read import ScalarRead
 from syncscope.rules.serial_devices import SerialDevices
 from syncscope.rules.slow_data_loader import SlowDataLoader
 from syncscope.rules.slow_host_work import SlowHostWork
+from syncscope.rules.slow_step import SlowStep
 from syncscope.rules.straggler import Straggler
 from syncscope.rules.tensor_as_bool import TensorAsBool
 from syncscope.rules.tensor_print import TensorPrint
 from syncscope.rules.tiny_kernels import TinyKernels
 from syncscope.rules.warm_up import WarmUp
 
-__all__ = ["HOST_RULES", "RULES", "SYNC_RULES", "TRACE_RULES"]
+__all__ = ["RULES", "SYNC_RULES", "TRACE_RULES"]
 
 # From the specific to the general: printing and linalg both end in a scalar read, for example.
 SYNC_RULES: tuple[SyncRule, ...] = (
     LaunchBlocking(),
     AllocatorRelease(),
+    PinnedAllocation(),
+    CustomOperator(),
     PollingLoop(),
     BackgroundCopy(),
     PageableCopy(),
@@ -60,8 +65,10 @@ TRACE_RULES: tuple[TraceRule, ...] = (
     SerialDevices(),
     ExposedCommunication(),
     WarmUp(),
+    SlowStep(),
+    TinyKernels(),
+    SlowHostWork(),
+    CpuContention(),
 )
-# These run last: they speak only if the host would still set the pace with all of the above fixed.
-HOST_RULES: tuple[TraceRule, ...] = (TinyKernels(), SlowHostWork(), CpuContention())
 
-RULES: dict[str, Rule] = {rule.name: rule for rule in (*SYNC_RULES, *TRACE_RULES, *HOST_RULES, Straggler())}
+RULES: dict[str, Rule] = {rule.name: rule for rule in (*SYNC_RULES, *TRACE_RULES, Straggler())}

@@ -2,10 +2,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.advice import copies, host
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
-from syncscope.trace import NS_PER_MS, Role
+from syncscope.trace import Role
 
 _MANY_CALLS = 20
 _LEAST_SHARE = 0.05
@@ -17,14 +19,13 @@ class AllocatorChurn(TraceRule):
     switched off, shapes keep changing, or memory is nearly full. Each call is slow, and each free also waits for the
     GPU, which `allocator-release` reports.
 
-    Pad inputs to a few fixed sizes, allocate pinned buffers once, and try expandable segments.
+    Pad inputs to a few fixed sizes, let go of pinned tensors, and try expandable segments.
     """
 
     name = "allocator-churn"
     title = "The allocator keeps going to the driver"
     category = "allocator"
-    before = 'for length in range(4000, 4200, 8):\n    batch = torch.zeros(length, 4096, device="cuda")'
-    after = 'for length in range(4000, 4200, 8):\n    batch = torch.zeros(-(-length // 256) * 256, 4096, device="cuda")'
+    recipes = (host.PAD_FOR_ALLOCATOR, copies.RELEASE_PINNED_TENSORS)
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace = context.graph, context.graph.trace
@@ -49,19 +50,13 @@ class AllocatorChurn(TraceRule):
             f"({ms(evidence['allocating_ms'])}) and given it back {released:,.0f} times "
             f"({ms(evidence['freeing_ms'])}). A warm caching allocator does neither."
         )
-        if (trace.role[context.steady(mallocs)] == Role.HOST_MALLOC).mean() > 0.5:
-            fix = (
-                "These are pinned host buffers: allocate them once and reuse them, instead of pin_memory() on each "
-                "batch."
-            )
-        else:
-            fix = (
-                "Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or _HIP_) if it is set, and remove empty_cache() calls. "
-                "Otherwise pad inputs to a few sizes, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-            )
-        calls = np.sort(np.concatenate([mallocs, frees]))
-        finding = self.finding(graph, calls, Advice(cause, fix, evidence))
-        finding.blocked_ms = (allocating | freeing).total / NS_PER_MS
+        is_pinned = (trace.role[context.steady(mallocs)] == Role.HOST_MALLOC).mean() > 0.5
         if released:
-            finding.cause += " The waits in the frees, and the gain of stopping both, are under allocator-release."
-        yield Diagnosis(finding, calls, None if released else Remedy(calls=mallocs))
+            cause += " The waits in the frees, and the gain of stopping both, are under allocator-release."
+        yield Diagnosis(
+            rule=self,
+            advice=Advice(cause, copies.RELEASE_PINNED_TENSORS() if is_pinned else host.PAD_FOR_ALLOCATOR(), evidence),
+            events=np.sort(np.concatenate([mallocs, frees])),
+            lost_ns=(allocating | freeing).total,
+            remedy=None if released else Remedy(calls=mallocs),
+        )

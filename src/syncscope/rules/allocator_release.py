@@ -2,10 +2,13 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from syncscope.advice import host, waits
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.arrays import pick
 from syncscope.graph.syncs import SyncKind
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.trace import Ints, Role
 
 
@@ -19,8 +22,7 @@ class AllocatorRelease(SyncRule):
 
     name = "allocator-release"
     title = "GPU memory is handed back to the driver"
-    before = 'torch.empty(1 << 26, device="cuda")\ntorch.cuda.empty_cache()'
-    after = 'torch.empty(1 << 26, device="cuda")  # The allocator keeps the block for next time'
+    recipes = (waits.KEEP_THE_CACHE, waits.RELIEVE_ALLOCATOR)
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.FREE
@@ -34,21 +36,22 @@ class AllocatorRelease(SyncRule):
         if graph.one_off.holds(graph.syncs.start[syncs]).mean() >= 0.5:
             return Advice(
                 f"A library calls {site.api} while it sets itself up, which waits for the whole GPU.",
-                "This happens once. Run a few steps before you start the profiler.",
+                host.RECORD_LATER(),
             )
         if _asked_for(site):
             likely = "" if site.place.stack else ", most likely"
+            is_expandable = site.first_api != site.api and "Synchronize" in site.first_api
             return Advice(
-                f"{site.api} waits for the whole GPU. It comes from torch.cuda.empty_cache(){likely}, and the memory "
-                "has to be allocated again afterwards.",
-                "Take empty_cache() out of the loop. If you added it against running out of memory, set "
-                "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True instead.",
+                f"{'Unmapping memory' if is_expandable else site.api} waits for the GPU. It comes from "
+                f"torch.cuda.empty_cache(){likely}, and the memory has to be allocated again afterwards.",
+                waits.KEEP_THE_CACHE(instead="lower the batch size instead")
+                if is_expandable
+                else waits.KEEP_THE_CACHE(),
             )
         return Advice(
             f"The allocator calls {site.api} by itself, and each call waits for the whole GPU. The place shown is only "
             "the most frequent one.",
-            "Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or _HIP_) if it is set. Otherwise memory is running out: lower the "
-            "batch size, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+            waits.RELIEVE_ALLOCATOR(),
         )
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:

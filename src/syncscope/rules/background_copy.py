@@ -1,11 +1,14 @@
 import numpy as np
 
+from syncscope.advice import copies, honest
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.copy_words import copy_breakdown
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.findings.units import ms
 from syncscope.graph.arrays import pick
 from syncscope.graph.syncs import SyncKind
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Site, SyncRule
-from syncscope.rules.copies import copy_breakdown
 from syncscope.trace import NS_PER_MS, Ints
 
 
@@ -14,19 +17,15 @@ class BackgroundCopy(SyncRule):
     between the model's kernels, which wait while it runs. From pageable memory it is worse: the driver holds a lock
     for the whole copy, and the training thread's launches wait for that.
 
-    Copy from pinned memory on a side stream. The thread may then wait on that stream as much as it likes.
+    Copy from pinned memory on a side stream. The thread may then wait on that stream as much as it likes. The
+    allocator takes such a tensor to be in use on that stream alone, so its user must call `record_stream`.
     """
 
     name = "background-copy"
     title = "Another thread's copy gets in the way"
-    setup = (
-        "import torch\n\nbatch = torch.randn(4096, 4096)\npinned_batch = batch.pin_memory()\nside = torch.cuda.Stream()"
-    )
-    before = "# In the preloading thread\nx = batch.cuda()"
-    after = (
-        "# In the preloading thread\nwith torch.cuda.stream(side):\n    x = pinned_batch.cuda(non_blocking=True)\n"
-        "side.synchronize()  # Waits for this copy alone"
-    )
+    recipes = (copies.PRELOAD_ON_SIDE_STREAM,)
+    problem = "A background thread's copy holds up the step"
+    action = "pin it, give it its own stream"
 
     def matches(self, site: Site) -> bool:
         own_stream = not site.on_compute_stream and site.kind in (SyncKind.COPY, SyncKind.STREAM, SyncKind.EVENT)
@@ -42,7 +41,7 @@ class BackgroundCopy(SyncRule):
         if not site.on_compute_stream and not len(held):
             return Advice(
                 "A background thread waits for a stream of its own. The step's launches go on meanwhile.",
-                "Nothing: this is how a preloading thread should wait.",
+                honest.NOTHING(why=": this is how a preloading thread should wait"),
             )
         breakdown, evidence = copy_breakdown(graph, syncs)
         cause = "A background thread copies a batch"
@@ -50,16 +49,11 @@ class BackgroundCopy(SyncRule):
         if len(held):
             evidence["held_up_ms"] = float((graph.trace.end[held] - graph.trace.start[held]).mean()) / NS_PER_MS
             cause += f" The copy is pageable, and holds up another thread's launch for {ms(evidence['held_up_ms'])}."
-        return Advice(
-            cause + breakdown,
-            "In that thread, copy from pinned memory inside `with torch.cuda.stream(side):`, with non_blocking=True, "
-            "and call side.synchronize() before you hand the batch over.",
-            evidence,
-        )
+        return Advice(cause + breakdown, copies.PRELOAD_ON_SIDE_STREAM(), evidence)
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:
         graph = context.graph
-        copies = graph.syncs.own_work[syncs]
-        shared = copies[np.isin(pick(graph.work.stream, copies), graph.compute_streams)]
-        in_the_way = np.isin(copies, shared) | np.isin(syncs, graph.holdups.sync)
+        own = graph.syncs.own_work[syncs]
+        shared = own[np.isin(pick(graph.work.stream, own), graph.compute_streams)]
+        in_the_way = np.isin(own, shared) | np.isin(syncs, graph.holdups.sync)
         return Remedy(syncs=syncs[in_the_way], off_stream=shared)

@@ -1,6 +1,9 @@
+from syncscope.advice import copies, honest
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.copy_words import copy_breakdown
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
-from syncscope.rules.copies import copy_breakdown
 from syncscope.trace import HostMemory, Ints
 
 
@@ -14,29 +17,27 @@ class BlockingUpload(SyncRule):
 
     name = "blocking-upload"
     title = "An upload blocks the host"
-    setup = "import torch\n\nbatch = torch.randn(256, 256)\npinned_batch = batch.pin_memory()"
-    before = 'x = batch.to("cuda")'
-    after = 'x = pinned_batch.to("cuda", non_blocking=True)'
+    recipes = (copies.PIN_LOADER_AND_UPLOAD, copies.PIN_AND_UPLOAD, copies.UPLOAD_WITHOUT_WAITING)
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.COPY and site.uploads
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         breakdown, evidence = copy_breakdown(context.graph, syncs)
-        if site.op not in (None, "aten::to", "aten::copy_", "aten::_to_copy"):
+        stops = f"waits until all queued GPU work is done.{breakdown}"
+        if not site.is_plain_copy:
+            # Whether that is an argument or the operator's own table, the trace does not show.
             return Advice(
-                f"{site.op} uploads an argument that is on the CPU, and waits until all queued GPU work is "
-                f"done.{breakdown}",
-                f"Give {site.op} its arguments on the GPU.",
-                evidence,
+                f"{site.op} uploads something, and {stops}", honest.INSIDE_OPERATOR(op=site.op or ""), evidence
             )
-        trace, copies = context.graph.trace, context.graph.syncs.own_work[syncs]
-        if (trace.host_memory[context.graph.work.event[copies]] == HostMemory.PINNED).all():
-            fix = "Pass non_blocking=True; the source is pinned already. Do not write to it until the copy is done."
+        if site.following_op in ("aten::index", "aten::index_put_") and (index := site.line.for_index()):
+            cause = f"Indexing with a NumPy array or a list uploads it each time, which {stops}"
+            return Advice(cause, index, evidence, title="An index is uploaded each time")
+        trace, work, upload = context.graph.trace, context.graph.work, site.line.upload() or {}
+        if (trace.host_memory[work.event[context.graph.syncs.own_work[syncs]]] == HostMemory.PINNED).all():
+            fix = copies.UPLOAD_WITHOUT_WAITING()
+        elif "view" in upload:
+            fix = copies.UPLOAD_CONTIGUOUS(**upload)
         else:
-            fix = (
-                "Pin the source (DataLoader(pin_memory=True), or a pinned buffer that you reuse) and pass "
-                "non_blocking=True. If the tensor never changes, upload it once."
-            )
-        cause = f".to(device) or .cuda() without non_blocking=True waits until all queued GPU work is done.{breakdown}"
-        return Advice(cause, fix, evidence)
+            fix = copies.PIN_LOADER_AND_UPLOAD() if context.has_loader else copies.PIN_AND_UPLOAD(**upload)
+        return Advice(f".to(device) or .cuda() without non_blocking=True {stops}", fix, evidence)

@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.advice import copies
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms, size
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import Role
 
 _LEAST_SHARE = 0.10
@@ -20,12 +22,10 @@ class CopyOnComputeStream(TraceRule):
     name = "copy-on-compute-stream"
     title = "Uploads share the compute stream"
     category = "transfer"
-    setup = f"{TraceRule.setup}\nbatch = torch.randn(4096, 4096).pin_memory()\nside = torch.cuda.Stream()"
-    before = "y = x @ x\nfollowing = batch.cuda(non_blocking=True)"
-    after = (
-        "y = x @ x\nwith torch.cuda.stream(side):\n    following = batch.cuda(non_blocking=True)\n"
-        "torch.cuda.current_stream().wait_stream(side)\nfollowing.record_stream(torch.cuda.current_stream())"
-    )
+    recipes = (copies.UPLOAD_ON_SIDE_STREAM,)
+    bound = "gpu"
+    problem = "Uploads keep the GPU from computing"
+    action = "move them to a side stream"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace, work = context.graph, context.graph.trace, context.graph.work
@@ -39,10 +39,9 @@ class CopyOnComputeStream(TraceRule):
         advice = Advice(
             f"Uploads take {ms(evidence['copy_ms'])} {context.each_step} ({size(nbytes)}) on the stream that runs the "
             "model, whose kernels wait meanwhile.",
-            "Upload the next batch on a side stream while this one computes, and join with wait_stream. Or send less: "
-            "upload uint8 and convert on the GPU.",
+            copies.UPLOAD_ON_SIDE_STREAM(),
             evidence,
         )
         calls = np.sort(work.call[rows])
-        finding = self.finding(graph, calls, advice, context.places.at(int(calls[0])))
-        yield Diagnosis(finding, calls, Remedy(off_stream=rows))
+        place = context.places.at(int(calls[0]))
+        yield Diagnosis(rule=self, advice=advice, events=calls, place=place, remedy=Remedy(off_stream=rows))

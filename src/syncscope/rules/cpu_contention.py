@@ -1,21 +1,13 @@
 from collections.abc import Iterator
 
+from syncscope.advice import host
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cpu_load import THREAD_SETTINGS, has_load_evidence
+from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
-from syncscope.trace import Trace
 
-THREAD_SETTINGS = {
-    "torch": "torch.set_num_threads(n) or OMP_NUM_THREADS",
-    "jax": "OMP_NUM_THREADS for NumPy, and taskset to give the process cores of its own",
-    "tensorflow": "tf.config.threading.set_intra_op_parallelism_threads(n) and set_inter_op_parallelism_threads(n)",
-}
 # A process with cores to spare is preempted a few times a second.
 _MANY_SWITCHES_PER_SECOND = 50
-
-
-def has_load_evidence(trace: Trace) -> bool:
-    recording = trace.recording
-    return recording is not None and None not in (recording.usable_cores, recording.other_busy_cores)
 
 
 class CpuContention(TraceRule):
@@ -30,13 +22,16 @@ class CpuContention(TraceRule):
     name = "cpu-contention"
     title = "More threads than free cores"
     category = "host-work"
-    setup = "import os\n\nimport torch"
-    before = "torch.set_num_threads(os.cpu_count())"
-    after = "torch.set_num_threads(4)  # The cores that this process really has to itself"
+    recipes = (host.FEWER_THREADS, host.OWN_CORES)
+    shown = Shown.IF_HOST_LIMITS
+    bound = "host"
+    action = "run fewer CPU threads"
+    leads = True
+    needs_gpu_work = False
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace, recording = context.graph, context.graph.trace, context.graph.trace.recording
-        if recording is None or not has_load_evidence(trace) or not (context.host_limits or not len(graph.work)):
+        if recording is None or not has_load_evidence(trace):
             return
         threads, cores, others = (
             recording.intra_op_threads or 1,
@@ -51,11 +46,10 @@ class CpuContention(TraceRule):
         advice = Advice(
             f"PyTorch runs {counted(threads, 'thread')} on {counted(cores, 'usable core')}, of which other processes "
             f"keep {others:.1f} busy. This process was taken off a core {switches:,.0f} times a second.",
-            f"Use at most {counted(free, 'thread')}, with {THREAD_SETTINGS[trace.framework]}, or give the job more "
-            "cores."
+            host.FEWER_THREADS(threads=counted(free, "thread"), setting=THREAD_SETTINGS[trace.framework])
             if free < threads
-            else "Give the job cores of its own, or run fewer data loader workers and other programs beside it.",
+            else host.OWN_CORES(),
             {"threads": threads, "usable_cores": cores, "other_busy_cores": others, "switches_per_second": switches},
         )
         events = context.steady(graph.nesting.operators)[:1]
-        yield Diagnosis(self.finding(graph, events, advice), events)
+        yield Diagnosis(rule=self, advice=advice, events=events)

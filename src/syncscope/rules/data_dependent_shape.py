@@ -1,16 +1,18 @@
-from syncscope.rules.base import Advice, Context, Site, SyncRule
+from syncscope.advice import shapes
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.trace import Ints
 
-_KEEP_MASK = "Keep the shape fixed: torch.where(mask, x, 0), masked_fill, or (x * mask).sum() / mask.sum() for a mean."
-_FIXES = {
-    "repeat_interleave": "Pass output_size= to repeat_interleave.",
-    "one_hot": "Pass num_classes= to one_hot.",
-    "bincount": "Count into a fixed number of bins with scatter_add_.",
-    "histc": "Pass min= and max= to histc.",
-    "unique": "Do it in the data loader, on the CPU; or sort and compare neighbours, which keeps the shape.",
-    "masked_select": _KEEP_MASK,
-    "index": _KEEP_MASK,
-    "nonzero": "Use torch.nonzero_static(mask, size=N), or keep the mask and use torch.where(mask, a, b).",
+_RECIPES = {
+    "index": shapes.KEEP_MASK,
+    "masked_select": shapes.KEEP_MASK,
+    "nonzero": shapes.STATIC_NONZERO,
+    "repeat_interleave": shapes.GIVE_OUTPUT_SIZE,
+    "one_hot": shapes.GIVE_CLASS_COUNT,
+    "bincount": shapes.COUNT_IN_FIXED_BINS,
+    "histc": shapes.GIVE_HISTOGRAM_RANGE,
+    "unique": shapes.SORT_FOR_UNIQUE,
 }
 
 
@@ -24,20 +26,20 @@ class DataDependentShape(SyncRule):
 
     name = "data-dependent-shape"
     title = "A result's shape depends on GPU data"
+    recipes = (*_RECIPES.values(), shapes.ASSIGN_WITH_WHERE)
     drops_copy = True
-    setup = f"{SyncRule.setup}\nmask = x > 0"
-    before = "mean = x[mask].mean()"
-    after = "mean = (x * mask).sum() / mask.sum()"
 
     def matches(self, site: Site) -> bool:
-        return not site.uploads and site.within(*(_FIXES.keys() - {"index"}), "_unique")
+        return not site.uploads and site.within(*(_RECIPES.keys() - {"index"}), "_unique")
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         key = next(
-            key for op in site.place.ops for key in _FIXES if op.removeprefix("aten::").lstrip("_").startswith(key)
+            key for op in site.place.ops for key in _RECIPES if op.removeprefix("aten::").lstrip("_").startswith(key)
         )
+        fix = _RECIPES[key]()
+        if key == "index":
+            fix = site.line.for_mask() or (shapes.ASSIGN_WITH_WHERE() if site.within("index_put") else fix)
         subject = "Indexing with a boolean mask" if key == "index" else site.op
         return Advice(
-            f"{subject} gives a result whose size depends on the data, so the host waits for the GPU to count.",
-            _FIXES[key],
+            f"{subject} gives a result whose size depends on the data, so the host waits for the GPU to count.", fix
         )

@@ -2,16 +2,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.advice import devices
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.host_time import data_parallel_calls
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms, size
 from syncscope.graph.arrays import groups
 from syncscope.graph.nesting import named
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import Ints, Kind, Role
-
-
-def data_parallel_calls(context: Context) -> Ints:
-    trace = context.graph.trace
-    return np.flatnonzero(named(trace, lambda name: name == "DataParallel.forward") & trace.on_host)
 
 
 class DataParallel(TraceRule):
@@ -25,12 +23,10 @@ class DataParallel(TraceRule):
     name = "data-parallel"
     title = "nn.DataParallel drives all GPUs from one process"
     category = "data-parallel"
-    setup = f"{TraceRule.setup}\nmodel = torch.nn.Linear(256, 256).cuda()"
-    before = "y = torch.nn.DataParallel(model)(x)"
-    after = (
-        "# torchrun --nproc-per-node=gpu train.py\nif torch.distributed.is_initialized():\n"
-        "    model = torch.nn.parallel.DistributedDataParallel(model)\ny = model(x)  # x is this rank's shard"
-    )
+    recipes = (devices.USE_DDP,)
+    bound = "host"
+    action = "move from nn.DataParallel to DistributedDataParallel"
+    leads = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace = context.graph, context.graph.trace
@@ -54,14 +50,8 @@ class DataParallel(TraceRule):
             f"gradients ({ms(evidence['replicate_ms'])}) and gathers the outputs ({ms(evidence['gather_ms'])})."
         )
         cause += _staging(context, calls, evidence) + _turns(context, calls, evidence)
-        fix = (
-            "Use DistributedDataParallel under torchrun, with one process for each GPU. If you must stay with "
-            "DataParallel, pass it the batch on the CPU, pinned, so that each shard is uploaded straight to its "
-            "device."
-        )
-        yield Diagnosis(
-            self.finding(graph, calls, Advice(cause, fix, evidence), context.places.at(int(calls[0]))), calls
-        )
+        advice = Advice(cause, devices.USE_DDP(), evidence)
+        yield Diagnosis(rule=self, advice=advice, events=calls, place=context.places.at(int(calls[0])))
 
 
 def _staging(context: Context, calls: Ints, evidence: dict[str, float]) -> str:

@@ -1,11 +1,21 @@
+from syncscope.advice import copies, waits
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.guards import Guarded, guarded_by
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.trace import Ints
 
 _CALLS = {
     SyncKind.DEVICE: "torch.cuda.synchronize() stops the host until the whole GPU is idle.",
     SyncKind.STREAM: "stream.synchronize() stops the host until that stream is empty.",
     SyncKind.EVENT: "event.synchronize() stops the host until the GPU has reached the event.",
+}
+_RECIPES = {
+    Guarded.NOTHING: waits.REMOVE_SYNCHRONIZE,
+    Guarded.OTHER_STREAM: waits.LET_THE_GPU_WAIT,
+    Guarded.DOWNLOAD: copies.WAIT_FOR_DOWNLOAD_LATER,
+    Guarded.UPLOAD: waits.WAIT_BEFORE_REFILL,
 }
 
 
@@ -14,17 +24,13 @@ class ExplicitSynchronize(SyncRule):
     debugging, or are there to order two streams. JAX's `block_until_ready()` is the same.
 
     Work on one stream runs in order without help. Between streams, let the GPU do the waiting, with
-    `stream.wait_stream` or `event.wait`. Time with CUDA events, and read them later.
+    `stream.wait_stream` or `event.wait`. Time with CUDA events, and read them later. A wait that guards a
+    `non_blocking` copy must stay, but it can be for that copy's event alone, and come a step later.
     """
 
     name = "explicit-synchronize"
     title = "The program asks to wait for the GPU"
-    setup = f"{SyncRule.setup}\nside = torch.cuda.Stream()"
-    before = (
-        "side.wait_stream(torch.cuda.current_stream())\nwith torch.cuda.stream(side):\n    y = x * 2\n"
-        "side.synchronize()"
-    )
-    after = before.replace("side.synchronize()", "torch.cuda.current_stream().wait_stream(side)")
+    recipes = tuple(_RECIPES.values())
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.ARRAY_WAIT or (site.kind in _CALLS and site.op is None)
@@ -33,17 +39,13 @@ class ExplicitSynchronize(SyncRule):
         if site.kind == SyncKind.ARRAY_WAIT:
             return Advice(
                 "block_until_ready() stops the host until the array is computed.",
-                "Keep it only around what you time, outside the loop.",
+                waits.BLOCK_OUTSIDE_LOOP(),
             )
+        if any("rate_limiter" in scope for scope in site.place.scopes):
+            cause = "FSDP waits for an earlier layer on purpose, before it gathers the next."
+            return Advice(cause, waits.KEEP_RATE_LIMITER(), title="FSDP's rate limiter holds the host back")
         cause = _CALLS[site.kind] if site.framework == "torch" else f"{site.api} stops the host until the GPU is done."
-        if site.kind == SyncKind.DEVICE:
-            return Advice(
-                cause,
-                "Remove it: PyTorch orders work by itself. For timing use torch.cuda.Event(enable_timing=True), and "
-                "read the events later.",
-            )
-        return Advice(
-            cause,
-            "If only the GPU needs the result, let it wait: event.wait(), or current_stream().wait_stream(side). If "
-            "the host needs it, wait a step later.",
-        )
+        guarded = guarded_by(context.graph, syncs)
+        if guarded == Guarded.DOWNLOAD:
+            cause += " It guards a non_blocking download that is still on its way."
+        return Advice(cause, _RECIPES[guarded]())

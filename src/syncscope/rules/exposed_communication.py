@@ -1,9 +1,11 @@
 from collections.abc import Iterator
 
+from syncscope.advice import devices
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
 from syncscope.replay.idle import waiting_for_peers
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
-from syncscope.trace import NS_PER_MS
+from syncscope.trace import Role
 
 LEAST_SHARE = 0.10
 
@@ -19,16 +21,8 @@ class ExposedCommunication(TraceRule):
     name = "exposed-communication"
     title = "The step waits for communication"
     category = "communication"
-    setup = (
-        f"{TraceRule.setup}\nfrom torch import distributed\n\nif not distributed.is_initialized():\n"
-        '    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)\n'
-        "model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256).cuda())\nparts = x.chunk(4)"
-    )
-    before = "for part in parts:\n    model(part).sum().backward()"
-    after = (
-        "with model.no_sync():\n    for part in parts[:-1]:\n        model(part).sum().backward()\n"
-        "model(parts[-1]).sum().backward()"
-    )
+    recipes = (devices.EXCHANGE_LESS,)
+    bound = "communication"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, collectives = context.graph, context.collectives
@@ -46,16 +40,10 @@ class ExposedCommunication(TraceRule):
             f"them for {ms(evidence['exposed_ms'])}. That includes any wait for a late rank, which only all ranks' "
             "traces together can show."
         )
-        finding = self.finding(
-            graph, collectives.event, Advice(cause, communication_fix((collectives.work < 0).all()), evidence)
-        )
-        finding.blocked_ms = exposed.total / NS_PER_MS
-        yield Diagnosis(finding, collectives.event)
-
-
-def communication_fix(over_gloo: object) -> str:
-    backend = "Use the nccl backend: gloo moves GPU tensors through the host. " if over_gloo else ""
-    return (
-        f"{backend}Give each rank more to compute for each exchange (a larger batch, or gradient accumulation under "
-        "no_sync()), or send less (a bf16 compression hook)."
-    )
+        if not len(graph.trace.with_role(Role.BACKWARD)) and (collectives.work >= 0).all():
+            fix = devices.EXCHANGE_LESS_IN_INFERENCE()
+        elif (collectives.work < 0).all():
+            fix = devices.EXCHANGE_LESS(backend="Use the nccl backend: gloo moves GPU tensors through the host. ")
+        else:
+            fix = devices.EXCHANGE_LESS()
+        yield Diagnosis(rule=self, advice=Advice(cause, fix, evidence), events=collectives.event, lost_ns=exposed.total)

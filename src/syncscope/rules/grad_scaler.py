@@ -1,4 +1,7 @@
-from syncscope.rules.base import Advice, Context, Site, SyncRule
+from syncscope.advice import reads
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.trace import Ints
 
 
@@ -11,13 +14,8 @@ class GradScaler(SyncRule):
 
     name = "grad-scaler"
     title = "GradScaler reads its overflow flag"
+    recipes = (reads.FUSE_FOR_SCALER,)
     drops_copy = True
-    setup = (
-        f"{SyncRule.setup}\nweight = x.clone().requires_grad_()\nscaler = torch.amp.GradScaler()\n"
-        "optimizer = torch.optim.AdamW([weight])\nfused_optimizer = torch.optim.AdamW([weight], fused=True)"
-    )
-    before = "scaler.scale(weight.square().mean()).backward()\nscaler.step(optimizer)\nscaler.update()"
-    after = "scaler.scale(weight.square().mean()).backward()\nscaler.step(fused_optimizer)\nscaler.update()"
 
     def matches(self, site: Site) -> bool:
         if site.op != "aten::item":
@@ -30,10 +28,10 @@ class GradScaler(SyncRule):
         if site.place.calls("get_scale"):
             return Advice(
                 "GradScaler.get_scale() reads the scale from the GPU, which waits for all queued work.",
-                "Call get_scale() only when you log.",
+                reads.LOG_RARELY(),
             )
         return Advice(
             "GradScaler.step reads from the GPU whether a gradient overflowed, so it waits for the whole backward "
             "pass.",
-            "Create the optimizer with fused=True (Adam, AdamW, SGD), or autocast to bfloat16 and drop the scaler.",
+            reads.FUSE_FOR_SCALER(),
         )

@@ -1,5 +1,8 @@
+from syncscope.advice import copies
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.trace import Ints, Role
 
 _INDEXING = ("index", "_index_put")
@@ -15,10 +18,8 @@ class HostConstant(SyncRule):
 
     name = "host-constant"
     title = "A Python value is uploaded each time"
+    recipes = (copies.MAKE_CONSTANT_ONCE, copies.INDEX_ON_GPU)
     drops_copy = True
-    setup = f'{SyncRule.setup}\nlevel = torch.tensor([0.5], device="cuda")'
-    before = 'y = torch.cat([x[0], torch.tensor([0.5], device="cuda")])'
-    after = "y = torch.cat([x[0], level])  # Made once; in a module, with register_buffer"
 
     def matches(self, site: Site) -> bool:
         built = site.place.builtin in ("tensor", "as_tensor", "new_tensor") or site.next_ops[:1] == (
@@ -32,15 +33,22 @@ class HostConstant(SyncRule):
         )
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
-        following = next((op for op in site.next_ops if op not in ("aten::lift_fresh", "aten::detach_")), "")
-        if site.within(*_INDEXING) or (following in ("aten::index", "aten::index_put_") and not site.place.builtin):
+        indexes = site.following_op in ("aten::index", "aten::index_put_") and not site.place.builtin
+        if site.within("index_put", "_index_put") and 0 < site.nbytes <= 8:
+            return Advice(
+                (
+                    "Assigning a Python number through an index uploads it, with a copy that waits for all queued GPU "
+                    "work."
+                ),
+                copies.MAKE_CONSTANT_ONCE(),
+            )
+        if site.within(*_INDEXING) or indexes:
             return Advice(
                 "Indexing with a Python list, a number or a CPU tensor uploads it, with a copy that waits for all "
                 "queued GPU work.",
-                "Use a slice, or make the index a GPU tensor once and reuse it.",
+                site.line.for_index() or copies.SOME_INDEX_ON_GPU(index="index"),
             )
         return Advice(
             "torch.tensor(..., device=...) uploads Python values, with a copy that waits for all queued GPU work.",
-            "Create it once (register_buffer in a module), or on the GPU with torch.full or torch.arange. If the "
-            "values change each step, upload them from pinned memory with non_blocking=True.",
+            copies.MAKE_CONSTANT_ONCE(),
         )

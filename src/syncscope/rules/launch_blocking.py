@@ -1,8 +1,10 @@
 from collections.abc import Hashable
-from types import MappingProxyType
 
+from syncscope.advice import waits
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.trace import Ints
 
 
@@ -16,9 +18,10 @@ class LaunchBlocking(SyncRule):
 
     name = "launch-blocking"
     title = "Every launch waits for its kernel"
-    before = "# CUDA_LAUNCH_BLOCKING=1 python train.py\ny = x @ x"
-    after = "# python train.py\ny = x @ x"
-    before_environment = MappingProxyType({"CUDA_LAUNCH_BLOCKING": "1"})
+    recipes = (waits.UNSET_LAUNCH_BLOCKING,)
+    problem = title
+    action = "switch launch blocking off"
+    leads = True
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.LAUNCH
@@ -32,5 +35,5 @@ class LaunchBlocking(SyncRule):
         return Advice(
             f"No launch returns before its kernel has finished, which is what {variable} does. No one line is at "
             "fault.",
-            f"Unset {variable}: look in the shell, the job script, the container image and os.environ.",
+            waits.UNSET_LAUNCH_BLOCKING(variable=variable),
         )

@@ -2,10 +2,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.advice import honest, host
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
 from syncscope.graph.arrays import median
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import NS_PER_MS, Ints
 
 
@@ -24,12 +26,10 @@ class LaunchQueueFull(TraceRule):
     name = "launch-queue-full"
     title = "The launch queue is full"
     category = "launch-queue"
-    setup = (
-        f"import time\n\n{TraceRule.setup}\n\ndef forward():\n    for _ in range(600):\n        x.mul_(1)\n\n"
-        "def cpu_job(share):\n    time.sleep(0.02 * share)"
-    )
-    before = "for _ in range(4):\n    forward()\ncpu_job(1)"
-    after = "for _ in range(4):\n    forward()\n    cpu_job(1 / 4)"
+    recipes = (host.INTERLEAVE,)
+    bound = "launch-queue"
+    problem = "The launch queue fills up and runs dry while the host is away"
+    action = "interleave the host's work with the GPU's"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph = context.graph
@@ -60,20 +60,13 @@ class LaunchQueueFull(TraceRule):
         )
         if away > holds:
             cause += ", so the GPU runs dry. No one operator is at fault, only their number."
-            fix = (
-                "Interleave: split the host's work into pieces between the GPU calls. Or set "
-                "CUDA_SCALE_LAUNCH_QUEUES=4x, or make fewer launches with CUDA graphs "
-                "(torch.compile(mode='reduce-overhead'))."
-            )
+            fix = host.INTERLEAVE()
         elif _starves_other_streams(context, stalled):
             cause += ". That stream never runs dry, but while the host waits it cannot feed the others."
-            fix = (
-                "Interleave the launches for the streams, so that each has work queued. Or set "
-                "CUDA_SCALE_LAUNCH_QUEUES=4x."
-            )
+            fix = host.INTERLEAVE(how="launch for the streams in turn, so that each has work queued")
         else:
             cause += ", so the GPU never runs dry."
-            fix = f"Nothing, while the host's other work stays under {ms(holds)} at a time."
+            fix = honest.NOTHING(why=f", while the host's other work stays under {ms(holds)} at a time")
         evidence = {
             "launches_per_step": launches,
             "queue_depth": queue.depth,
@@ -81,9 +74,8 @@ class LaunchQueueFull(TraceRule):
             "host_away_ms": away,
         }
         calls = np.sort(work.call[stalled])
-        finding = self.finding(graph, calls, Advice(cause, fix, evidence))
-        finding.blocked_ms = graph.spans(calls).total / NS_PER_MS
-        yield Diagnosis(finding, calls, Remedy(deep_queue=True))
+        advice, lost_ns = Advice(cause, fix, evidence), graph.spans(calls).total
+        yield Diagnosis(rule=self, advice=advice, events=calls, lost_ns=lost_ns, remedy=Remedy(deep_queue=True))
 
 
 def _starves_other_streams(context: Context, stalled: Ints) -> bool:

@@ -1,4 +1,7 @@
-from syncscope.rules.base import Advice, Context, Site, SyncRule
+from syncscope.advice import honest, reads
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.trace import Ints
 
 _UNCHECKED = {"inv": "inv", "inverse": "inv", "cholesky": "cholesky", "solve": "solve"} | {
@@ -15,22 +18,13 @@ class LinalgCheck(SyncRule):
 
     name = "linalg-check"
     title = "A linear algebra call checks for errors"
+    recipes = (reads.SKIP_LINALG_CHECK,)
     drops_copy = True
-    setup = f'{SyncRule.setup}\nmatrix = x @ x.T + 256 * torch.eye(256, device="cuda")'
-    before = "factor = torch.linalg.cholesky(matrix)"
-    after = "factor, info = torch.linalg.cholesky_ex(matrix)"
 
     def matches(self, site: Site) -> bool:
         return site.within("_linalg_", "linalg_") and not site.uploads
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         variant = _UNCHECKED.get((site.op or "").removeprefix("aten::").removeprefix("linalg_"))
-        fix = (
-            f"Call torch.linalg.{variant}_ex, and check the info tensor that it returns only when you log."
-            if variant
-            else (
-                "This operator has no variant without the check. Batch the matrices into one call, or call it less "
-                "often."
-            )
-        )
+        fix = reads.SKIP_LINALG_CHECK(function=variant) if variant else honest.INSIDE_OPERATOR(op=site.op or site.api)
         return Advice(f"{site.op} reads its error code from the GPU, which waits for all queued work.", fix)

@@ -1,5 +1,8 @@
+from syncscope.advice import honest, reads
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.trace import Ints, Role
 
 
@@ -13,9 +16,7 @@ class OperatorSync(SyncRule):
 
     name = "operator-sync"
     title = "An operator waits for the GPU inside"
-    setup = f"{SyncRule.setup}\nspread = x.abs() + 1"
-    before = "sample = torch.distributions.Normal(x, spread).rsample()"
-    after = "sample = torch.distributions.Normal(x, spread, validate_args=False).rsample()"
+    recipes = (reads.SKIP_ARGUMENT_CHECKS,)
 
     def matches(self, site: Site) -> bool:
         return True
@@ -25,10 +26,8 @@ class OperatorSync(SyncRule):
             return Advice(
                 f"{site.op} makes a blocking copy between host and GPU. The trace lacks the copy, and so its "
                 "direction.",
-                "Copy from or to pinned memory, with non_blocking=True.",
+                honest.UNKNOWN_DIRECTION(),
             )
-        caller = site.op or next(reversed(site.place.ops), "The program")
-        return Advice(
-            f"{caller} waits for the GPU in {site.api}. The trace does not tell why.",
-            "Look for an argument that switches off a check or gives a size, or call it less often.",
-        )
+        caller = site.op or next(reversed(site.place.ops), "the program")
+        cause = f"The host waits for the GPU in {site.api}, called by {caller}. The trace does not tell why."
+        return Advice(cause, honest.INSIDE_OPERATOR(op=caller))

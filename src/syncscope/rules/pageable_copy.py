@@ -1,6 +1,9 @@
+from syncscope.advice import copies
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.copy_words import copy_breakdown
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
-from syncscope.rules.copies import copy_breakdown
 from syncscope.trace import Ints
 
 
@@ -14,9 +17,7 @@ class PageableCopy(SyncRule):
 
     name = "pageable-copy"
     title = "A non_blocking copy blocks, because its memory is not pinned"
-    setup = "import torch\n\nbatch = torch.randn(4096, 4096)\npinned_batch = batch.pin_memory()"
-    before = 'x = batch.to("cuda", non_blocking=True)'
-    after = 'x = pinned_batch.to("cuda", non_blocking=True)'
+    recipes = (copies.PIN_LOADER, copies.PIN_AND_UPLOAD, copies.UPLOAD_CONTIGUOUS, copies.DOWNLOAD_TO_PINNED)
 
     def matches(self, site: Site) -> bool:
         # These operators wait wherever the memory is; a trace that lost their stream sync looks like this too.
@@ -24,11 +25,13 @@ class PageableCopy(SyncRule):
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         breakdown, evidence = copy_breakdown(context.graph, syncs)
-        fix = (
-            "Pin the source: DataLoader(pin_memory=True), or a pinned buffer that you reuse."
-            if site.uploads
-            else "Copy into a buffer made with pin_memory=True, and record an event to know when it is ready."
-        )
+        upload = site.line.upload() or {}
+        if not site.uploads:
+            fix = copies.DOWNLOAD_TO_PINNED()
+        elif "view" in upload:
+            fix = copies.UPLOAD_CONTIGUOUS(**upload)
+        else:
+            fix = copies.PIN_LOADER() if context.has_loader else copies.PIN_AND_UPLOAD(**upload)
         side = "source" if site.uploads else "destination"
         return Advice(
             f"The copy is asynchronous in name only: its {side} is pageable memory.{breakdown}", fix, evidence

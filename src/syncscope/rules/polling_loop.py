@@ -1,5 +1,9 @@
+from syncscope.advice import copies, waits
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.guards import Guarded, guarded_by
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
 from syncscope.trace import Ints
 
 
@@ -12,15 +16,13 @@ class PollingLoop(SyncRule):
 
     name = "polling-loop"
     title = "A loop polls the GPU until it is done"
-    before = "done = torch.cuda.current_stream().record_event()\nwhile not done.query():\n    pass"
-    after = "done = torch.cuda.current_stream().record_event()\nis_ready = done.query()  # If not, ask again next step"
+    recipes = (waits.ASK_ONCE,)
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.POLL
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
-        return Advice(
-            f"The host calls {site.api} over and over until the GPU is done, and launches nothing meanwhile.",
-            "If only the GPU needs the result, use event.wait(). Otherwise query once a step, and go on when it is not "
-            "ready.",
-        )
+        cause = f"The host calls {site.api} over and over until the GPU is done, and launches nothing meanwhile."
+        if guarded_by(context.graph, syncs) == Guarded.DOWNLOAD:
+            return Advice(f"{cause} It guards a download that is still on its way.", copies.WAIT_FOR_DOWNLOAD_LATER())
+        return Advice(cause, waits.ASK_ONCE())

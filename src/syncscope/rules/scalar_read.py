@@ -1,7 +1,26 @@
+from syncscope.advice import honest, reads
+from syncscope.diagnosis.cat_and_pool import related_operator
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
 from syncscope.graph.syncs import SyncKind
-from syncscope.rules.base import Advice, Context, Site, SyncRule
-from syncscope.rules.related import related_operator
 from syncscope.trace import Ints, Role
+
+# These take a tensor in place of a number, and read it.
+_TAKE_NUMBERS = (
+    "arange",
+    "full",
+    "linspace",
+    "logspace",
+    "narrow",
+    "fill",
+    "masked_fill",
+    "index",
+    "select",
+    "slice",
+    "tensor_split",
+    "clamp",
+)
 
 
 class ScalarRead(SyncRule):
@@ -16,10 +35,16 @@ class ScalarRead(SyncRule):
 
     name = "scalar-read"
     title = "A number is read back from the GPU"
+    recipes = (
+        reads.RUNNING_SUM,
+        reads.COLLECT_VALUES,
+        reads.LOG_RARELY,
+        reads.SIZE_ON_HOST,
+        reads.GIVE_GROUP_COUNT,
+        reads.PASS_A_NUMBER,
+        reads.KEEP_TOKENS,
+    )
     drops_copy = True
-    setup = f'{SyncRule.setup}\ntotal = torch.zeros((), device="cuda")'
-    before = "total = x.mean().item()"
-    after = "total += x.mean().detach()  # Read total.item() once in a hundred steps"
 
     def matches(self, site: Site) -> bool:
         unnamed_scalar = site.op is None and site.direction == Role.TO_HOST and 0 < site.nbytes <= 8
@@ -29,36 +54,23 @@ class ScalarRead(SyncRule):
         )
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
-        waits = "so the host stops until all queued GPU work is done."
+        stops = "so the host stops until all queued GPU work is done."
         if site.framework == "jax":
             return Advice(
-                f"float(x), x.item() or np.asarray(x) needs a jax.Array's value, {waits} That ends asynchronous "
+                f"float(x), x.item() or np.asarray(x) needs a jax.Array's value, {stops} That ends asynchronous "
                 "dispatch.",
-                "Keep metrics as jax.Arrays, and fetch them with jax.device_get every N steps; or read the value of "
-                "the step before, after dispatching this one.",
+                reads.FETCH_JAX_ARRAYS_LATER(),
             )
         if site.framework == "tensorflow":
-            return Advice(
-                f".numpy() or float(t) needs a tensor's value, {waits}",
-                "Accumulate in a tf.Variable or a Keras metric and read it every N steps. In Keras, pass "
-                "steps_per_execution to compile().",
-            )
+            return Advice(f".numpy() or float(t) needs a tensor's value, {stops}", reads.ACCUMULATE_IN_TENSORFLOW())
         if site.op not in (None, "aten::item", "aten::_local_scalar_dense"):
-            return Advice(
-                f"{site.op} reads a value from one of its GPU arguments, {waits}",
-                f"Pass that argument of {site.op} as a Python number, or give the size that it would work out.",
-            )
-        cause = f".item(), float() or int() needs a GPU tensor's value, {waits}"
+            recipe = reads.PASS_A_NUMBER if site.within(*_TAKE_NUMBERS) else honest.INSIDE_OPERATOR
+            return Advice(f"{site.op} reads a value from the GPU, {stops}", recipe(op=site.op or ""))
+        cause = f".item(), float() or int() needs a GPU tensor's value, {stops}"
         related = related_operator(site) or ""
         if "scatter" in related or "index_add" in related:
-            return Advice(
-                f"{cause} The value is the number of groups to pool into.",
-                "Pass the number of groups yourself: in PyTorch Geometric, size=batch.num_graphs or dim_size=.",
-            )
+            return Advice(f"{cause} The value is the number of groups to pool into.", reads.GIVE_GROUP_COUNT())
         if related:
-            return Advice(cause, "Keep the pool size as a Python int, not as a tensor or a buffer on the GPU.")
-        return Advice(
-            cause,
-            "Keep the value on the GPU (total += loss.detach()) and call .item() only when you log, every N steps. "
-            "If it is a size or an index, keep it as a Python number.",
-        )
+            return Advice(cause, reads.SIZE_ON_HOST(size="the pool size"))
+        is_choice = site.previous_ops[:1] in (("aten::argmax",), ("aten::multinomial",))
+        return Advice(cause, site.line.for_read() or (reads.KEEP_TOKENS() if is_choice else reads.DEFER_READ()))

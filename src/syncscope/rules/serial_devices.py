@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.advice import devices
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.host_time import data_parallel_calls
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.graph.arrays import groups
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
-from syncscope.rules.data_parallel import data_parallel_calls
 from syncscope.trace import Kind
 
 _LEAST_SHARE = 0.10
@@ -22,12 +24,11 @@ class SerialDevices(TraceRule):
     name = "serial-devices"
     title = "The GPUs work one after another"
     category = "model-parallel"
-    setup = (
-        f"{TraceRule.setup}\nlast = torch.cuda.device_count() - 1\n"
-        "first_half, second_half = torch.nn.Linear(256, 256).cuda(0), torch.nn.Linear(256, 256).cuda(last)"
-    )
-    before = "y = second_half(first_half(x).cuda(last))"
-    after = "y = torch.cat([second_half(first_half(part).cuda(last)) for part in x.chunk(4)])"
+    recipes = (devices.PIPELINE,)
+    bound = "gpu"
+    problem = "The GPUs work one after another, so only one is busy at a time"
+    action = "pipeline micro-batches through them"
+    leads = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, work = context.graph, context.graph.work
@@ -45,10 +46,9 @@ class SerialDevices(TraceRule):
         advice = Advice(
             f"{len(busy)} GPUs share the step ({shares}), and they work at the same time for only {overlap:.0%} of "
             "it, as the parts of a split model do.",
-            "Pipeline micro-batches through the parts (torch.distributed.pipelining). If the model fits on one GPU, "
-            "use DistributedDataParallel.",
+            devices.PIPELINE(),
             {"devices": len(busy), "overlap": overlap},
         )
         by_start = kernels[np.argsort(work.start[kernels], kind="stable")]
         handed_on = work.event[by_start[1:][np.diff(work.device[by_start]) != 0]]
-        yield Diagnosis(self.finding(graph, handed_on, advice), handed_on)
+        yield Diagnosis(rule=self, advice=advice, events=handed_on)

@@ -1,11 +1,15 @@
+import math
 from collections.abc import Iterator
 
+from syncscope.advice import host
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import NS_PER_MS, Role
 
 _LEAST_SHARE = 0.08
+_HEADROOM = 1.2  # Batches take uneven times
 
 
 class SlowDataLoader(TraceRule):
@@ -19,9 +23,11 @@ class SlowDataLoader(TraceRule):
     name = "slow-data-loader"
     title = "The GPU waits for the data loader"
     category = "input-pipeline"
-    setup = "import torch\nfrom torch.utils.data import DataLoader\n\ndataset = torch.randn(512, 64)"
-    before = "loader = DataLoader(dataset, batch_size=64)"
-    after = "loader = DataLoader(dataset, batch_size=64, num_workers=8, pin_memory=True, persistent_workers=True)"
+    recipes = (host.ADD_WORKERS, host.MORE_WORKERS)
+    bound = "input"
+    problem = "The GPU waits for data"
+    action = "load batches ahead of it"
+    is_ceiling = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace = context.graph, context.graph.trace
@@ -36,25 +42,31 @@ class SlowDataLoader(TraceRule):
             f"Getting a batch takes {ms(evidence['loader_ms'])} {context.each_step}, and the GPU is idle for "
             f"{ms(evidence['gpu_idle_ms'])} of that."
         )
-        if trace.framework == "jax":
-            fix = (
-                "Prepare batches ahead in another thread or process, and jax.device_put the next one while this step "
-                "runs. In Keras, pass fit() a prefetched tf.data.Dataset, or a PyDataset with workers."
-            )
-        elif trace.framework == "tensorflow":
-            fix = "Prepare batches ahead: map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)."
+        loading, rest = context.host_ms(graph.loading), _rest_of_step_ms(context)
+        if trace.framework in host.PREFETCH:
+            fix = host.PREFETCH[trace.framework]()
         elif "SingleProcess" in trace.name_of(longest):
             cause += " The loader has no workers, so the training process prepares every sample itself."
-            fix = (
-                "Give the DataLoader num_workers (start with one for each free core), pin_memory=True and "
-                "persistent_workers=True."
-            )
+            evidence["workers_needed"] = math.ceil(_HEADROOM * loading / rest)
+            fix = host.ADD_WORKERS(workers=f"{evidence['workers_needed']:.0f}")
         else:
             cause += " The loader's workers do not keep up."
-            fix = (
-                "Raise num_workers if there are free cores, or make samples cheaper: decode once and cache, or "
-                "augment on the GPU."
+            # Busy workers deliver one batch for each step as it is now.
+            evidence["workers_factor"] = (
+                _HEADROOM * (context.baseline.step_ns / NS_PER_MS if context.baseline else 0) / rest
             )
-        finding = self.finding(graph, loads, Advice(cause, fix, evidence), context.places.at(longest))
-        finding.blocked_ms = starved.total / NS_PER_MS
-        yield Diagnosis(finding, loads, Remedy(host=graph.loading))
+            fix = host.MORE_WORKERS(factor=f"{max(evidence['workers_factor'], _HEADROOM):.1f}")
+        yield Diagnosis(
+            rule=self,
+            advice=Advice(cause, fix, evidence),
+            events=loads,
+            place=context.places.at(longest),
+            lost_ns=starved.total,
+            remedy=Remedy(host=graph.loading),
+        )
+
+
+def _rest_of_step_ms(context: Context) -> float:
+    """The least that a step could take with an instant loader: the GPU's work, or the host's other work."""
+    graph = context.graph
+    return max(context.gpu_per_step_ms(graph.work.busy), context.host_ms(graph.steady - graph.loading), 1e-3)

@@ -1,4 +1,5 @@
-from syncscope.rules.base import Rule
+from syncscope.advice import devices
+from syncscope.diagnosis.rule import Rule
 
 
 class Straggler(Rule):
@@ -12,6 +13,6 @@ class Straggler(Rule):
     name = "straggler"
     title = "One rank is late, and the others wait for it"
     category = "communication"
-    setup = f"{Rule.setup}\nrank, step = 0, 1\n\ndef write_summary(tensor):\n    return tensor.cpu().sort()"
-    before = "if rank == 0:\n    write_summary(x)"
-    after = "if rank == 0 and step % 100 == 0:\n    write_summary(x)"
+    recipes = (devices.SPREAD_HOST_WORK,)
+    bound = "communication"
+    leads = True

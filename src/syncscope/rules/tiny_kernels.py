@@ -1,26 +1,12 @@
 from collections.abc import Iterator
 
+from syncscope.advice import graphs
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.host_time import split_host_time
+from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
 from syncscope.replay.costs import Remedy
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
-from syncscope.rules.host_time import split_host_time
-from syncscope.trace import NS_PER_MS
-
-_FIXES = {
-    "torch": (
-        "Launch less often: torch.compile(model, mode='reduce-overhead') or a CUDA graph. A larger batch gives each "
-        "launch more to do. In Keras, pass jit_compile=True to compile()."
-    ),
-    "jax": (
-        "Put the whole step under one jax.jit, and several steps under lax.scan. In Keras, pass steps_per_execution "
-        "to compile(). A larger batch helps too."
-    ),
-    "tensorflow": (
-        "Wrap the step in tf.function(jit_compile=True). In Keras, pass jit_compile=True and steps_per_execution to "
-        "compile(). A larger batch helps too."
-    ),
-}
 
 
 class TinyKernels(TraceRule):
@@ -34,12 +20,11 @@ class TinyKernels(TraceRule):
     name = "tiny-kernels"
     title = "Kernels are shorter than their launches"
     category = "launch-bound"
-    setup = (
-        f"{TraceRule.setup}\n\ndef forward():\n    for _ in range(200):\n        x.mul_(1)\n\n"
-        "forward()\ngraph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph):\n    forward()"
-    )
-    before = "forward()"
-    after = "graph.replay()"
+    recipes = (graphs.CAPTURE,)
+    shown = Shown.IF_HOST_LIMITS
+    bound = "host"
+    action = "make fewer, larger launches"
+    comes_last = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, work, host = context.graph, context.graph.work, split_host_time(context)
@@ -57,6 +42,10 @@ class TinyKernels(TraceRule):
             f"{evidence['host_us_per_launch']:.0f} µs under the profiler, and the typical kernel takes "
             f"{evidence['median_kernel_us']:.0f} µs. The GPU is idle between them for {ms(evidence['gpu_idle_ms'])}."
         )
-        finding = self.finding(graph, host.launches, Advice(cause, _FIXES[graph.trace.framework], evidence))
-        finding.blocked_ms = host.idle_issuing.total / NS_PER_MS
-        yield Diagnosis(finding, host.launches, Remedy(host=host.issuing))
+        yield Diagnosis(
+            rule=self,
+            advice=Advice(cause, graphs.CAPTURE(), evidence),
+            events=host.launches,
+            lost_ns=host.idle_issuing.total,
+            remedy=Remedy(host=host.issuing),
+        )

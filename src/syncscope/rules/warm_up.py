@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from syncscope.advice import host
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
-from syncscope.rules.base import Advice, Context, Diagnosis, TraceRule
 from syncscope.trace import NS_PER_MS, Role
 
 _LEAST_SHARE = 0.05
@@ -20,18 +22,14 @@ class WarmUp(TraceRule):
     name = "warm-up"
     title = "The trace holds one-off start-up costs"
     category = "warm-up"
-    setup = f"{TraceRule.setup}\nfrom torch.profiler import profile, schedule"
-    before = "with profile() as profiler:\n    for _ in range(5):\n        x @ x"
-    after = (
-        "with profile(schedule=schedule(wait=5, warmup=2, active=5, repeat=1)) as profiler:\n"
-        "    for _ in range(12):\n        x @ x\n        profiler.step()"
-    )
+    recipes = (host.RECORD_LATER,)
+    bound = "unknown"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace, steps = context.graph, context.graph.trace, context.graph.steps
         durations = np.diff(steps.bounds)
         usual = median(durations[steps.steady.start : steps.steady.stop])
-        slow = durations[steps.steady.start - steps.warm_up : steps.steady.start]
+        slow = durations[steps.warm_up.start : steps.warm_up.stop]
         extra = max(int((slow - usual).sum()), graph.one_off.total)
         if graph.one_off.total < _LEAST_SHARE * usual and extra < max(2 * usual, 50 * NS_PER_MS):
             return
@@ -41,21 +39,19 @@ class WarmUp(TraceRule):
         cause = f"{ms(extra / NS_PER_MS)} went to {seen or 'start-up work'}."
         if not len(graph.one_off):
             cause = (
-                f"The first {counted(steps.warm_up, 'step')} took {ms(extra / NS_PER_MS)} longer than later ones do."
+                f"The first {counted(len(steps.warm_up), 'step')} took {ms(extra / NS_PER_MS)} longer than later ones "
+                "do."
             )
-        fix = "Nothing to fix in the program. Record later steps: `syncscope run` skips the warm-up."
+        fix = host.RECORD_LATER()
         recurring = graph.one_off.within(steps.bounds[:-1], steps.bounds[1:]) > _LEAST_SHARE * usual
         if len(steps.steady) > 2 and recurring[steps.steady.start : steps.steady.stop].mean() > 0.5:
-            cause += " It recurs in most steps, so this is not warm-up."
-            fix = (
-                "Find what changes between steps (TORCH_LOGS=recompiles, or jax_log_compiles), and pad to fixed shapes."
-            )
+            return
         elif context.share(graph.one_off) > _LEAST_SHARE:
             cause += " The trace has no steps without it, so its times are not those of a steady state."
         else:
             cause += " Step times and predictions leave it out."
         if not len(marked):
-            host = np.flatnonzero(trace.on_host)
+            on_host = np.flatnonzero(trace.on_host)
             began = graph.one_off.start if len(graph.one_off) else steps.bounds[:1]
-            marked = host[np.searchsorted(trace.start[host], began).clip(max=len(host) - 1)]
-        yield Diagnosis(self.finding(graph, marked, Advice(cause, fix, {"one_off_ms": extra / NS_PER_MS})), marked)
+            marked = on_host[np.searchsorted(trace.start[on_host], began).clip(max=len(on_host) - 1)]
+        yield Diagnosis(rule=self, advice=Advice(cause, fix, {"one_off_ms": extra / NS_PER_MS}), events=marked)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from syncscope.analysis.study import Study
+from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct, groups, pick
 from syncscope.replay.idle import CAUSES
-from syncscope.rules.base import finding_of_syncs
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 from syncscope.view.detail import Slices
 
@@ -28,6 +28,7 @@ _IDLE_NAMES = {
     "host-work": "waiting for host work",
     "launch-latency": "between launches",
     "communication": "waiting for communication",
+    "requests": "no request to serve",
     "unknown": "cause unknown",
 }
 _FIRST_THREADS = 3
@@ -188,9 +189,7 @@ class Arranger:
         for finding, diagnosis in self._study.diagnoses.items():
             if not len(diagnosis.syncs) and finding not in fixed:
                 events = distinct(diagnosis.events[times.shown[diagnosis.events]])
-                label, style = (
-                    ("Blocked", "wait") if diagnosis.finding.category == "launch-queue" else ("Finding", "mark")
-                )
+                label, style = ("Blocked", "wait") if diagnosis.rule.category == "launch-queue" else ("Finding", "mark")
                 for lane, on_lane in groups(trace.lane[events]):
                     layers[lane, label].append(self._slices(style, events[on_lane], times, finding))
         lines: dict[int, list[Line]] = defaultdict(list)

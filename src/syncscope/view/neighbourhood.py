@@ -6,7 +6,8 @@ import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE
-from syncscope.graph.edges import EDGE_TYPES, Edges, events_around
+from syncscope.graph.edges import Edges, events_around
+from syncscope.graph.links import EDGE_TYPES
 from syncscope.trace import NS_PER_MS, Ints
 from syncscope.view.lines import lane_label, style_of
 from syncscope.view.packing import Json, clipped
@@ -19,6 +20,8 @@ _DRAWN = {
     "sync": ("wait", "The host waits for it"),
     "stream-wait": ("collective", "A stream waits for it"),
     "backward": ("copy", "Its backward pass"),
+    "queue": ("wait", "Makes room in the launch queue"),
+    "hand-off": ("neutral", "Wakes another thread"),
     "lock": ("idle-sync", "Holds up another thread"),
 }
 

@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 
 from syncscope.analysis.study import Study
+from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.report import frame_of
 from syncscope.graph.arrays import changes, groups, pick
 from syncscope.replay.idle import CAUSES
-from syncscope.rules.base import finding_of_syncs
 from syncscope.trace import Ints, Kind
 from syncscope.view.lines import Times, lane_label, recorded_times
 from syncscope.view.packing import Json

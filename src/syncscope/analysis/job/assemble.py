@@ -1,93 +1,73 @@
 """The report on a job."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.joint import JointReplay, join_ranks
-from syncscope.analysis.job.matching import Matched, match_collectives
-from syncscope.analysis.job.stragglers import find_stragglers, steady_steps, straggler_finding
+from syncscope.analysis.job.lockstep import Cycle
+from syncscope.analysis.job.merging import Merged, merge_findings
+from syncscope.analysis.job.stragglers import STRAGGLER_ID
 from syncscope.analysis.prediction import rounded, to_ms
-from syncscope.analysis.reporting import by_gain
-from syncscope.findings.job import Job, RankStep, RankSummary
-from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Finding, Notice, Verdict
-from syncscope.findings.units import ms, rank_list
-from syncscope.rules.exposed_communication import LEAST_SHARE, ExposedCommunication
+from syncscope.findings.job import Job, RankSummary
+from syncscope.findings.report import WORTHWHILE, Notice, Verdict, by_gain
+from syncscope.findings.units import counted, rank_list
 
-_MOST_PRICED = 40
 _SYNCS_LIMIT = 1.12
-
-
-@dataclass(frozen=True)
-class Cycle:
-    ranks: list[Matched]
-    steps: list[list[RankStep]]
-    late: list[int]  # Positions in `ranks`
-
-    @classmethod
-    def of(cls, digests: Sequence[Digest]) -> "Cycle":
-        ranks = match_collectives(digests)
-        steps = [rank.steps for rank in ranks]
-        return cls(ranks, steps, find_stragglers(ranks, steps))
-
-    @property
-    def has_meetings(self) -> bool:
-        return any((rank.meeting >= 0).any() for rank in self.ranks)
-
-    @property
-    def takes_turns(self) -> bool:
-        """Communication is mostly waiting, but not for any one rank."""
-        return not self.late and self.mean_ms("waiting_ms") > self.mean_ms("exposed_ms")
-
-    def mean_ms(self, part: str) -> float:
-        """Over all ranks' steady steps."""
-        pairs = zip(self.ranks, self.steps, strict=True)
-        return fmean(getattr(step, part) for rank, steps in pairs for step in steady_steps(rank.digest, steps).values())
+_MOST_RANKS, _MOST_LISTED = 1 << 22, 4096
 
 
 def assemble_job(digests: Sequence[Sequence[Digest]], warnings: list[Notice]) -> tuple[Job, JointReplay | None]:
     """The findings and the verdict are those of the last cycle with the most ranks; stragglers come from all."""
     cycles = [Cycle.of(each) for each in digests]
     main = max(reversed(cycles), key=lambda cycle: len(cycle.ranks))
-    joint = join_ranks(main.ranks)
-    findings = _merged(main)
-    job = Job(
-        straggler_ranks=[], verdict=main.ranks[0].digest.report.verdict, warnings=[*warnings, *_doubts(main, joint)]
-    )
-    if joint is not None:
-        _price(job, findings, joint)
-
+    joint = _joined(main)
+    merged = merge_findings(main, joint)
+    ranks: list[RankSummary] = []
     for number, cycle in enumerate(cycles):
-        job.ranks += _summaries(cycle, number, len(job.ranks))
-        if not cycle.late:
-            continue
-        finding = straggler_finding(cycle.ranks, cycle.steps, cycle.late)
-        job.straggler_ranks = sorted({*job.straggler_ranks, *finding.ranks})
-        if cycle is not main:
-            job.warnings.append(Notice(code="straggler-in-cycle", message=f"In cycle {number}: {finding.cause}"))
-            continue
-        punctual = join_ranks([rank for at, rank in enumerate(cycle.ranks) if at not in cycle.late])
-        if joint and punctual:
-            joint = dataclasses.replace(joint, on_time=(finding.id, punctual))
-            finding.predicted_speedup, finding.speedup_range = rounded(joint.gains([[finding.id]])[0])
-        # The late rank's own host work is this same finding.
-        findings = [
-            finding,
-            *(each for each in findings if each.category != "host-work" or not set(each.ranks) <= set(finding.ranks)),
-        ]
-    job.findings = by_gain(findings)
-    job.verdict = _verdict(job, main)
-    if len(cycles) > 1:
-        message = (
-            f"There are {len(cycles)} profiling cycles. Findings and predictions are of cycle {cycles.index(main)}."
-        )
-        job.warnings.append(Notice(code="several-cycles", message=message))
+        ranks += _summaries(cycle, number, len(ranks))
+    every_sync, reachable = merged.every_sync, merged.reachable
+    job = Job(
+        straggler_ranks=sorted({rank for cycle in cycles if cycle.lateness for rank in cycle.lateness.ranks}),
+        verdict=_with_losses(_verdict(main, merged), main, warnings),
+        step_ms=to_ms(every_sync.step_ns * every_sync.speedup) if every_sync else None,
+        fixed_step_ms=to_ms(every_sync.step_ns) if every_sync else None,
+        predicted_speedup=rounded(every_sync)[0] if every_sync else None,
+        reachable_step_ms=to_ms(reachable.step_ns) if reachable else None,
+        reachable_speedup=rounded(reachable)[0] if reachable else None,
+        ranks=ranks,
+        findings=by_gain(merged.findings),
+        items=merged.items,
+        libraries=merged.libraries,
+        warnings=[*warnings, *_doubts(main, joint), *_on_other_cycles(cycles, main)],
+    )
     return job, joint
+
+
+def _joined(cycle: Cycle) -> JointReplay | None:
+    joint = join_ranks(cycle.ranks)
+    if (
+        joint
+        and cycle.late
+        and (punctual := join_ranks([rank for at, rank in enumerate(cycle.ranks) if at not in cycle.late]))
+    ):
+        return replace(joint, on_time=(STRAGGLER_ID, punctual))
+    return joint
+
+
+def _on_other_cycles(cycles: list[Cycle], main: Cycle) -> list[Notice]:
+    if len(cycles) == 1:
+        return []
+    message = f"There are {len(cycles)} profiling cycles. Findings and predictions are of cycle {cycles.index(main)}."
+    return [
+        *(
+            Notice(code="straggler-in-cycle", message=f"In cycle {number}: {cycle.lateness.cause}")
+            for number, cycle in enumerate(cycles)
+            if cycle is not main and cycle.lateness
+        ),
+        Notice(code="several-cycles", message=message),
+    ]
 
 
 def _summaries(cycle: Cycle, number: int, first_trace: int) -> list[RankSummary]:
@@ -105,67 +85,43 @@ def _summaries(cycle: Cycle, number: int, first_trace: int) -> list[RankSummary]
     ]
 
 
-def _merged(cycle: Cycle) -> list[Finding]:
-    """Each finding has the words and counts of the rank where it blocks longest."""
-    shared: dict[str, list[tuple[int, Finding]]] = {}
-    for rank in cycle.ranks:
-        for finding in rank.digest.report.findings:
-            shared.setdefault(finding.id, []).append((rank.digest.rank, finding))
-    merged = []
-    for members in shared.values():
-        worst = max((finding for _, finding in members), key=lambda finding: finding.blocked_ms)
-        harmless = all(finding.harmless for _, finding in members)
-        finding = replace(
-            worst, ranks=[rank for rank, _ in members], predicted_speedup=None, speedup_range=None, harmless=harmless
-        )
-        if finding.rule != ExposedCommunication.name or not cycle.has_meetings or _split_communication(finding, cycle):
-            merged.append(finding)
-    return merged
-
-
-def _split_communication(finding: Finding, cycle: Cycle) -> bool:
-    """Rewrites one rank's view with what all show. False if only the straggler's part was worth a finding."""
-    parts = {part: cycle.mean_ms(part) for part in ("overlapped_ms", "exposed_ms", "waiting_ms")}
-    finding.evidence = {part: round(time, 4) for part, time in parts.items()}
-    finding.cause = (
-        f"In an average rank's step, {ms(parts['exposed_ms'])} goes to moving data with nothing to compute beside it, "
-        f"and {ms(parts['waiting_ms'])} to waiting for the last rank. Another {ms(parts['overlapped_ms'])} is hidden "
-        "behind compute."
+def _with_losses(verdict: Verdict, cycle: Cycle, warnings: Sequence[Notice]) -> Verdict:
+    """A rank that is not there may be the late one, so that comes first."""
+    reports = [rank.digest.report for rank in cycle.ranks]
+    size, present = (
+        max(max(each.world_size or 0, (each.rank or 0) + 1) for each in reports),
+        {each.rank for each in reports},
     )
-    if cycle.takes_turns:
-        finding.fix = (
-            "Sending less will not help: the ranks arrive at different times. Even out their work, and look for "
-            "stalls that come and go (garbage collection, data loading). Record several steps, to see if one rank is "
-            "always last."
-        )
-    lost = parts["exposed_ms"] + (0 if cycle.late else parts["waiting_ms"])
-    return lost >= LEAST_SHARE * cycle.mean_ms("duration_ms")
+    missing = [rank for rank in range(size) if rank not in present] if size < _MOST_RANKS else []
+    cut = [each.rank or 0 for each in reports if any(warning.code == "truncated" for warning in each.warnings)]
+    unreadable = sum(warning.code == "unreadable-trace" for warning in warnings)
+    losses = [
+        missing
+        and (
+            f"rank {rank_list(missing[:_MOST_LISTED])}{' and more' * (len(missing) > _MOST_LISTED)} has no readable "
+            "trace"
+        ),
+        not missing and unreadable and f"{counted(unreadable, 'file')} could not be read",
+        cut and f"the file of rank {rank_list(cut)} is cut off",
+    ]
+    if not (lost := " and ".join(each for each in losses if isinstance(each, str))):
+        return verdict
+    doubt = "" if cycle.late else ", so a late rank cannot be ruled out"
+    return Verdict(
+        bound=verdict.bound, summary=f"{lost[0].upper()}{lost[1:]}{doubt}. Of what is there: {verdict.summary}"
+    )
 
 
-def _price(job: Job, findings: list[Finding], joint: JointReplay) -> None:
-    priced = sorted((each for each in findings if each.id in joint.fixes), key=lambda each: -each.blocked_ms)
-    del priced[_MOST_PRICED:]
-    syncs = [each.id for each in findings if each.category == HOST_SYNC]
-    every_sync, *alone = joint.gains([syncs, *([each.id] for each in priced)])
-    job.step_ms, job.fixed_step_ms = to_ms(every_sync.step_ns * every_sync.speedup), to_ms(every_sync.step_ns)
-    job.predicted_speedup = rounded(every_sync)[0]
-    for finding, gain in zip(priced, alone, strict=True):
-        finding.predicted_speedup, finding.speedup_range = rounded(gain)
-        together = every_sync if finding.category == HOST_SYNC else gain
-        finding.harmless = gain.speedup < WORTHWHILE and (finding.harmless or together.speedup < WORTHWHILE)
-
-
-def _verdict(job: Job, cycle: Cycle) -> Verdict:
-    straggler = next((each for each in job.findings if each.rule == "straggler"), None)
-    speedup = job.predicted_speedup or 1
-    if speedup >= _SYNCS_LIMIT and (straggler is None or speedup >= 0.9 * (straggler.predicted_speedup or speedup)):
+def _verdict(cycle: Cycle, merged: Merged) -> Verdict:
+    straggler = next((each for each in merged.findings if each.id == STRAGGLER_ID), None)
+    gain = straggler.predicted_speedup if straggler else None
+    speedup = rounded(merged.reachable)[0] if merged.reachable else 1
+    if speedup >= _SYNCS_LIMIT and speedup >= 0.9 * (gain or speedup):
         summary = f"A sync on one rank stalls them all: fix the syncs, and the job runs {speedup:.2f}x as fast."
         return Verdict(bound="sync", summary=summary)
-    if straggler:
-        gain = straggler.predicted_speedup
+    if cycle.lateness:
         outcome = f"the job runs {gain:.2f}x as fast" if gain else "the others stop waiting"
-        summary = f"{straggler.cause.partition(' a step')[0]} a step: remove that, and {outcome}."
-        return Verdict(bound="communication", summary=summary)
+        return Verdict(bound="communication", summary=f"{cycle.lateness.problem}: remove that, and {outcome}.")
     verdicts = [rank.digest.report.verdict for rank in cycle.ranks]
     bound = Counter(verdict.bound for verdict in verdicts).most_common(1)[0][0]
     if bound == "communication" and cycle.has_meetings:
@@ -174,12 +130,12 @@ def _verdict(job: Job, cycle: Cycle) -> Verdict:
             f"The ranks wait for each other for {share:.0%} of the step, with no one always last: even out their work."
             if cycle.takes_turns
             else (
-                f"None of these ranks is late, but moving data stalls them for {share:.0%} of the step: exchange "
-                "less, or less often."
+                f"Collectives stall these ranks for {share:.0%} of the step, and none of them is later than the "
+                "others: exchange less, or less often."
             )
         )
         return Verdict(bound=bound, summary=summary)
-    if bound == "sync" and job.predicted_speedup is not None:
+    if bound == "sync" and merged.every_sync and (speedup >= WORTHWHILE or merged.every_sync.speedup < WORTHWHILE):
         summary = f"Syncs hold up the ranks; through the collectives, fixing them makes the job {speedup:.2f}x as fast."
         return Verdict(bound="sync" if speedup >= WORTHWHILE else "communication", summary=summary)
     return next(verdict for verdict in verdicts if verdict.bound == bound)

@@ -1,6 +1,5 @@
 """The little that a job needs to keep of one rank's trace."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,9 +9,10 @@ from syncscope.analysis.study import Study
 from syncscope.findings.report import TraceReport
 from syncscope.graph.arrays import look_up, pick
 from syncscope.graph.culprits import find_culprits, stack_hint
+from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
+from syncscope.graph.steps import step_number
 from syncscope.replay.engine import Program
-from syncscope.replay.host import Row
 from syncscope.replay.idle import waiting_for_peers
 from syncscope.trace import CollectiveInfo, Ints, Role
 
@@ -25,7 +25,7 @@ class RankReplay:
     program: Program
     steps: tuple[int, ...]  # Step numbers
     collective_node: Ints  # By collective; -1 outside those steps
-    findings: tuple[str, ...]  # By the program's fix number
+    findings: tuple[str | None, ...]  # By the program's fix number; None for a fix that it cannot switch
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ def _step_numbers(study: Study) -> tuple[int, ...]:
     trace, steps = study.trace, study.graph.steps
     marks = trace.with_role(Role.STEP)
     marks = look_up(trace.start[marks], marks, steps.bounds[:-1])
-    found = [re.search(r"#(\d{1,12})$", trace.name_of(mark)) for mark in marks if mark >= 0]
-    numbers = tuple(int(match[1]) for match in found if match)
+    found = [step_number(trace.name_of(mark)) for mark in marks if mark >= 0]
+    numbers = tuple(number for number in found if number is not None)
     return numbers if len(set(numbers)) == len(steps) else tuple(range(len(steps)))
 
 
@@ -111,4 +111,5 @@ def _replay(study: Study, numbers: tuple[int, ...]) -> RankReplay | None:
     on_host = pick(wiring.host_node, look_up(script.host.event[done], done, collectives.event))
     on_gpu = look_up(script.device.work, wiring.device_node, collectives.work)
     steps = numbers[script.steps.start : script.steps.stop]
-    return RankReplay(wiring.program.bare(), steps, np.maximum(on_host, on_gpu), tuple(study.predictions.remedy_of))
+    findings = tuple(key if not remedy.estimate else None for key, remedy in replay.remedies.items())
+    return RankReplay(wiring.program.bare(), steps, np.maximum(on_host, on_gpu), findings)

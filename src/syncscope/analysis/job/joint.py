@@ -9,7 +9,8 @@ import numpy as np
 from syncscope.analysis.job.digest import RankReplay
 from syncscope.analysis.job.matching import Matched
 from syncscope.graph.arrays import look_up
-from syncscope.replay.engine import CycleError, Floats, Link, Program
+from syncscope.graph.links import Link
+from syncscope.replay.engine import CycleError, Floats, Program
 from syncscope.replay.model import Gain, model_margin
 
 
@@ -59,7 +60,8 @@ def join_ranks(ranks: Sequence[Matched]) -> JointReplay | None:
     nodes = 2 + max(int(rank.meeting.max(initial=0)) for rank, _ in replays)
     parts = []
     for rank, replay in replays:
-        parts += _edges(rank, replay, nodes, [fixes.setdefault(each, len(fixes)) for each in replay.findings])
+        numbers = [-1 if each is None else fixes.setdefault(each, len(fixes)) for each in replay.findings]
+        parts += _edges(rank, replay, nodes, numbers)
         nodes += replay.program.nodes
     program = Program(nodes, loops, *(np.concatenate(column) for column in zip(*parts, strict=True)))
     try:

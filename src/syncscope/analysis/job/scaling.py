@@ -5,9 +5,9 @@ from statistics import fmean
 
 from syncscope.analysis import read_digests
 from syncscope.analysis.files import displayed
-from syncscope.analysis.job.assemble import Cycle
 from syncscope.analysis.job.cycles import split_cycles
 from syncscope.analysis.job.joint import join_ranks
+from syncscope.analysis.job.lockstep import Cycle
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import Scaling, ScalingRun
 from syncscope.findings.units import ms

@@ -6,29 +6,28 @@ from statistics import fmean, median
 
 import numpy as np
 
+from syncscope.advice import devices
+from syncscope.advice.recipe import Fix
 from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.matching import Matched
-from syncscope.analysis.naming import fingerprint
+from syncscope.analysis.prediction import rounded
+from syncscope.diagnosis.ids import Signature
 from syncscope.findings.job import RankStep
 from syncscope.findings.report import Finding
 from syncscope.findings.units import ms, rank_list
+from syncscope.replay.model import Gain
 from syncscope.rules.straggler import Straggler
 from syncscope.trace import NS_PER_MS
 
 _LEAST_WAIT_SHARE = 0.12
 _IDLE_WORDS = {"host-work": "host work", "input": "waiting for data", "sync": "GPU idle time after syncs"}
 _FIXES = {
-    "host work": (
-        "Find what only that rank does on the host (logging, saving, evaluation, a costlier shard), and spread it "
-        "over the ranks or move it out of the step. Check too whether its machine is busier."
-    ),
-    "waiting for data": "Look at that rank's data loader: its shard, its disk and the cores that its workers get.",
-    "GPU idle time after syncs": "Fix the syncs that only that rank has; they are listed with their ranks.",
-    "GPU work": (
-        "Give the ranks equal work (bucket samples by length). If they have it, check that GPU's clocks and "
-        "temperature."
-    ),
+    "host work": devices.SPREAD_HOST_WORK,
+    "waiting for data": devices.CHECK_RANKS_LOADER,
+    "GPU idle time after syncs": devices.FIX_RANKS_SYNCS,
+    "GPU work": devices.BALANCE_GPU_WORK,
 }
+STRAGGLER_ID = Signature(Straggler.name).stem
 
 
 def steady_steps(digest: Digest, steps: Sequence[RankStep]) -> dict[int, RankStep]:
@@ -86,7 +85,45 @@ def _excess(digest: Digest, usual: _Usual) -> tuple[str, float, float]:
     return chief, sum(extra.values()), extra[chief]
 
 
-def straggler_finding(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]], late: Sequence[int]) -> Finding:
+@dataclass(frozen=True)
+class Lateness:
+    """The diagnosis of a cycle's stragglers."""
+
+    ranks: list[int]
+    problem: str
+    consequence: str
+    fix: Fix
+    steps: int
+    extra_ms: float
+    waited_ms: float
+
+    @property
+    def cause(self) -> str:
+        return f"{self.problem} that the others do not have. {self.consequence}"
+
+    def finding(self, number: int, gain: Gain | None) -> Finding:
+        speedup, span = rounded(gain) if gain else (None, None)
+        return Finding(
+            id=STRAGGLER_ID,
+            rule=Straggler.name,
+            category=Straggler.category,
+            title=Straggler.title,
+            cause=self.cause,
+            fix=self.fix.sentence,
+            count=self.steps,
+            count_per_step=1,
+            steps_seen=self.steps,
+            blocked_ms=round(self.waited_ms * self.steps, 6),
+            predicted_speedup=speedup,
+            speedup_range=span,
+            evidence={"extra_ms": round(self.extra_ms, 4), "others_wait_ms": round(self.waited_ms, 4)},
+            ranks=self.ranks,
+            number=number,
+            fix_kind=self.fix.kind,
+        )
+
+
+def diagnose_lateness(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]], late: Sequence[int]) -> Lateness:
     others = [at for at in range(len(ranks)) if at not in late]
     usual = _usual([ranks[at].digest for at in others])
     worst = max((ranks[at].digest for at in late), key=lambda digest: _excess(digest, usual)[1])
@@ -96,20 +133,12 @@ def straggler_finding(ranks: Sequence[Matched], steps: Sequence[Sequence[RankSte
     subject = f"Rank {numbers[0]} is" if len(numbers) == 1 else f"Ranks {rank_list(numbers)} are"
     about = f"{extra:.0f} ms" if extra >= 10 else ms(extra)
     doing = f" That time goes to {worst.culprits}" if what == "host work" and worst.culprits else ""
-    finding = Finding(
-        id="",
-        rule=Straggler.name,
-        category=Straggler.category,
-        title=Straggler.title,
-        cause=f"{subject} late because of about {about} of {what} a step that the others do not have. They wait "
-        f"{ms(waited)} a step in collectives.{doing}",
-        fix=_FIXES[what],
-        count=len(worst.steady),
-        count_per_step=1,
-        steps_seen=len(worst.steady),
-        blocked_ms=round(waited * len(worst.steady), 6),
-        evidence={"extra_ms": round(extra, 4), "others_wait_ms": round(waited, 4)},
+    return Lateness(
         ranks=numbers,
+        problem=f"{subject} late because of about {about} of {what} a step",
+        consequence=f"They wait {ms(waited)} a step in collectives.{doing}",
+        fix=_FIXES[what](),
+        steps=len(worst.steady),
+        extra_ms=extra,
+        waited_ms=waited,
     )
-    finding.id = fingerprint(finding)
-    return finding

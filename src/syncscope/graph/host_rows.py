@@ -81,6 +81,18 @@ def host_rows(graph: Graph, collectives: Collectives, steps: range) -> HostRows:
     return HostRows(kind, thread, begin, finish, event, sync, previous, waker, holder, free_since)
 
 
+def hand_offs(graph: Graph, collectives: Collectives) -> tuple[Ints, Ints]:
+    """Calls that woke another thread, and the calls with which those threads went on."""
+    host = host_rows(graph, collectives, range(len(graph.steps)))
+    rows = np.flatnonzero(host.event >= 0)
+    woken = np.flatnonzero(host.waker >= 0)
+    # A step's boundary is no event, so the nearest call on its thread stands in for it.
+    table = Timetable(host.event[rows], host.thread[rows], rows)
+    source = table.last_until(host.thread[host.waker[woken]], host.waker[woken])
+    target = table.first_from(host.thread[woken], woken)
+    return source[target >= 0], target[target >= 0]
+
+
 def _items(graph: Graph, collectives: Collectives, bounds: Ints) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
     trace, syncs = graph.trace, graph.syncs
     allocating = (Role.MALLOC, Role.FREE, Role.HOST_MALLOC, Role.HOST_FREE)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from syncscope.diagnosis.context import Context
 from syncscope.graph.arrays import distinct
+from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
-from syncscope.rules.base import Context
-from syncscope.rules.data_parallel import data_parallel_calls
 from syncscope.trace import Ints
 
 # Launches closer together than this have only framework code between them.
@@ -26,6 +26,11 @@ class HostTime:
     work_bound: bool
 
 
+def data_parallel_calls(context: Context) -> Ints:
+    trace = context.graph.trace
+    return np.flatnonzero(named(trace, lambda name: name == "DataParallel.forward") & trace.on_host)
+
+
 def split_host_time(context: Context) -> HostTime:
     graph, trace = context.graph, context.graph.trace
     launches = graph.in_foreground(distinct(graph.work.call[graph.work.linked]))
@@ -40,5 +45,5 @@ def split_host_time(context: Context) -> HostTime:
         issuing = graph.spans(launches[:0])
     in_issuing, elsewhere = idle & issuing, idle - issuing
     shares = np.array([context.share(in_issuing), context.share(elsewhere)])
-    notable = (shares >= min(_NOTABLE_SHARE, shares.max())) & (shares > 0.02) & context.host_limits
+    notable = (shares >= min(_NOTABLE_SHARE, shares.max())) & (shares > 0.02)
     return HostTime(launches, issuing, in_issuing, elsewhere, bool(notable[0]), bool(notable[1]))

@@ -2,7 +2,7 @@
 
 import re
 
-from syncscope.rules.base import Site
+from syncscope.diagnosis.site import Site
 
 # Operators that only reshape, allocate or move what the next real one uses.
 _PREPARING = re.compile(

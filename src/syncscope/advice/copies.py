@@ -1,0 +1,243 @@
+"""Fixes for copies between the host and the GPU.
+
+None reuses a pinned buffer. PyTorch's cache of pinned memory hands a block out again only once its copy is done, so a
+fresh tensor for each copy is both cheap and safe.
+"""
+
+from dataclasses import replace
+
+from syncscope.advice.recipe import Example, Recipe
+
+_SUMS = "sums = []"
+_LARGE = f"{_SUMS}\ndataset = torch.randn(8, 2048, 1024)"
+
+PIN_AND_UPLOAD = Recipe(
+    kind="pin-and-upload",
+    sentence=(
+        "Upload from pinned memory without waiting: `{source}.pin_memory().to({device}, non_blocking=True)`. Pinning "
+        "copies on the host, so do it in another thread if the tensor is large. If it never changes, upload it once."
+    ),
+    defaults={"source": "batch", "device": '"cuda"'},
+    example=Example(
+        setup=_SUMS,
+        before='sums.append(batch.to("cuda").sum())',
+        after='sums.append(batch.pin_memory().to("cuda", non_blocking=True).sum())',
+        result="sums",
+    ),
+)
+
+_LOADER = "from torch.utils.data import DataLoader\n\n" + _LARGE + "\nbatches = iter(DataLoader(dataset))"
+_PINNED_LOADER = "batches = iter(DataLoader(dataset, pin_memory=True))"
+_ASYNC_UPLOAD = 'sums.append(next(batches).to("cuda", non_blocking=True).sum())'
+
+PIN_LOADER_AND_UPLOAD = Recipe(
+    kind="pin-loader-and-upload",
+    sentence=(
+        "If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it. Then "
+        "pass `non_blocking=True` here. It takes both."
+    ),
+    example=Example(
+        setup=_LOADER,
+        once=_PINNED_LOADER,
+        before='sums.append(next(batches).to("cuda").sum())',
+        after=_ASYNC_UPLOAD,
+        result="sums",
+    ),
+)
+
+PIN_LOADER = Recipe(
+    kind="pin-loader",
+    sentence="If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it.",
+    owner="setting",
+    one_edit=True,
+    example=Example(setup=_LOADER, once=_PINNED_LOADER, before=_ASYNC_UPLOAD, after=_ASYNC_UPLOAD, result="sums"),
+)
+
+UPLOAD_WITHOUT_WAITING = Recipe(
+    kind="non-blocking-upload",
+    sentence=(
+        "Pass `non_blocking=True`; the source is pinned already. If you fill the same pinned buffer again, first wait "
+        "for this copy: `sent = torch.cuda.current_stream().record_event()` after it, and `sent.synchronize()` before "
+        "you write."
+    ),
+    example=Example(
+        setup=f"{_SUMS}\npinned = torch.empty(256, 256).pin_memory()",
+        once="sent = torch.cuda.Event()",
+        before='pinned.copy_(batch)\nsums.append(pinned.to("cuda").sum())',
+        after=(
+            'sent.synchronize()\npinned.copy_(batch)\nsums.append(pinned.to("cuda", non_blocking=True).sum())\n'
+            "sent = torch.cuda.current_stream().record_event()"
+        ),
+        result="sums",
+    ),
+)
+
+UPLOAD_CONTIGUOUS = Recipe(
+    kind="upload-contiguous",
+    sentence=(
+        "A strided view such as {view} is copied through pageable memory, even if {source} is pinned. Pin a dense "
+        "copy: `{view}.contiguous().pin_memory().to({device}, non_blocking=True)`."
+    ),
+    defaults={"view": "pinned[:, :1024]", "source": "pinned", "device": '"cuda"'},
+    example=Example(
+        setup=f"{_SUMS}\npinned = torch.randn(4096, 2048).pin_memory()",
+        before='sums.append(pinned[:, :1024].to("cuda", non_blocking=True).sum())',
+        after='sums.append(pinned[:, :1024].contiguous().pin_memory().to("cuda", non_blocking=True).sum())',
+        result="sums",
+    ),
+)
+
+INDEX_ON_GPU = Recipe(
+    kind="index-on-gpu",
+    sentence=(
+        "Make the index a GPU tensor, once, where it is created: `torch.as_tensor({index}).pin_memory().to(device, "
+        "non_blocking=True)`. A slice needs no upload at all."
+    ),
+    defaults={"index": "rows"},
+    one_edit=True,
+    example=Example(
+        setup='rows, device = [0, 2, 5], "cuda"',
+        once="rows = torch.as_tensor(rows).pin_memory().to(device, non_blocking=True)",
+        before="y = x[rows]",
+        after="y = x[rows]",
+        result="y",
+    ),
+)
+SOME_INDEX_ON_GPU = replace(INDEX_ON_GPU, kind="some-index-on-gpu", one_edit=False)
+
+MAKE_CONSTANT_ONCE = Recipe(
+    kind="constant-once",
+    sentence=(
+        "Create it once (register_buffer in a module), and do not change it in place; or fill it on the GPU, with "
+        "`torch.full` or torch.arange. If the values change each step, pin them and pass non_blocking=True."
+    ),
+    example=Example(
+        before='y = torch.cat([x[0], torch.tensor([0.5], device="cuda")])',
+        after='y = torch.cat([x[0], torch.full((1,), 0.5, device="cuda")])',
+        result="y",
+    ),
+)
+
+_READ_LATER = Example(
+    setup="results = []",
+    once="pending = []",
+    before="results.append(x.cpu().sum())",
+    after=(
+        'pending.append((x.to("cpu", non_blocking=True), torch.cuda.current_stream().record_event()))\n'
+        "if len(pending) > 1:\n    values, done = pending.pop(0)\n    done.synchronize()\n"
+        "    results.append(values.sum())"
+    ),
+    finish="for values, done in pending:\n    done.synchronize()\n    results.append(values.sum())",
+    result="results",
+)
+_HOW_TO_READ_LATER = (
+    'start the copy with `{source}.to("cpu", non_blocking=True)`, take '
+    "`torch.cuda.current_stream().record_event()` as done, and read a step later, after `done.synchronize()`."
+)
+
+DOWNLOAD_LATER = Recipe(
+    kind="download-later",
+    sentence=(
+        "Keep the results on the GPU and copy them once, at the end. If the host needs them as it goes, "
+        f"{_HOW_TO_READ_LATER}"
+    ),
+    defaults={"source": "x"},
+    example=_READ_LATER,
+)
+
+DOWNLOAD_TO_PINNED = Recipe(
+    kind="download-to-pinned",
+    sentence=f"Let PyTorch make a pinned destination: {_HOW_TO_READ_LATER} Until then it holds old data.",
+    defaults={"source": "x"},
+    example=replace(
+        _READ_LATER,
+        setup="results, buffer = [], torch.empty(256, 256)",
+        before="results.append(buffer.copy_(x, non_blocking=True).sum())",
+    ),
+)
+
+WAIT_FOR_DOWNLOAD_LATER = Recipe(
+    kind="wait-for-download-later",
+    sentence=(
+        "Keep a wait: without one the host reads the data before it has arrived. To hide it, record an event after "
+        "the copy (`torch.cuda.current_stream().record_event()`), queue the next step, and call `done.synchronize()` "
+        "on that event just before you read, a step later."
+    ),
+    owner="needed",
+    example=replace(
+        _READ_LATER,
+        before='values = x.to("cpu", non_blocking=True)\ntorch.cuda.synchronize()\nresults.append(values.sum())',
+    ),
+)
+
+HIDE_NEEDED_WAIT = Recipe(
+    kind="hide-needed-wait",
+    sentence=(
+        "The host needs this value, so the wait has to stay. To hide it, work on two halves in turn: start one's "
+        'copy with `.to("cpu", non_blocking=True)`, record an event, queue the other half, and call '
+        "`done.synchronize()` on the event before you read."
+    ),
+    owner="needed",
+    example=_READ_LATER,
+)
+
+KEEP_FINAL_READ = Recipe(
+    kind="keep-final-read",
+    sentence=(
+        "This is the result, and the host needs it. Its wait is the GPU finishing the work. With several requests, "
+        "queue the next one before you read this one."
+    ),
+    owner="needed",
+)
+
+PRELOAD_ON_SIDE_STREAM = Recipe(
+    kind="preload-on-side-stream",
+    sentence=(
+        "In that thread, copy from pinned memory inside `with torch.cuda.stream(side):`, with non_blocking=True, and "
+        "call `side.synchronize()` before you hand the batch over. The thread that takes it must call "
+        "`.record_stream(torch.cuda.current_stream())` on it, or the next upload can overwrite it while it is in use."
+    ),
+    example=Example(
+        setup=f"{_SUMS}\nside = torch.cuda.Stream()",
+        before="ready = batch.cuda()  # In the preloading thread\nsums.append(ready.sum())",
+        after=(
+            "# In the preloading thread\nwith torch.cuda.stream(side):\n"
+            "    ready = batch.pin_memory().cuda(non_blocking=True)\nside.synchronize()  # Waits for this copy alone\n"
+            "# In the training thread\nready.record_stream(torch.cuda.current_stream())\nsums.append(ready.sum())"
+        ),
+        result="sums",
+    ),
+)
+
+UPLOAD_ON_SIDE_STREAM = Recipe(
+    kind="upload-on-side-stream",
+    sentence=(
+        "Upload the next batch inside `with torch.cuda.stream(side):` while this one computes. Before you use it, call "
+        "`torch.cuda.current_stream().wait_stream(side)` and `.record_stream(torch.cuda.current_stream())` on it. Or "
+        "send less: upload uint8 and convert on the GPU."
+    ),
+    example=Example(
+        setup=f"{_SUMS}\nside = torch.cuda.Stream()",
+        before="sums.append(batch.pin_memory().cuda(non_blocking=True).sum())",
+        after=(
+            "with torch.cuda.stream(side):\n    ready = batch.pin_memory().cuda(non_blocking=True)\n"
+            "torch.cuda.current_stream().wait_stream(side)\nready.record_stream(torch.cuda.current_stream())\n"
+            "sums.append(ready.sum())"
+        ),
+        result="sums",
+    ),
+)
+
+RELEASE_PINNED_TENSORS = Recipe(
+    kind="release-pinned-tensors",
+    sentence=(
+        "Let go of each pinned tensor once it is used, so that PyTorch can hand its block out again, and keep their "
+        "sizes alike. For uploads, DataLoader(pin_memory=True) with workers pins in a thread of its own."
+    ),
+    example=Example(
+        setup=f"{_SUMS}\nkept = []",
+        before="kept.append(batch.repeat(64, 1).pin_memory())\nsums.append(kept[-1].cuda(non_blocking=True).sum())",
+        after="sums.append(batch.repeat(64, 1).pin_memory().cuda(non_blocking=True).sum())",
+        result="sums",
+    ),
+)

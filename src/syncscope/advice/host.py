@@ -1,0 +1,138 @@
+"""Fixes for a host that cannot keep up."""
+
+from syncscope.advice.recipe import Example, Recipe
+
+_LOADER = (
+    "from torch.utils.data import DataLoader\n\ndataset, sums = torch.randn(64, 64), []\n"
+    "batches = iter(DataLoader(dataset, 4))"
+)
+_WORKERS = Example(
+    setup=_LOADER,
+    once="batches = iter(DataLoader(dataset, 4, num_workers=2, persistent_workers=True))",
+    before="sums.append(next(batches).sum())",
+    after="sums.append(next(batches).sum())",
+    result="sums",
+)
+_SAMPLES_MAY_DIFFER = (
+    "Random augmentations draw other numbers, and an IterableDataset must split itself between workers."
+)
+
+ADD_WORKERS = Recipe(
+    kind="add-workers",
+    sentence=(
+        "Give the DataLoader `num_workers={workers}` and `persistent_workers=True`: that many keep up with the rest of "
+        "the step, if each has a core."
+    ),
+    defaults={"workers": "2"},
+    gives_up=_SAMPLES_MAY_DIFFER,
+    example=_WORKERS,
+)
+
+MORE_WORKERS = Recipe(
+    kind="more-workers",
+    sentence=(
+        "Raise num_workers: it takes about {factor} times as many to keep up, if each has a core. Or make samples "
+        "cheaper: decode once and cache, or augment on the GPU."
+    ),
+    defaults={"factor": "2"},
+    gives_up=_SAMPLES_MAY_DIFFER,
+    example=_WORKERS,
+)
+
+PREFETCH = {
+    "jax": Recipe(
+        kind="jax-prefetch",
+        sentence=(
+            "Prepare batches ahead in another thread or process, and jax.device_put the next one while this step runs. "
+            "In Keras, pass fit() a prefetched tf.data.Dataset, or a PyDataset with workers."
+        ),
+    ),
+    "tensorflow": Recipe(
+        kind="tensorflow-prefetch",
+        sentence="Prepare batches ahead: map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).",
+    ),
+}
+
+CUT_HOST_WORK = Recipe(
+    kind="cut-host-work",
+    sentence="{how}",
+    defaults={"how": "Move that work onto the GPU, or do it less often."},
+    example=Example(before='y = torch.tanh(batch).to("cuda")', after='y = torch.tanh(batch.to("cuda"))', result="y"),
+)
+
+FEWER_THREADS = Recipe(
+    kind="fewer-threads",
+    sentence="Use at most {threads}, with {setting}, or give the job more cores.",
+    defaults={"threads": "4 threads", "setting": "torch.set_num_threads(n)"},
+    example=Example(
+        once="torch.set_num_threads(1)  # The cores that this process has to itself",
+        before="y = batch @ batch",
+        after="y = batch @ batch",
+        result="y",
+    ),
+)
+
+OWN_CORES = Recipe(
+    kind="own-cores",
+    sentence="Give the job cores of its own, or run fewer data loader workers and other programs beside it.",
+)
+
+_FORWARD = (
+    'y, z = torch.ones(256, device="cuda"), batch.new_zeros(4)\n\ndef forward():\n    for _ in range(600):\n'
+    "        y.mul_(1.0001)\n\n"
+    "def cpu_job(parts):\n    z[parts] += 1"
+)
+
+INTERLEAVE = Recipe(
+    kind="interleave",
+    sentence="Interleave: {how}. Or set CUDA_SCALE_LAUNCH_QUEUES=4x, or make fewer launches with CUDA graphs.",
+    defaults={"how": "split the host's work into pieces between the GPU calls"},
+    example=Example(
+        setup=_FORWARD,
+        before="for part in range(4):\n    forward()\ncpu_job(slice(4))",
+        after="for part in range(4):\n    forward()\n    cpu_job(part)",
+        result="[y, z]",
+    ),
+)
+
+PAD_FOR_ALLOCATOR = Recipe(
+    kind="pad-for-allocator",
+    sentence=(
+        "Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or _HIP_) if it is set, and remove empty_cache() calls. Otherwise pad "
+        "inputs to a few sizes, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+    ),
+    example=Example(
+        before='length = 4000 + 8 * step\ny = torch.ones(length, 256, device="cuda") @ x',
+        after='length = 4000 + 8 * step\ny = (torch.ones(-(-length // 256) * 256, 256, device="cuda") @ x)[:length]',
+        result="y",
+    ),
+)
+
+RECORD_LATER = Recipe(
+    kind="record-later",
+    sentence="Nothing to fix in the program. Record later steps: syncscope run skips the warm-up.",
+    owner="needed",
+    example=Example(
+        setup="from torch.profiler import profile, schedule",
+        before="with profile() as profiler:\n    for _ in range(5):\n        y = x @ x",
+        after=(
+            "with profile(schedule=schedule(wait=5, warmup=2, active=5, repeat=1)) as profiler:\n"
+            "    for _ in range(12):\n        y = x @ x\n        profiler.step()"
+        ),
+        result="y",
+    ),
+)
+
+SPACE_OUT = Recipe(
+    kind="space-out",
+    sentence=(
+        "If this comes back, as logging, evaluation, a checkpoint or a loader's restart does, make it rarer or move it "
+        "to another thread. syncscope run times every step of a run, and shows how often it does."
+    ),
+    example=Example(
+        setup="saved = {}",
+        before="saved[step] = x.cpu()",
+        after="if step % 100 == 0:\n    saved[step] = x.cpu()",
+        result="saved[0]",
+    ),
+)

@@ -1,0 +1,186 @@
+"""Fixes for a number that is read back from the GPU."""
+
+from syncscope.advice.recipe import Example, Recipe
+
+_SUM = Example(
+    setup="total = 0.0",
+    before="loss = x.square().mean().bfloat16()\ntotal += loss.item()",
+    after="loss = x.square().mean().bfloat16()\ntotal += loss.detach().double()",
+    finish="total = float(total)",
+    result="total",
+)
+
+RUNNING_SUM = Recipe(
+    kind="sum-on-gpu",
+    sentence=(
+        "Add on the GPU: `{line}`, and call `float({total})` where you print it. The .double() matters: a sum in 16 "
+        "bits soon stops growing."
+    ),
+    defaults={"line": "total += loss.detach().double()", "total": "total"},
+    example=_SUM,
+)
+
+DEFER_READ = Recipe(
+    kind="defer-read",
+    sentence=(
+        "If you log this value, keep it on the GPU (`total += loss.detach().double()`) and read the total every N "
+        "steps. If it is a size or an index, keep it as a Python number from the start."
+    ),
+    example=_SUM,
+)
+
+COLLECT_VALUES = Recipe(
+    kind="collect-on-gpu",
+    sentence=(
+        "Collect tensors: `{line}`. Where you need the numbers, read them at once: `torch.stack({values}).tolist()`."
+    ),
+    defaults={"line": "losses.append(loss.detach().clone())", "values": "losses"},
+    example=Example(
+        setup="losses = []",
+        before="loss = x.mean()\nlosses.append(loss.item())",
+        after="loss = x.mean()\nlosses.append(loss.detach().clone())",
+        finish="losses = torch.stack(losses).tolist()",
+        result="losses",
+    ),
+)
+
+LOG_RARELY = Recipe(
+    kind="log-rarely",
+    sentence="Run this line only now and then: put it under `if step % 100 == 0:`.",
+    gives_up="The values of the steps in between.",
+    example=Example(
+        setup="log = {}",
+        before="log[step] = x.mean().item()",
+        after="if step % 100 == 0:\n    log[step] = x.mean().item()",
+        result="{step: value for step, value in log.items() if step % 100 == 0}",
+    ),
+)
+
+PRINT_LATER = Recipe(
+    kind="print-later",
+    sentence="Print every N steps, or keep `x[0, :4].detach().clone()` in a list and print that when the loop ends.",
+    example=Example(
+        setup="lines = []",
+        before="lines.append(str(x[0, :4]))",
+        after="lines.append(x[0, :4].detach().clone())",
+        finish="lines = [str(each) for each in lines]",
+        result="lines",
+    ),
+)
+
+SIZE_ON_HOST = Recipe(
+    kind="size-on-host",
+    sentence="Keep {size} as a Python int from the start, not as a tensor or a buffer on the GPU.",
+    defaults={"size": "the size"},
+    example=Example(
+        setup='size = torch.tensor(8, device="cuda")',
+        once="size = int(size)",
+        before="y = torch.nn.functional.adaptive_avg_pool1d(x, int(size))",
+        after="y = torch.nn.functional.adaptive_avg_pool1d(x, size)",
+        result="y",
+    ),
+)
+
+GIVE_GROUP_COUNT = Recipe(
+    kind="give-group-count",
+    sentence="Pass the number of groups yourself: in PyTorch Geometric, size=batch.num_graphs or dim_size=.",
+    example=Example(
+        setup='group = torch.arange(256, device="cuda") // 32',
+        before="y = x.new_zeros(int(group.max()) + 1, 256).index_add_(0, group, x)",
+        after="y = x.new_zeros(8, 256).index_add_(0, group, x)",
+        result="y",
+    ),
+)
+
+PASS_A_NUMBER = Recipe(
+    kind="pass-a-number",
+    sentence="Give {op} a Python number where it takes a size, an index or a value, not a GPU tensor.",
+    defaults={"op": "aten::arange"},
+    example=Example(
+        setup='length = torch.tensor(8, device="cuda")',
+        before='y = x[0, :8] + torch.arange(length, device="cuda")',
+        after='y = x[0, :8] + torch.arange(8, device="cuda")',
+        result="y",
+    ),
+)
+
+FETCH_JAX_ARRAYS_LATER = Recipe(
+    kind="jax-fetch-later",
+    sentence=(
+        "Keep metrics as jax.Arrays, and fetch them with jax.device_get every N steps; or read the value of the step "
+        "before, after dispatching this one."
+    ),
+)
+
+ACCUMULATE_IN_TENSORFLOW = Recipe(
+    kind="tensorflow-accumulate",
+    sentence=(
+        "Accumulate in a float32 tf.Variable or a Keras metric and read it every N steps. In Keras, pass "
+        "steps_per_execution to compile()."
+    ),
+)
+
+_SCALER = (
+    'weight = torch.ones(256, device="cuda", requires_grad=True)\nscaler = torch.amp.GradScaler("cuda")\n'
+    "optimizer = torch.optim.AdamW([weight])"
+)
+_SCALED_STEP = (
+    "scaler.scale((x * weight).square().mean()).backward()\nscaler.step(optimizer)\nscaler.update()\n"
+    "optimizer.zero_grad()"
+)
+
+FUSE_FOR_SCALER = Recipe(
+    kind="fused-optimizer",
+    sentence="Create the optimizer with `fused=True` (Adam, AdamW, SGD), or autocast to bfloat16 and drop the scaler.",
+    owner="setting",
+    gives_up="The last bits of each update may differ.",
+    one_edit=True,
+    example=Example(
+        setup=_SCALER,
+        once="optimizer = torch.optim.AdamW([weight], fused=True)",
+        before=_SCALED_STEP,
+        after=_SCALED_STEP,
+        result="weight",
+    ),
+)
+
+SKIP_LINALG_CHECK = Recipe(
+    kind="linalg-ex",
+    sentence="Call `torch.linalg.{function}_ex`, and check the info tensor that it also returns when you log.",
+    defaults={"function": "cholesky"},
+    gives_up="The error at the very call: until you check, a singular matrix gives NaN or inf.",
+    example=Example(
+        setup='eye = torch.eye(256, device="cuda")',
+        before="factor = torch.linalg.cholesky(x @ x.T + 256 * eye)",
+        after="factor, info = torch.linalg.cholesky_ex(x @ x.T + 256 * eye)",
+        result="factor",
+    ),
+)
+
+SKIP_ARGUMENT_CHECKS = Recipe(
+    kind="skip-argument-checks",
+    sentence="Pass `validate_args=False`.",
+    owner="setting",
+    gives_up="The error for an argument that is out of range.",
+    example=Example(
+        before="density = torch.distributions.Normal(x, x.abs() + 1).log_prob(x / 2)",
+        after="density = torch.distributions.Normal(x, x.abs() + 1, validate_args=False).log_prob(x / 2)",
+        result="density",
+    ),
+)
+
+KEEP_TOKENS = Recipe(
+    kind="keep-tokens",
+    sentence=(
+        "If this is the next token or a predicted class, leave it on the GPU: feed the tensor back in, collect it with "
+        "`tokens.append(token)`, and read all with `torch.stack(tokens).tolist()` at the end. To stop early, look "
+        "every few steps."
+    ),
+    example=Example(
+        setup="tokens = []",
+        before="token = x[0].argmax()\ntokens.append(token.item())",
+        after="token = x[0].argmax()\ntokens.append(token)",
+        finish="tokens = torch.stack(tokens).tolist()",
+        result="tokens",
+    ),
+)

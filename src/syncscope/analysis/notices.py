@@ -1,0 +1,90 @@
+"""What a reader should know about a trace and its replay."""
+
+from collections.abc import Iterator
+
+from syncscope.findings.report import Notice
+from syncscope.findings.units import counted, ms
+from syncscope.graph import Graph
+from syncscope.graph.arrays import median
+from syncscope.replay.baseline import Baseline
+from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
+from syncscope.trace import NS_PER_MS
+
+_SKEWED_MEAN = 1.15
+
+
+def notices(graph: Graph, baseline: Baseline | None, lacks_stacks: bool) -> list[Notice]:
+    found = [(anomaly.code, anomaly.message) for anomaly in graph.anomalies]
+    if lacks_stacks:
+        message = (
+            "The trace has no Python stacks, so it names operators and not lines. For exact lines, record with "
+            "`syncscope run -o out train.py`; for functions, pass with_stack=True to the profiler."
+        )
+        found.append(("no-stacks", message))
+    if baseline is not None:
+        found += [*_on_steps(baseline), *_on_replay(baseline), *_on_timings(baseline)]
+    return [Notice(code=code, message=message) for code, message in found]
+
+
+def _on_steps(baseline: Baseline) -> Iterator[tuple[str, str]]:
+    graph, replayed = baseline.graph, baseline.script.steps
+    if graph.steps.source == "none":
+        yield (
+            "no-steps",
+            (
+                "No steps were found, so the figures are for one pass over the whole trace. Call profiler.step() in a "
+                "loop."
+            ),
+        )
+    elif len(graph.steps.steady) < 2:
+        yield "one-step", "Only one step could be replayed, and is taken to repeat. Record five or so."
+    if len(replayed) < len(graph.steps.steady):
+        yield (
+            "partly-replayed",
+            f"Of {len(graph.steps.steady):,} steady steps, the replay takes the {counted(len(replayed), 'step')} most "
+            "like their average. All are searched for syncs and stalls.",
+        )
+    if waiting := graph.awaiting_requests.total:
+        yield (
+            "waits-for-requests",
+            f"The server had no request for {ms(waiting / NS_PER_MS)}. Step times leave that out.",
+        )
+
+
+def _on_replay(baseline: Baseline) -> Iterator[tuple[str, str]]:
+    if backlog := int(baseline.script.device.backlog.max()):
+        yield (
+            "earlier-work",
+            f"The first GPU work starts {ms(backlog / NS_PER_MS)} after its launch, most likely behind work from "
+            "before the recording. Step times leave that out.",
+        )
+    if baseline.error > POOR_REPLAY:
+        yield (
+            "poor-replay",
+            f"Replayed with no edit, the step is {baseline.error:.0%} off the recorded one, so predictions are rough.",
+        )
+    if baseline.unexplained_share > POOR_REPLAY:
+        yield (
+            "unexplained-waits",
+            f"{min(baseline.unexplained_share, 1):.0%} of the step is waiting that the trace does not explain, such as "
+            "for another process on the GPU. Predictions keep it as it is.",
+        )
+
+
+def _on_timings(baseline: Baseline) -> Iterator[tuple[str, str]]:
+    if not len(timings := baseline.timings):
+        return
+    timed, mean = median(timings), float(timings.mean())
+    if abs(baseline.replayed_ns / timed - 1) > DISAGREEMENT:
+        yield (
+            "timings-disagree",
+            f"The recorder timed a step at {ms(timed / NS_PER_MS)}, and the replay gives "
+            f"{ms(baseline.replayed_ns / NS_PER_MS)}. The report uses the timing; the profiled steps may not be "
+            "typical.",
+        )
+    if mean > _SKEWED_MEAN * timed:
+        yield (
+            "uneven-timings",
+            f"The {len(timings)} steps timed before the recording average {ms(mean / NS_PER_MS)}, since the slowest "
+            f"took {ms(timings.max() / NS_PER_MS)}. The figures are of the usual step, {ms(timed / NS_PER_MS)}.",
+        )

@@ -1,0 +1,47 @@
+"""What a rule gets to look at."""
+
+from dataclasses import dataclass
+
+from syncscope.graph import Graph
+from syncscope.graph.collectives import Collectives
+from syncscope.graph.places import Places
+from syncscope.graph.spans import Spans
+from syncscope.replay.baseline import Baseline
+from syncscope.replay.idle import IdleGaps
+from syncscope.trace import NS_PER_MS, Ints
+
+
+@dataclass(frozen=True)
+class Context:
+    graph: Graph
+    collectives: Collectives
+    places: Places
+    idle: IdleGaps
+    baseline: Baseline | None  # None where the trace cannot be replayed
+
+    def per_step_ms(self, spans: Spans) -> float:
+        """Host time in the steady state, as recorded."""
+        return (spans & self.graph.steady).total / len(self.graph.steps.steady) / NS_PER_MS
+
+    def host_ms(self, spans: Spans) -> float:
+        """The host's own time in a step, without waiting and, where that can be told, without the profiler."""
+        if self.baseline is None:
+            return self.per_step_ms(spans - self.graph.blocked)
+        return self.baseline.host_ns(spans) / NS_PER_MS
+
+    def gpu_per_step_ms(self, spans: Spans) -> float:
+        return (spans & self.graph.steady_on_gpu).total / len(self.graph.steps.steady) / NS_PER_MS
+
+    def share(self, spans: Spans) -> float:
+        return (spans & self.graph.steady_on_gpu).total / max(self.graph.steady_on_gpu.total, 1)
+
+    def steady(self, events: Ints) -> Ints:
+        return events[self.graph.steady.holds(self.graph.trace.start[events])]
+
+    @property
+    def has_loader(self) -> bool:
+        return len(self.graph.loading) > 0
+
+    @property
+    def each_step(self) -> str:
+        return "in all" if self.graph.steps.source == "none" else "a step"

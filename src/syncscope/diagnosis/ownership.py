@@ -1,0 +1,75 @@
+"""Decides who can fix a sync. A rule knows how it blocks; only its place says what to do."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+
+from syncscope.advice import copies, honest
+from syncscope.advice.recipe import Fix, Recipe
+from syncscope.catalogue import Catalogue, Entry
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
+from syncscope.graph.syncs import SyncKind
+from syncscope.trace import Ints, Role
+
+
+@dataclass(frozen=True)
+class _CatalogueFix(Fix):
+    remedy: str
+
+    @property
+    def edit(self) -> Hashable:
+        return self.remedy
+
+
+def advise(
+    rule: SyncRule, site: Site, context: Context, syncs: Ints, catalogue: Catalogue
+) -> tuple[Advice, str | None]:
+    """The advice, and the library whose code makes the call."""
+    advice = rule.advise(site, context, syncs)
+    # No library is at fault where every launch waits, or where the allocator frees by itself.
+    if rule.identity(site) is None:
+        return advice, None
+    if entry := catalogue.match(site.place.stack, site.place.ops, _kind(site)):
+        return replace(advice, title=entry.title, cause=entry.reason, fix=_known_fix(entry, site)), entry.library
+    if _is_final_read(site, context, syncs):
+        return replace(advice, fix=copies.KEEP_FINAL_READ()), site.library
+    is_settled = rule.fits_libraries or advice.fix.owner in ("setting", "needed")
+    if site.library and site.place.library_frame and not is_settled:
+        fix = honest.UNKNOWN_LIBRARY_PLACE(library=site.library, function=site.place.library_frame.function)
+        return replace(advice, fix=fix), site.library
+    if advice.fix.owner == "library":
+        namespace = (site.custom_op or "aten").partition("::")[0]
+        return advice, site.library or ("torch" if namespace in ("aten", "c10d") else namespace)
+    return advice, site.library
+
+
+def _kind(site: Site) -> str:
+    if site.kind == SyncKind.FREE:
+        return "free"
+    return {Role.TO_DEVICE: "upload", Role.TO_HOST: "download"}.get(site.direction, "wait")
+
+
+def _known_fix(entry: Entry, site: Site) -> Fix:
+    parameters = {"entry": entry.key}
+    if setting := entry.setting:
+        parameters |= {"targets": " ".join(setting.targets), "keyword": setting.keyword or "", "value": setting.value}
+    recipe = Recipe(
+        kind="catalogue",
+        sentence=entry.fix.replace("{", "{{").replace("}", "}}"),
+        owner=entry.owner,
+        gives_up=entry.gives_up or None,
+    )
+    # An operator's argument has to be passed at each call.
+    is_per_call = site.library is None and entry.owner == "user"
+    shared = f"{entry.remedy} {site.place.location}" if is_per_call else entry.remedy
+    return _CatalogueFix(recipe, MappingProxyType(parameters), shared)
+
+
+def _is_final_read(site: Site, context: Context, syncs: Ints) -> bool:
+    """The one download of a trace with one pass, after which the GPU gets no more to do."""
+    graph = context.graph
+    if len(graph.steps) > 1 or len(syncs) > 1 or site.direction != Role.TO_HOST or site.nbytes <= 8:
+        return False
+    return bool(graph.work.launched.max() <= graph.syncs.end[syncs[0]])

@@ -1,0 +1,142 @@
+"""What a rule is, and what it gives."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import ClassVar
+
+import numpy as np
+
+from syncscope.advice.recipe import Example, Fix, Recipe
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.site import Site
+from syncscope.findings.report import HOST_SYNC, Bound, FormerName, NamedTime
+from syncscope.graph import Graph
+from syncscope.graph.arrays import NONE
+from syncscope.graph.places import Place
+from syncscope.replay.costs import Edit, Remedy
+from syncscope.trace import Ints
+
+
+class Shown(Enum):
+    """A rule does not see the replay's results. It says on which of them its diagnosis depends."""
+
+    ALWAYS = auto()
+    IF_HOST_LIMITS = auto()  # The GPU would wait for the host even with all that is always shown fixed
+    IF_IT_PAYS = auto()
+
+
+@dataclass(frozen=True)
+class Advice:
+    cause: str
+    fix: Fix
+    evidence: Mapping[str, float] = field(default_factory=dict)
+    title: str | None = None  # In place of the rule's
+    action: str | None = None  # In place of the rule's
+    caveat: str = ""  # A sentence that the verdict must not leave out
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An edit that stands for no one fix. Its gain is told in words and as evidence, and is not in the plan."""
+
+    edit: Edit
+    evidence: str
+    sentence: str  # With the fields `gain` and `once`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    rule: "Rule"
+    advice: Advice
+    events: Ints
+    place: Place = field(default_factory=Place)
+    lost_ns: int = 0
+    op: str | None = None
+    remedy: Remedy | None = None
+    trial: Trial | None = None
+    # Only for syncs:
+    syncs: Ints = field(default_factory=lambda: NONE)
+    related_op: str | None = None
+    after_op: str | None = None
+    waited_for: tuple[NamedTime, ...] = ()
+    library: str | None = None
+    formerly: FormerName | None = None
+
+
+class Rule:
+    """The docstring of a rule, with the examples of its recipes, is its `explain` page."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    category: ClassVar[str]
+    recipes: ClassVar[tuple[Recipe, ...]]
+    shown: ClassVar[Shown] = Shown.ALWAYS
+
+    # Where this rule has the main finding of a step that `bound` limits, the verdict is "{problem}: {action}".
+    bound: ClassVar[Bound | None] = None
+    problem: ClassVar[str | None] = None  # None for the bound's own words
+    action: ClassVar[str | None] = None
+    leads: ClassVar[bool] = False  # It is the main finding even where the replay cannot price it
+    is_ceiling: ClassVar[bool] = False  # Its gain is the most that one can expect
+    comes_last: ClassVar[bool] = False  # The plan tries all else first
+
+    @property
+    def why(self) -> str:
+        return inspect.cleandoc(type(self).__doc__ or "")
+
+    @property
+    def examples(self) -> list[Example]:
+        found = [recipe.example for recipe in self.recipes if recipe.example]
+        return [each for at, each in enumerate(found) if each not in found[:at]]
+
+    @property
+    def before(self) -> str:
+        return self.examples[0].before
+
+    @property
+    def after(self) -> str:
+        return self.examples[0].fixed
+
+
+class SyncRule(Rule, ABC):
+    """Explains some sites. Each site goes to the first rule that matches it."""
+
+    category = HOST_SYNC
+    bound = "sync"
+    drops_copy: ClassVar[bool] = False  # The fix removes the copy, and does not only make it asynchronous
+    fits_libraries: ClassVar[bool] = False  # Its fix holds wherever the call is made
+
+    @abstractmethod
+    def matches(self, site: Site) -> bool: ...
+
+    @abstractmethod
+    def advise(self, site: Site, context: Context, syncs: Ints) -> Advice: ...
+
+    def identity(self, site: Site) -> Hashable:
+        """Sites with the same identity are one finding."""
+        place = site.place
+        frames = [(each.file, each.function, each.line) for each in (place.location, place.library_frame) if each]
+        return site.op or site.api, place.scopes, tuple(frames), place.backward_of, site.in_background
+
+    def remedy(self, context: Context, syncs: Ints) -> Remedy:
+        return Remedy(syncs=syncs, drops_copy=self.drops_copy)
+
+
+class TraceRule(Rule, ABC):
+    """Looks at the whole trace."""
+
+    needs_gpu_work: ClassVar[bool] = True
+
+    @abstractmethod
+    def check(self, context: Context) -> Iterator[Diagnosis]: ...
+
+
+def finding_of_syncs(graph: Graph, diagnoses: Mapping[str, Diagnosis]) -> tuple[Ints, list[str | None]]:
+    """For each sync, an index into the list of finding ids. It is -1 for no finding, which the list ends with."""
+    owner = np.full(len(graph.syncs), -1)
+    for number, diagnosis in enumerate(diagnoses.values()):
+        owner[diagnosis.syncs] = number
+    return owner, [*diagnoses, None]

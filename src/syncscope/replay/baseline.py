@@ -1,0 +1,118 @@
+"""The step as it is now, with the profiler's time taken out. It knows nothing of findings, so rules may read it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from syncscope.graph import Graph
+from syncscope.graph.arrays import median
+from syncscope.graph.collectives import Collectives
+from syncscope.graph.spans import Spans
+from syncscope.replay.costs import Costs, Edit, current_costs, shares
+from syncscope.replay.engine import CycleError
+from syncscope.replay.script import Script, write_script
+from syncscope.replay.window import replayed_steps
+from syncscope.replay.wiring import checked_wiring
+from syncscope.trace import Ints
+
+# The profiler's cost is known to about this factor, unless the trace has timings from before it attached.
+OVERHEAD_DOUBT = 1.4
+_TIMING_NOISE = 0.03
+# Below 0, the host was slower while it was timed than under the profiler.
+_SCALES = (-0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
+_NO_FIXES = np.zeros((1, 0), dtype=bool)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    script: Script
+    timings: Ints  # Steps that the recorder timed with no profiler attached
+    overhead_scale: float
+    replayed_ns: float
+
+    @property
+    def graph(self) -> Graph:
+        return self.script.graph
+
+    @property
+    def step_ns(self) -> float:
+        """A timing beats any estimate."""
+        return median(self.timings) or self.replayed_ns
+
+    @property
+    def gpu_step_ns(self) -> float:
+        """The time in which some GPU works on a step, which no change on the host can beat."""
+        return self.graph.work.spans(self.script.device.work).total / len(self.script.steps)
+
+    @property
+    def busy_share(self) -> float:
+        return min(self.gpu_step_ns / self.step_ns, 1)
+
+    @cached_property
+    def _costs(self) -> Costs:
+        return current_costs(self.script, self.overhead_scale, Edit())
+
+    def host_ns(self, spans: Spans) -> float:
+        """The host's own time in these spans, for a step with no profiler. Waiting for the GPU is not in it."""
+        in_gap, in_call = shares(self.script, spans)
+        return float((self._costs.gap * in_gap).sum() + (self._costs.call * in_call).sum()) / len(self.script.steps)
+
+    @cached_property
+    def _unedited(self) -> tuple[float, float]:
+        """The recorded step and its replay, both with the profiler's time in."""
+        steps, finished = self.script.steps, self.graph.finished
+        looped = _step_ns(self.script, None)
+        if steps.start > 0:
+            return int(finished[steps.stop] - finished[steps.start]) / len(steps), looped
+        # The first step has no earlier one to measure from, so its one pass is checked instead.
+        one_pass = checked_wiring(self.script, [], None, Edit(), loops=False).program.periods(_NO_FIXES)[0]
+        return float(looped * (finished[steps.stop] - self.script.origin_ns) / max(one_pass, 1)), looped
+
+    @property
+    def recorded_step_ns(self) -> float:
+        return self._unedited[0]
+
+    @property
+    def error(self) -> float:
+        recorded, replayed = self._unedited
+        return abs(replayed / max(recorded, 1) - 1)
+
+    @property
+    def unexplained_share(self) -> float:
+        """Waiting whose cause the trace does not show, such as another process on the GPU."""
+        script = self.script
+        waiting = script.device.unexplained_ns + int(script.unexplained_ns.sum())
+        return waiting / max(self.recorded_step_ns * len(script.steps), 1)
+
+
+def find_baseline(graph: Graph, collectives: Collectives, like: Baseline | None = None) -> Baseline | None:
+    """None where the steps cannot be replayed. `like` is that of the trace's usual steps, which the timings are of."""
+    script = write_script(graph, collectives, replayed_steps(graph))
+    recording = graph.trace.recording
+    timings = np.array(recording.unprofiled_step_ns if recording and not like else (), dtype=np.int64)
+    try:
+        scale = like.overhead_scale if like else _calibrated_scale(script, median(timings))
+        replayed = _step_ns(script, scale)
+    except CycleError:
+        return None
+    return Baseline(script, timings, scale, replayed) if len(script.device) and replayed > 1 else None
+
+
+def _step_ns(script: Script, scale: float | None) -> float:
+    program = checked_wiring(script, [], scale, Edit(), loops=script.loops).program
+    return max(float(program.periods(_NO_FIXES)[0]) / len(script.steps), 1)
+
+
+def _calibrated_scale(script: Script, timed_ns: int) -> float:
+    """Moves the scale towards that at which the replay matches the steps timed before the profiler attached.
+
+    It goes only part of the way where the overhead moves the step little, beside the noise of those timings.
+    """
+    if not timed_ns:
+        return 1.0
+    steps = {scale: _step_ns(script, scale) for scale in reversed(_SCALES)}
+    matching = float(np.interp(timed_ns, list(steps.values()), list(steps)))
+    estimate_doubt = (steps[0.5] - steps[1.5]) * (OVERHEAD_DOUBT - 1)
+    trust = estimate_doubt**2 / (estimate_doubt**2 + (_TIMING_NOISE * timed_ns) ** 2)
+    return 1 + trust * (matching - 1)

@@ -1,0 +1,27 @@
+from syncscope.advice import copies
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.site import Site
+from syncscope.graph.syncs import SyncKind
+from syncscope.trace import Ints
+
+
+class PinnedAllocation(SyncRule):
+    """`pin_memory()`, and a `non_blocking` download, take a block from PyTorch's cache of pinned memory. When none is
+    free, they ask the driver, which can hold the call back until the GPU has finished its queued work.
+
+    The cache runs dry when pinned tensors are kept, or when their sizes keep growing.
+    """
+
+    name = "pinned-allocation"
+    title = "Allocating pinned memory waits for the GPU"
+    recipes = (copies.RELEASE_PINNED_TENSORS,)
+
+    def matches(self, site: Site) -> bool:
+        return site.kind == SyncKind.PIN
+
+    def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
+        return Advice(
+            f"No cached pinned block was free, and {site.api} returned only when the GPU's queued work was done.",
+            copies.RELEASE_PINNED_TENSORS(),
+        )

@@ -1,0 +1,72 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from syncscope.advice import host
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.findings.units import counted, ms
+from syncscope.graph.arrays import median
+from syncscope.graph.culprits import find_culprits, stack_hint
+from syncscope.graph.places import Place
+from syncscope.graph.spans import Spans
+from syncscope.graph.steady import SLOW
+from syncscope.graph.totals import top_names
+from syncscope.trace import NS_PER_MS, Ints
+
+_WORTH_A_HEADLINE = 0.1
+
+
+class SlowStep(TraceRule):
+    """Most steps are alike, and a few take far longer: a checkpoint, an evaluation, a data loader's restart, garbage
+    collection. An average over them would describe no step at all, so the report's figures are of the usual step, and
+    this finding names what the slow ones do besides.
+
+    A few recorded steps cannot tell how often that happens.
+    """
+
+    name = "slow-step"
+    title = "Some steps stall"
+    category = "stall"
+    recipes = (host.SPACE_OUT,)
+    leads = True
+
+    def check(self, context: Context) -> Iterator[Diagnosis]:
+        graph, kinds = context.graph, context.graph.steps.kinds
+        slow = next((kind.members for kind in kinds if kind.name == SLOW), None)
+        if slow is None:
+            return
+        usual, worst = median(graph.periods[kinds[0].members]), int(slow[graph.periods[slow].argmax()])
+        extra, every = int((graph.periods[slow] - usual).sum()), graph.steps.warm
+        share = extra / int(graph.periods[every].sum())
+        figures = (
+            f"{counted(len(slow), 'step')} of {len(every)} took much longer, {'up to ' * (len(slow) > 1)}"
+            f"{ms(graph.periods[worst] / NS_PER_MS)} against the usual {ms(usual / NS_PER_MS)}"
+        )
+        reason, events, place = _reason(context, worst, int(graph.periods[worst]) - usual)
+        advice = Advice(
+            f"{figures}, as recorded. In step {worst}, {reason}",
+            host.SPACE_OUT(),
+            {"slow_step_ms": graph.periods[worst] / NS_PER_MS, "usual_step_ms": usual / NS_PER_MS, "time_share": share},
+            caveat=f"{figures}: that stall is {share:.0%} of the recording." if share >= _WORTH_A_HEADLINE else "",
+        )
+        yield Diagnosis(rule=self, advice=advice, events=events, place=place, lost_ns=extra)
+
+
+def _reason(context: Context, step: int, extra_ns: int) -> tuple[str, Ints, Place]:
+    graph, work = context.graph, context.graph.work
+    idle = Spans.between(*graph.finished[step : step + 2].tolist()) - work.busy - graph.awaiting_requests
+    rows = np.flatnonzero(graph.steps.at(work.launched) == step)
+    launches = np.sort(work.call[rows][work.call[rows] >= 0])
+    if 2 * idle.total < extra_ns:
+        [longest] = top_names(graph, work.event[rows], (work.end - work.start)[rows], 1)
+        return f"the GPU has more to do, most of all {longest.name[:80]} ({ms(longest.ms)}).", launches[:1], Place()
+    # The step's usual gaps are many and short.
+    long = 20 * (idle.end - idle.start) > extra_ns
+    idle = Spans(idle.start[long], idle.end[long]) if long.any() else idle
+    culprits = find_culprits(graph, idle)
+    listed = ", ".join(f"{each.name} ({ms(each.ns / NS_PER_MS)})" for each in culprits)
+    reason = f"the GPU is idle while the host runs {listed}.{stack_hint(graph, culprits)}"
+    if len(events := culprits[0].events):
+        return reason, events, context.places.at(int(events[0]))
+    return reason, launches[graph.trace.start[launches] >= idle.start[0]][:1], Place()
