@@ -208,6 +208,12 @@ def page(browser):
     assert (unexpected, outside) == ([], [])
 
 
+@pytest.fixture
+def chromium_only(browser):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("Playwright can neither catch downloads nor set the system's theme in a stock Firefox")
+
+
 @pytest.fixture(scope="session")
 def drawn():
     """The share of a timeline's width at which it has the colour of a style."""

@@ -78,6 +78,7 @@ def test_the_mouse_names_events_zooms_and_drags(page, open_file, small):
     assert not position(page).endswith(start)
 
 
+@pytest.mark.usefixtures("chromium_only")
 def test_the_theme_follows_the_system_and_the_switch(page, drawn, open_file, small):
     page.emulate_media(color_scheme="dark")
     open_file(small)
@@ -139,6 +140,7 @@ def test_markup_in_names_is_shown_as_text(page, open_file, server, trace_with_ma
     assert page.title().endswith("syncscope")
 
 
+@pytest.mark.usefixtures("chromium_only")
 def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, drawn, server, traces):
     trace = traces / "op_zoo" / "busy.pt.trace.json.gz"
     study = analyze_paths([trace]).study(0)
