@@ -15,6 +15,8 @@ from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pytest
+from built import write_job
+from read.nsight_export import write_export
 
 TOKEN = "a-token-for-this-test-only"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
@@ -65,6 +67,20 @@ def test_several_ranks_and_a_zip_of_them_are_one_job(server, traces):
         replayed = server.settled(f"/internal/traces/{key}/job-what-if?fix={late['id']}").json()
         assert replayed["speedup"] == pytest.approx(late["predicted_speedup"])
         assert server.settled(f"/internal/traces/{key}/view/3").json()["timeline"]["groups"]
+
+
+def test_one_nsight_export_can_be_a_job(server, tmp_path):
+    def step(program, rank, _):
+        program.host(1 + 20 * (rank == 1))
+        program.kernel(10)
+        return program.item
+
+    ranks = [json.loads(file.read_text())["traceEvents"] for file in sorted(write_job(tmp_path, 2, step).iterdir())]
+    key = server.upload(("run.sqlite.gz", gzip.compress(write_export(tmp_path / "run.sqlite", *ranks).read_bytes())))
+    assert server.report(key).json()["job"]["straggler_ranks"] == [1]
+    assert server.settled(f"/internal/traces/{key}/view/0").json()["timeline"]["groups"]
+    export = server.settled(f"/internal/traces/{key}/perfetto/1")
+    assert "run.rank1.perfetto.json.gz" in export.headers["Content-Disposition"]
 
 
 @pytest.mark.parametrize("content", [b"", b"not a trace", b"PK\x03\x04 broken", b'{"a": 1}'])
@@ -210,11 +226,10 @@ def test_what_a_kill_leaves_is_swept_and_an_upload_with_no_row_is_listed_again(s
         first.data / "uploads" / empty,
         first.data / "incoming" / "half",
         cache / "deleted",
-        cache / key / "draft-1.gz",
+        cache / key / "draft-1",
     ]
-    for folder in left[:-1]:
+    for folder in left:
         folder.mkdir()
-    left[-1].touch()
 
     second = start_server()
     assert [path for path in left if path.exists()] == []

@@ -1,6 +1,7 @@
 """Writes products, inside a worker process."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -24,12 +25,15 @@ class ProductWriter:
         self._latest: dict[tuple[str, str, tuple[str, ...]], Analysis] = {}
 
     def write(self, run: Run, product: Product, target: Path) -> None:
-        analysis = self._analysis(run)
-        _store(analysis, product, target)
-        if product == REPORT:
-            # A page asks for this next. If it fails here, it fails again then, and the page hears why.
-            with suppress(Exception):
-                _store(analysis, Product("view", traces_by_interest(analysis.report)[0]), target)
+        # What the readers unpack goes there too, so that all that a kill leaves behind is swept.
+        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=target, ignore_cleanup_errors=True) as drafts:
+            tempfile.tempdir = drafts
+            analysis = self._analysis(run)
+            _store(analysis, product, Path(drafts))
+            if product == REPORT:
+                # A page asks for this next. If it fails here, it fails again then, and the page hears why.
+                with suppress(Exception):
+                    _store(analysis, Product("view", traces_by_interest(analysis.report)[0]), Path(drafts))
 
     def _analysis(self, run: Run) -> Analysis:
         source = run.key, run.folder, run.files
@@ -43,16 +47,13 @@ class ProductWriter:
         return self._latest[source]
 
 
-def _store(analysis: Analysis, product: Product, target: Path) -> None:
+def _store(analysis: Analysis, product: Product, drafts: Path) -> None:
     """A product appears whole, or not at all."""
-    draft = target / f"{DRAFT_PREFIX}{os.getpid()}.gz"  # The suffix makes the Perfetto export compress.
-    try:
-        _write(analysis, product, draft)
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(target / product.file_name)
-    finally:
-        draft.unlink(missing_ok=True)
+    draft = drafts / "product.gz"  # The suffix makes the Perfetto export compress.
+    _write(analysis, product, draft)
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    draft.replace(drafts.parent / product.file_name)
 
 
 def _write(analysis: Analysis, product: Product, path: Path) -> None:

@@ -2,12 +2,13 @@
 
 uploads/ID/FILE   the files as they came
 index.sqlite3     a row for each upload; its `user_version` is the folder's format
-cache/VERSION/    whatever one release derived from them
+cache/BUILD/      whatever one build of syncscope derived from them
 incoming/         uploads on their way in or out
 
 A folder enters and leaves uploads/ in one rename, so whatever a kill leaves there is a whole upload.
 """
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -33,7 +34,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         folder = folder.absolute()
         self.incoming = folder / "incoming"
-        self.cache = folder / "cache" / __version__
+        self.cache = folder / "cache" / _build()
         self._uploads = folder / "uploads"
         index = folder / "index.sqlite3"
         self._claim = FileLock(folder / "lock", timeout=1, thread_local=False)
@@ -99,10 +100,8 @@ class Store:
         listed = {upload.id for upload in self.index.uploads()}
         other_releases = (path for path in self.cache.parent.glob("*") if path != self.cache)
         unlisted = (path for path in self.cache.glob("*") if path.name not in listed)
-        for folder in (self.incoming, *other_releases, *unlisted):
+        for folder in (self.incoming, *other_releases, *unlisted, *self.cache.glob(f"*/{DRAFT_PREFIX}*")):
             shutil.rmtree(folder, ignore_errors=True)
-        for draft in self.cache.glob(f"*/{DRAFT_PREFIX}*"):
-            draft.unlink()
         for folder in (self.incoming, self.cache, self._uploads):
             folder.mkdir(parents=True, exist_ok=True)
         for folder in sorted(self._uploads.glob("[0-9a-f]" * 16), key=os.path.getmtime):
@@ -118,6 +117,12 @@ class Store:
             self.index.insert(_upload(folder.name, names, names, size, folder.stat().st_mtime))
         else:
             folder.rmdir()
+
+
+def _build() -> str:
+    """An install from a clone changes the code without changing the version."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return f"{__version__}-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:8]}"
 
 
 def _upload(key: str, names: Sequence[str], files: tuple[str, ...], size: int, created: float) -> Upload:

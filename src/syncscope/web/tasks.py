@@ -29,7 +29,7 @@ class Product(Struct, frozen=True):
 
 
 REPORT = Product("report")
-DRAFT_PREFIX = "draft-"  # Of a product that is being written
+DRAFT_PREFIX = "draft-"  # Of the folder in which a product is being written
 
 
 class Task(Struct):

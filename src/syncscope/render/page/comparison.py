@@ -9,7 +9,7 @@ from syncscope.render import changes
 from syncscope.render.page.breakdown import idle_card
 from syncscope.render.page.findings import finding_name
 from syncscope.render.page.traces import trace_labels, traces_by_interest
-from syncscope.render.page.words import Json, badge, chip, pays
+from syncscope.render.page.words import Json, chip, pays
 
 _WHOLE_JOB = "job"
 _STATUSES = {
@@ -132,7 +132,6 @@ def _side(side: Compared, shown: str | None) -> Json:
         "name": side.name,
         "part": side.part,
         "parts": list(side.parts.items()),
-        "badge": badge((side.narrowed.job or trace).verdict.bound),
         "index": index,
         "slug": labels[index].slug,
         "label": labels[index].name if len(labels) > 1 else None,

@@ -17,14 +17,11 @@ export function swappedParts() {
 }
 
 function outcome({ headline, tone, gains, figures, warning, notes: messages, sides }, links, onpick, onswap) {
-  const side = ({ name, part, parts, badge, slug }, index) => {
+  const side = ({ name, part, parts, slug }, index) => {
     const href = links[index].href && links[index].href + (parts.length > 1 ? `#trace=${slug}` : "");
     const picker =
       parts.length > 1 && select(`${NAMES[index]}: part`, parts, part, (to) => onpick(PARTS[index], to), true);
-    return [
-      el("dt", NAMES[index]),
-      el("dd.row", el(href ? "a" : "b", { href }, links[index].name ?? name), picker, chip(badge)),
-    ];
+    return [el("dt", NAMES[index]), el("dd.row", el(href ? "a" : "b", { href }, links[index].name ?? name), picker)];
   };
   const columns = [["", ([label]) => label], ...NAMES.map((name, index) => [name, (row) => row[index + 1], "number"])];
   return el(
@@ -37,7 +34,7 @@ function outcome({ headline, tone, gains, figures, warning, notes: messages, sid
       el("dl.sides", sides.map(side)),
       onswap && button("Swap before and after", onswap),
     ),
-    el(".gain", table(columns, figures)),
+    el(".gain.figures", table(columns, figures)),
     notes(messages, true),
   );
 }
@@ -47,12 +44,12 @@ function changesCard(changes) {
   const columns = [
     ["", (change) => chip(change.status)],
     ["Finding", (change) => findingName(change.finding), "name"],
-    ["Syncs a step", (change) => change.rate, "number"],
-    ["Gain if fixed", (change) => change.gain, "number"],
+    ["Syncs a step", (change) => change.rate, "number rate"],
+    ["Gain if fixed", (change) => change.gain, "number gain-cell"],
   ];
   const grid = table(columns, []);
   const more = inPortions(grid.querySelector("tbody"), changes, (change) => tableRow(columns, change));
-  return card("Findings", null, el(".changes", grid), more);
+  return card("Findings", null, el(".changes.wrapping", grid), more);
 }
 
 async function showTimelines(node, sides, sources) {

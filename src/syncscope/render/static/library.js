@@ -35,7 +35,7 @@ class UploadList {
     ];
     const hint = "Tick two to see what a change did; the older one counts as before.";
     this.node = card("Traces", hint, el(".row", this.compare), this.status, table(this.columns, []));
-    this.node.classList.add("uploads");
+    this.node.classList.add("uploads", "wrapping");
     this.node.addEventListener("click", (event) => {
       const link = event.target.closest("a:not([download])");
       if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
