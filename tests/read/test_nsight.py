@@ -165,6 +165,11 @@ def test_nothing_in_the_file_is_run(export, script):
     assert set(trace.kind.tolist()) == {Kind.API, Kind.KERNEL, Kind.COPY}
 
 
+def test_a_call_with_no_time_is_dropped(export):
+    path = edit(export(item_loop().events), "UPDATE CUPTI_ACTIVITY_KIND_RUNTIME SET start = NULL WHERE rowid = 1")
+    assert "Dropped 1 event" in warnings(read_trace(path))["bad-timestamps"]
+
+
 def test_a_damaged_export_gives_a_trace_or_a_clear_error(export):
     path = export(item_loop(sync_records=True).events)
     whole, outcomes = path.read_bytes(), set()

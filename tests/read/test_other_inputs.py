@@ -9,7 +9,7 @@ import threading
 import zipfile
 
 import pytest
-from read.tiny import call, content, gpu, names, op, span, warnings
+from read.tiny import call, content, document, gpu, names, op, span, warnings
 
 from syncscope.analysis import analyze_paths
 from syncscope.errors import FileError
@@ -38,7 +38,7 @@ XPU = [*reads(6100, 1), span("xpu_runtime", "urEventWait", 100_010, 6000)]
         (XPU, [], r"Intel GPU.* 1 time, for 6\.0 ms", 1),
         (reads(1), [{"id": 0, "name": "Intel(R) Data Center GPU Max 1550"}], "Intel GPU", 0),
         ([op("aten::_mps_convolution", 0, 9), *reads(20_000, 1)], [], r"from an Apple GPU.* 20\.0 ms", 1),
-        (reads(20_000), [], r"does not record, such as an Apple GPU.* 4 times, for 80\.0 ms", 4),
+        (reads(20_000), [], r"did not record, such as an Apple GPU.* 4 times, for 80\.0 ms", 4),
     ],
 )
 def test_another_device_is_named_with_its_waits(read, events, devices, words, waits):
@@ -60,6 +60,11 @@ def test_ascends_work_is_on_its_streams_and_its_calls_on_pythons_thread(read):
 )
 def test_a_trace_of_the_host_alone_is_no_other_device(read, events, devices):
     assert read(events, deviceProperties=devices).vendor == "none"
+
+
+def test_nor_is_one_whose_calls_were_cut_off(read):
+    trace = read(document(reads(20_000, 9))[:-50])
+    assert (trace.vendor, trace.anomalies[-1].reason) == ("none", "the file is cut off before any GPU work")
 
 
 @pytest.mark.parametrize(("models", "name"), [(["MI300X"] * 2, "MI300X"), (["MI300X", "MI210"], None)])

@@ -16,9 +16,9 @@ from syncscope.read.damage import Repair
 from syncscope.read.events import DECODE_ERRORS, Args, Event, decode_events, decode_events_exactly
 from syncscope.read.lenient import with_bad_numbers_quoted
 from syncscope.read.limits import MAX_NAME_LENGTH
-from syncscope.read.shapes import ARITHMETIC, operator_inputs
+from syncscope.read.shapes import is_arithmetic
 from syncscope.read.values import PrecisionLost, int_column, time_column, to_int, to_text
-from syncscope.trace import CollectiveInfo, OperatorInputs
+from syncscope.trace import CollectiveInfo
 
 Id = int | str
 Track = tuple[Id, Id]  # pid, tid
@@ -53,7 +53,7 @@ class Detail(NamedTuple):
     memset_details: str = ""
     collective: CollectiveInfo | None = None
     call_stack: str = ""  # Of an operator, before torch recorded frames as events
-    inputs: OperatorInputs | None = None
+    inputs: tuple[bytes, ...] = ()  # The JSON that `shapes.operator_inputs` takes
 
 
 COLUMNS: dict[str, type[np.signedinteger]] = {
@@ -230,15 +230,15 @@ def _note_memory(batch: Batch, events: list[Event], may_be_rounded: bool) -> Non
 
 def _add_inputs(batch: Batch, args: list[Args]) -> None:
     detail = batch.columns["detail"]
-    is_arithmetic = np.array([ARITHMETIC.match(label.name) is not None for label in batch.labels])
-    rows = np.flatnonzero(is_arithmetic[batch.columns["label"]])
+    is_wanted = np.array([label.name[:6] == "aten::" and is_arithmetic(label.name[:100]) for label in batch.labels])
+    rows = np.flatnonzero(is_wanted[batch.columns["label"]])
 
     def fields_of(row: int) -> tuple[int, bytes, bytes, bytes]:
         return detail[row], bytes(args[row].input_dims), bytes(args[row].input_types), bytes(args[row].input_values)
 
     index, distinct = intern(fields_of, rows.tolist())
     detail[rows] = index + len(batch.details)
-    batch.details += [batch.details[old]._replace(inputs=operator_inputs(*texts)) for old, *texts in distinct]
+    batch.details += [batch.details[old]._replace(inputs=tuple(texts)) for old, *texts in distinct]
 
 
 def _detail(fields: tuple[Any, ...]) -> Detail:

@@ -43,9 +43,12 @@ class Damage:
         self.repairs, self.lost_events, self.unpaired_events = Counter(), 0, 0
         return own
 
-    def anomalies(self) -> list[Anomaly]:
+    def anomalies(self, has_gpu_work: bool) -> list[Anomaly]:
         found = []
-        if self.events_cut:
+        if self.events_cut and not has_gpu_work:
+            message = f"{self.cut}, and the part that is left holds no GPU work. Copy or export it again."
+            found.append(Anomaly("truncated", message, True, "the file is cut off before any GPU work"))
+        elif self.events_cut:
             message = f"{self.cut}. The report covers only the part that is whole."
             found.append(Anomaly("truncated", message, lowers_confidence=True))
         elif self.lost_zip_index:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syncscope.findings.units import counted
-from syncscope.read.batch import COLUMNS, Label, Track
+from syncscope.read.batch import COLUMNS, Detail, Label, Track
 from syncscope.read.duplicates import repeated_rows
 from syncscope.read.limits import Unreadable
+from syncscope.read.shapes import operator_inputs
 from syncscope.read.spans import mend_times
 from syncscope.read.table import Table
 from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, MemorySamples, Role, SourceFrame, SyncRecords, Trace
@@ -170,8 +171,8 @@ class Draft:
         start -= first
         end += start
 
-        def by_event(attribute: str) -> dict[int, Any]:
-            values = [getattr(each, attribute) for each in table.details]
+        def by_event(value_of: Callable[[Detail], object]) -> dict[int, Any]:
+            values = list(map(value_of, table.details))
             is_given = np.array([value is not None for value in values])
             events = np.flatnonzero(is_given[detail]).tolist() if is_given.any() else []
             return {event: values[detail[event]] for event in events}
@@ -209,8 +210,8 @@ class Draft:
             peak_memory=_peaks(samples),
             memory=_samples_between(samples, first, first + int(end.max())),
             peer_devices={event: self.peer_devices[int(order[event])] for event in peers.tolist()},
-            collectives=by_event("collective"),
-            operator_inputs=by_event("inputs"),
+            collectives=by_event(lambda each: each.collective),
+            operator_inputs=by_event(lambda each: operator_inputs(*each.inputs) if each.inputs else None),
             anomalies=tuple(self.anomalies),
             **facts,
         )

@@ -70,9 +70,9 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         )
         draft.anomalies.append(Anomaly("counter-mode", message, True, "it holds counters in place of kernel times"))
     device_names = _device_names(metadata)
-    vendor = _vendor(draft, device_names)
+    vendor = _vendor(draft, device_names, damage.events_cut)
     recording = _recording(metadata["syncscope"], draft) if "syncscope" in metadata else None
-    draft.anomalies[:0] = damage.anomalies()
+    draft.anomalies[:0] = damage.anomalies(bool(draft.on_gpu.any()))
     base_ns = _natural(metadata.get("baseTimeNanoseconds")) or 0
     job = _mapping(metadata.get("distributedInfo"))
     return draft.finish(
@@ -215,12 +215,12 @@ def _take_sync_records(draft: Draft) -> Ints:
     return rows
 
 
-def _vendor(draft: Draft, device_names: Mapping[int, str]) -> str:
+def _vendor(draft: Draft, device_names: Mapping[int, str], is_cut: bool) -> str:
     labels = draft.table.labels
     calls = {label.name[:2] for label in labels if _kind(label) == Kind.API and label.category[:3] in ("cud", "run")}
     if calls:
         return "rocm" if "hi" in calls else "cuda"
-    if other := other_devices.describe(draft, device_names.values()):
+    if other := other_devices.describe(draft, device_names.values(), is_cut):
         draft.anomalies.append(other)
         return "other"
     return "cuda" if draft.on_gpu.any() else "none"

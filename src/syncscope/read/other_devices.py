@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,23 +58,35 @@ def relabel_ascend(table: Table) -> None:
     table.labels = list(map(relabelled, table.labels))
 
 
-def describe(draft: Draft, device_names: Iterable[str]) -> Anomaly | None:
+def describe(draft: Draft, device_names: Iterable[str], is_cut: bool) -> Anomaly | None:
     """For a trace with no CUDA or HIP calls. None unless it comes from another accelerator."""
     labels, device_names = draft.table.labels, list(device_names)
     prefixes = {label.category.partition("_")[0] for label in labels}
     names = [*device_names, *(label.name for label in labels if label.category == "cpu_op")]
     device = next((device for prefix, device in _BY_CATEGORY.items() if prefix in prefixes), None)
     device = device or next((device for sign, device in _BY_NAME if any(map(sign.match, names))), None)
-    if not (draft.kind == Kind.API).any() and not draft.on_gpu.any() and (device or not device_names):
-        reads = np.flatnonzero(draft.table.by_label(lambda label: label.name == _READ) & (draft.kind == Kind.OP))
-        slow = reads[draft.table.duration[reads] > _SLOW_READ_NS]
-        # A busy machine can hold up the odd read of a CPU tensor.
-        if device or len(slow) >= max(3, len(reads) / 10):
-            device = device or f"a device that the profiler does not record, such as {_APPLE}"
-            times = draft.table.start[slow], draft.end(slow)
-            draft.add(["wait for the device"] * len(slow), Kind.API, Role.STREAM_SYNC, draft.lane[slow], *times)
+    lacks_calls = not is_cut and not (draft.kind == Kind.API).any() and not draft.on_gpu.any()
+    if lacks_calls and (device or not device_names):
+        _add_slow_reads(draft, is_device_known=device is not None)
     waits = np.flatnonzero(np.isin(draft.role, [role for role, _ in _WAITS]))
-    return unmodelled(device, _waiting(draft, waits)) if device else None
+    if device:
+        return unmodelled(device, _waiting(draft, waits))
+    if lacks_calls and len(waits):
+        guess = unmodelled(f"a device that the profiler did not record, such as {_APPLE}", _waiting(draft, waits))
+        return replace(
+            guess, message=f"{guess.message} On an NVIDIA or AMD GPU, switch on the profiler's GPU activity."
+        )
+    return None
+
+
+def _add_slow_reads(draft: Draft, is_device_known: bool) -> None:
+    table = draft.table
+    reads = np.flatnonzero(table.by_label(lambda label: (label.category, label.name) == ("cpu_op", _READ)))
+    slow = reads[(table.duration[reads] > _SLOW_READ_NS) & (draft.kind[reads] == Kind.OP)]
+    # A busy machine can hold up the odd read of a CPU tensor.
+    if is_device_known or len(slow) >= max(3, len(reads) / 10):
+        times = table.start[slow], draft.end(slow)
+        draft.add(["wait for the device"] * len(slow), Kind.API, Role.STREAM_SYNC, draft.lane[slow], *times)
 
 
 def unmodelled(device: str, waiting: str = "") -> Anomaly:

@@ -8,7 +8,7 @@ import msgspec
 from syncscope.read.events import DECODE_ERRORS
 from syncscope.trace import OperatorInputs
 
-ARITHMETIC = re.compile(
+_ARITHMETIC = re.compile(
     r"aten::(?:(?:add|_scaled_|_int_|_grouped_|_scaled_grouped_)?mm|(?:add|badd)?bmm|(?:add)?mv|matmul|linear"
     r"|_addmm_activation|\w*conv(?:olution|_?(?:transpose|depthwise)?\dd)\w*|\w*attention\w*)_?$"
 )
@@ -16,13 +16,13 @@ _MAX_TEXT_BYTES = 2000
 _decode = msgspec.json.Decoder(list[object]).decode
 
 
+@functools.lru_cache(maxsize=1024)
+def is_arithmetic(name: str) -> bool:
+    return _ARITHMETIC.match(name) is not None
+
+
 def operator_inputs(dims: bytes, types: bytes, values: bytes) -> OperatorInputs | None:
     """From the JSON of an operator's "Input Dims", "Input type" and "Concrete Inputs"."""
-    return _parse(dims, types, values) if len(dims) + len(types) + len(values) < _MAX_TEXT_BYTES else None
-
-
-@functools.lru_cache(maxsize=1024)
-def _parse(dims: bytes, types: bytes, values: bytes) -> OperatorInputs | None:
     shapes = tuple(map(_shape, _items(dims)))
     if not any(shapes):
         return None
@@ -36,7 +36,7 @@ def _parse(dims: bytes, types: bytes, values: bytes) -> OperatorInputs | None:
 
 def _items(text: bytes) -> list[object]:
     try:
-        return _decode(text)
+        return _decode(text) if len(text) < _MAX_TEXT_BYTES else []
     except DECODE_ERRORS:
         return []
 

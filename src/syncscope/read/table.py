@@ -110,7 +110,7 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
 
 
 def _weight(detail: Detail) -> int:
-    return len(detail.call_stack) + (4 * len(str(detail.inputs)) if detail.inputs else 0)
+    return len(detail.call_stack) + sum(map(len, detail.inputs))
 
 
 def _best_names(named: set[tuple[Any, str]]) -> dict[Any, str]:

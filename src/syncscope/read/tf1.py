@@ -43,7 +43,7 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
         "Record with tf.profiler.experimental."
     )
     reason = "a TensorFlow 1 timeline records no launches or waits"
-    draft.anomalies[:0] = [*damage.anomalies(), Anomaly("tf1-timeline", message, True, reason)]
+    draft.anomalies[:0] = [*damage.anomalies(bool(draft.on_gpu.any())), Anomaly("tf1-timeline", message, True, reason)]
     vendor = "cuda" if len(work) else "none"
     return draft.finish(
         lambda _: None,

@@ -85,7 +85,7 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
             "CUPTI: look for a CUPTI error in the program's log."
         )
         draft.anomalies.append(Anomaly("empty-gpu-planes", message, True, "it lists GPUs but holds no work on them"))
-    draft.anomalies[:0] = damage.anomalies()
+    draft.anomalies[:0] = damage.anomalies(bool(draft.on_gpu.any()))
     framework, profiler = ("jax", profilers.JAX) if is_jax else ("tensorflow", profilers.TENSORFLOW)
     return draft.finish(
         _source_frame, source=source, dialect="xla", profiler=profiler, framework=framework, vendor=vendor

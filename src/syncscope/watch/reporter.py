@@ -52,7 +52,7 @@ def _analyze(file: TraceFile, entry: Entry, formats: Sequence[str]) -> dict[str,
     except FileError as error:
         entry.state = "waiting" if may_grow else "failed"
         entry.message = f"Not readable yet: {error.cause}" if may_grow else error.cause
-        entry.retry = not os.access(file.path, os.R_OK)
+        entry.retry = not os.access(file.path, os.R_OK) or ".nsys-rep" in file.path.suffixes  # nsys may be missing.
         return {}
     traces, job = analysis.report.traces, analysis.report.job
     is_cut_off = any(warning.code == "truncated" for trace in traces for warning in trace.warnings)

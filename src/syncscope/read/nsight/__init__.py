@@ -16,6 +16,7 @@ from syncscope.read.nsight.records import GRAPH, Export, read_export
 from syncscope.read.parts import Part
 from syncscope.read.source import Progress
 from syncscope.read.unpack import Blocks
+from syncscope.read.values import BAD_TIME
 from syncscope.trace import Anomaly, Kind, Mask, Role, Trace
 
 _ASSUMED = (
@@ -63,8 +64,9 @@ def read_parts(source: str, head: bytes, blocks: Blocks, damage: Damage, progres
 def _to_trace(export: Export, rows: Mask, pid: int, source: str) -> Trace:
     table = export.table.part(rows)
     # The clock starts with the session, and a capture can start hours later: zero is no lost time.
-    first = int(table.start.min()) - 1000
-    table.start -= first
+    is_timed = table.start != BAD_TIME
+    first = int(table.start[is_timed].min()) - 1000 if is_timed.any() else 0
+    table.start[is_timed] -= first
     draft = kineto.start_draft(table, Damage())
     _drop_inner_calls(draft)
     nvtx.mark_steps(draft)
