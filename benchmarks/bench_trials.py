@@ -51,9 +51,9 @@ def main():
             return result
 
         with ThreadPoolExecutor(options.at_once) as pool:
-            results = list(pool.map(trial, ["same", "slow"] * options.trials))
+            results = list(pool.map(trial, ["slow"] * options.trials + ["same"] * options.trials))
 
-    same, slow = results[::2], results[1::2]
+    slow, same = results[: options.trials], results[options.trials :]
     print(f"Against itself, called different: {sum(not each.within_noise for each in same)} of {len(same)}")
     print(f"10% slower, found: {sum(not each.within_noise and each.speedup < 1 for each in slow)} of {len(slow)}")
     seconds = [each.elapsed_s for each in results]

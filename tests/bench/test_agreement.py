@@ -22,6 +22,7 @@ def seen():
         *(("train", edit) for edit in ("fused", "accumulated", "channels last", "bfloat16")),
         ("decode", "decode in bfloat16"),
         ("decode", "tipped token"),
+        ("load in float32", "load"),
     ],
 )
 def test_an_edit_that_changes_only_rounding_agrees(seen, before, after):
@@ -43,6 +44,12 @@ def test_the_same_arithmetic_is_identical(seen, after):
 )
 def test_a_planted_change_is_caught(seen, before, after):
     assert judge([seen[before]] * 2, [seen[after]]).status == "different"
+
+
+def test_other_random_samples_are_not_put_down_to_rounding(seen):
+    found = judge([seen["load"]] * 2, [seen["more workers"]])
+    assert found.message.startswith("The first batches differ by")
+    assert [each.name for each in found.compared if each.status == "different"] == ["first batches"]
 
 
 def test_a_change_in_one_run_of_several_is_caught(seen):

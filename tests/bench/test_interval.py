@@ -18,8 +18,8 @@ def test_one_round_has_no_interval():
 
 
 def test_drift_cancels_and_one_disturbed_process_does_not_decide():
-    before = [10, 12, 14, 16, 18, 20]
-    found = estimate(before, [5, 6, 70, 8, 9, 10])
+    before = [10, 12, 14, 16, 18, 20, 22, 24]
+    found = estimate(before, [5, 6, 70, 8, 9, 10, 11, 12])
     assert found.range == pytest.approx((1.98, 2.02), abs=0.001)
 
 

@@ -69,7 +69,7 @@ def test_the_text_and_the_markdown(machine):
     assert "Before: `a.py @team 'a`&#124;`b'`" in markdown
 
 
-@pytest.mark.parametrize(("budget", "seconds"), [(None, 110), (45, 40)])
+@pytest.mark.parametrize(("budget", "seconds"), [(None, 230), (45, 40)])
 def test_noise_is_no_difference_and_the_budget_ends_it(machine, budget, seconds):
     machine.step_ms = {"before": [10, 13, 8], "after": [12, 9]}
     result = syncscope.bench("a.py", "b.py", budget=budget)
@@ -114,6 +114,7 @@ def test_steps_that_do_not_compare_are_refused(machine, change, message):
     [
         ({"step_ms": [10] * 50, "was_stopped": False}, "ends after 51 steps and the other takes more"),
         ({"step_ms": list(range(5, 405))}, "still getting slower"),
+        ({"step_ms": [16] * 100 + [16, 16, 16, 1] * 75}, "was still warming up"),
         ({"was_stopped": False, "wall_s": 66}, "ran for 60 s after its last step"),
         ({"step_ms": [10] * 300 + [900] + [10] * 99}, "Step 302 of the after version took 900 ms"),
     ],

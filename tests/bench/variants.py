@@ -26,6 +26,24 @@ def train(lr=0.01, fused=None, half=False, scale=None, parts=1, layout=None, lat
         optimizer.zero_grad()
 
 
+class Crops(torch.utils.data.Dataset):
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, index):
+        return 1 + torch.rand(8) / 10
+
+
+def load(workers=0, half=True):
+    multiprocessing.current_process().daemon = False  # Or it may start no workers
+    model = nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.001)
+    for x in torch.utils.data.DataLoader(Crops(), 8, num_workers=workers):
+        with torch.autocast("cpu", enabled=half):
+            (model(x).float() - 30).square().mean().backward()
+        optimizer.step()
+
+
 def decode(half=False, shift=0, pick=torch.argmax, rows=2, tipped=False):
     model = nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 50)).requires_grad_(False)
     model[1].bias += shift
@@ -50,6 +68,9 @@ VARIANTS = {
     "late change": (train, {"late": 1.1}),
     "not finite": (train, {"late": float("nan")}),
     **{f"noise {size:g}": (train, {"noise": size}) for size in (1e-3, 2e-3, 3e-3, 1, 2, 3)},
+    "load": (load, {}),
+    "load in float32": (load, {"half": False}),
+    "more workers": (load, {"workers": 1}),
     "decode": (decode, {}),
     "decode in bfloat16": (decode, {"half": True}),
     "tipped token": (decode, {"half": True, "tipped": True}),

@@ -54,7 +54,7 @@ def _variables(ctx: click.Context, param: click.Parameter, values: tuple[str, ..
 @click.option("--before-env", metavar="NAME=VALUE", multiple=True, callback=_variables, help="A variable for BEFORE.")
 @click.option("--after-env", metavar="NAME=VALUE", multiple=True, callback=_variables, help="A variable for AFTER.")
 @click.option("-m", "is_module", is_flag=True, help="BEFORE and AFTER are modules, as with python -m.")
-@click.option("--budget", metavar="SECONDS", type=float, help="In all.  [default: 120, or up to 600 for five rounds]")
+@click.option("--budget", metavar="SECONDS", type=float, help="In all.  [default: 120 to 600, as the scripts need]")
 @click.option(
     "--precision",
     metavar="SHARE",

@@ -25,7 +25,7 @@ class _Limits(NamedTuple):
 
 _LOSSES = _Limits(1e-4, 0.01, 0.02)
 _OUTPUTS = _Limits(1e-4, 0.04, 0.05)
-_PARAMETERS = _Limits(1e-6, 0.01, 0.02)
+_STORED = _Limits(1e-6, 0.01, 0.02)  # Values that nothing has been computed from yet
 _UPDATE_SIZE = _Limits(1e-3, 0.03, 0.05)
 # Where a gradient is near zero, rounding decides its sign, and Adam takes a full step either way.
 _UPDATE_DIRECTION = _Limits(0.02, 0.5, 0.6)
@@ -51,12 +51,17 @@ class _Runs:
         updates = {run["updates"] for run in self._all}
         if len(updates) == 1 and (steps := updates.pop()):
             compared += [
-                self._judged("initial parameters", 0, _PARAMETERS, lambda a, b: _apart(a["initial"], b["initial"])),
+                self._judged("initial parameters", 0, _STORED, lambda a, b: _apart(a["initial"], b["initial"])),
                 self._judged("sizes of the updates", steps, _UPDATE_SIZE, lambda a, b: _apart(_size(a), _size(b))),
                 self._judged("parameter updates", steps, _UPDATE_DIRECTION, lambda a, b: _apart(_moves(a), _moves(b))),
             ]
         if not compared and all(run["calls"] for run in self._all):
             compared.append(self._outputs())
+        # In 16 bits, other random crops move the results no more than rounding does. Exactly equal results
+        # need no such check, and may come from batches that are prepared in another place.
+        is_loose = any(each.status == "rounding" for each in compared) and any(run["is_coarse"] for run in self._all)
+        if is_loose and (batches := self._batches()):
+            compared.append(batches)
         return compared
 
     def _losses(self) -> Compared:
@@ -70,6 +75,16 @@ class _Runs:
         end = min(first + _AMPLIFYING_STEPS, length)
         span = slice(min(first, end - 1), end)
         return self._judged("losses", end, _LOSSES, lambda a, b: _furthest(a["losses"][span], b["losses"][span]))
+
+    def _batches(self) -> Compared | None:
+        parts = zip(*(run["batches"] for run in self._all), strict=False)
+        # One that has another type or size was only prepared differently.
+        alike = [index for index, part in enumerate(parts) if len({(kind, len(values)) for kind, values in part}) == 1]
+
+        def distance(a: _Computed, b: _Computed) -> float:
+            return max(_apart(a["batches"][index][1], b["batches"][index][1]) for index in alike)
+
+        return self._judged("first batches", 0, _STORED, distance) if alike else None
 
     def _outputs(self) -> Compared:
         """Once rounding has tipped the choice of a token, the versions answer different prompts."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 # Student's t for 98%, from one degree of freedom. Stopping once an interval looks narrow costs up to three points.
 _STUDENT = (31.821, 6.965, 4.541, 3.747, 3.365, 3.143, 2.998, 2.896)
-_TRIMMED = 6  # One round in this many is set aside at each end.
+_TRIMMED, _TRIMMED_FROM = 5, 8  # One round in five is set aside at each end, once there are eight.
 _LEAST_MARGIN = 0.01  # Two copies of a script can differ by nearly this much in every round.
 ENOUGH_ROUNDS = 5
 _ROUNDS_FOR_A_LARGE_GAIN = 3
@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
 def estimate(before: Sequence[float], after: Sequence[float]) -> Estimate:
     """Tukey and McLaughlin's interval for a trimmed mean, so that one disturbed process does not decide it."""
     logs = sorted(zip(map(math.log, before), map(math.log, after), strict=True), key=lambda pair: pair[0] - pair[1])
-    rounds, cut = len(logs), len(logs) // _TRIMMED
+    rounds, cut = len(logs), len(logs) // _TRIMMED if len(logs) >= _TRIMMED_FROM else 0
     logs = logs[cut : rounds - cut]
     old, new = (statistics.fmean(side) for side in zip(*logs, strict=True))
     if rounds == 1:

@@ -16,7 +16,9 @@ from syncscope.timing.trial import OutOfTimeError, Runner, Trial
 from syncscope.timing.versions import Settings, Version
 from syncscope.timing.window import FEWEST_STEPS, Window, choose_window, has_shown_its_rhythm
 
-_USUAL_SECONDS, _LONGEST_SECONDS = 120, 600  # With no budget given
+# With no budget given: as a rule; while the interval is too wide to show a change of 10%; and for the first rounds.
+_USUAL_SECONDS, _NOISY_SECONDS, _LONGEST_SECONDS = 120, 240, 600
+_WIDE = 1.05
 
 
 class Progress(NamedTuple):
@@ -67,7 +69,8 @@ class _Rounds:
                 if measured.is_conclusive():
                     ending = "narrow"
                     break
-                if not self._has_time(measured.rounds) or (give_up and give_up(self._so_far)):
+                has_time = self._elapsed + self._round_seconds < self._allowance(self._so_far)
+                if not has_time or (give_up and give_up(self._so_far)):
                     break
                 measured.add(self._round(measured))
         except OutOfTimeError:
@@ -80,11 +83,11 @@ class _Rounds:
     def _elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def _has_time(self, rounds: int) -> bool:
-        return self._elapsed + self._round_seconds < self._allowance(rounds)
-
-    def _allowance(self, rounds: int) -> float:
-        return self._settings.budget or (_USUAL_SECONDS if rounds >= ENOUGH_ROUNDS else _LONGEST_SECONDS)
+    def _allowance(self, so_far: Bench | None) -> float:
+        if self._settings.budget or so_far is None or so_far.rounds < ENOUGH_ROUNDS:
+            return self._budget
+        is_wide = so_far.speedup_range and so_far.speedup_range[1] > _WIDE * so_far.speedup
+        return _NOISY_SECONDS if is_wide else _USUAL_SECONDS
 
     def _first_run(self, runner: Runner) -> Trial:
         """Longer than the others, to find the warm-up and the period."""
@@ -141,9 +144,6 @@ class _Rounds:
 
     def _tell(self, runner: Runner) -> None:
         if self._progress:
-            expected = self._settings.budget or min(
-                max(_USUAL_SECONDS, ENOUGH_ROUNDS * self._round_seconds, 1.2 * self._elapsed), _LONGEST_SECONDS
-            )
-            if not self._settings.budget and self._so_far and self._so_far.rounds >= ENOUGH_ROUNDS:
-                expected = _USUAL_SECONDS
-            self._progress(Progress(min(self._elapsed / expected, 1), runner.side, self._so_far))
+            likely = self._settings.budget or max(_NOISY_SECONDS, (ENOUGH_ROUNDS + 1) * self._round_seconds)
+            done = min(self._elapsed / min(likely, self._allowance(self._so_far)), 1)
+            self._progress(Progress(done, runner.side, self._so_far))

@@ -14,7 +14,7 @@ from syncscope.timing.versions import Settings, Version
 from syncscope.timing.window import Window, rhythm_of
 
 _SIDES = ("before", "after")
-_DRIFT = 1.15  # Between the two halves of the timed steps
+_DRIFT = 1.15  # Between earlier steps and later ones
 _UNTIMED_SECONDS = 3
 
 
@@ -126,7 +126,17 @@ class Measurements:
             yield f"The {name} version did not reach the last timed step in {counted(short, 'process', 'es')}."
         half = window.count // window.period // 2 * window.period
         whole = [self._times(trial) for trial in trials if len(trial.step_ms) >= window.end]
-        if half > 1 and len(whole) > 1:
+        later = first.step_ms[window.end :]
+        later = later[: len(later) // window.period * window.period]
+        fastest = min(map(statistics.fmean, whole), default=0)
+        # A busy machine makes steps slower, never faster than in every process.
+        if len(later) >= window.count and statistics.fmean(later) * _DRIFT < fastest:
+            yield (
+                f"The {name} version was still warming up: in its first run, steps {window.end + 2} to "
+                f"{window.end + len(later) + 1} took {ms(statistics.fmean(later))} each. A long run may give another "
+                "figure; --steps times more of them."
+            )
+        elif half > 1 and len(whole) > 1:
             drifts = [sum(times[:half]) / sum(times[-half:]) for times in whole]
             if min(drifts) > _DRIFT or max(drifts) < 1 / _DRIFT:
                 trend = "faster" if drifts[0] > 1 else "slower"

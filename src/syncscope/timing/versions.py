@@ -41,7 +41,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Settings:
-    budget: float | None = None  # Seconds in all. None allows two minutes, and up to ten for the first five rounds.
+    budget: float | None = None  # Seconds in all. None allows two to ten minutes, as the scripts need.
     precision: float = 0.03  # Half the width of an interval that is narrow enough
     steps: int | None = None  # The least that each process times
     step_on: str = "auto"

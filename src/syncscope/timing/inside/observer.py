@@ -1,4 +1,4 @@
-"""Keeps samples of what a script computes: its losses and parameters, or else its models' outputs.
+"""Keeps samples of what a script computes: its batches, and its losses and parameters or else its outputs.
 
 Samples stay on their device until the trial ends. A sync here would hide the very race that an edit may have made.
 """
@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 import torch
+from torch.utils.data import dataloader
 
 from syncscope.recording.patching import AnyFunction, cuda, is_compiling, patched, uncompiled
 from syncscope.timing.inside.tensors import is_coarse, is_plain, sample, tensors_in
@@ -20,6 +21,7 @@ _MOST_LOSSES = 2000
 _PARAMETERS_AFTER = 4  # Updates: within the warm-up, and before training has amplified the rounding
 _PARAMETER_TENSORS, _PARAMETER_VALUES = 256, 128
 _EARLY_STEPS = 5  # Outputs are sampled in these, and then at powers of two
+_BATCHES = 8
 _MODELS, _OUTPUT_TENSORS, _OUTPUT_VALUES = 4, 4, 1024
 
 _Around = Callable[[AnyFunction, tuple[Any, ...], dict[str, Any]], Any]
@@ -43,6 +45,7 @@ class Observer:
         self._updates = 0
         self._scaled: tuple[int, Any] = (0, None)
         self._trainings: dict[int, _Training] = {}
+        self._batches: list[list[torch.Tensor]] = []
         self._outputs: dict[int, dict[int, dict[str, Any]]] = {}  # By step and model
 
         self._hooks, self._forward_hook = contextlib.ExitStack(), contextlib.ExitStack()
@@ -50,6 +53,7 @@ class Observer:
         for hooks, owner, name, around in (
             (self._forward_hook, torch.nn.Module, "__call__", self._forward),
             (self._hooks, torch.autograd, "backward", self._backward),
+            (self._hooks, dataloader._BaseDataLoaderIter, "__next__", self._next),
             (self._hooks, torch.autocast, "__enter__", self._autocast),
             (self._hooks, scaler, "scale", self._scale),
             (self._hooks, scaler, "step", self._update),  # It skips the optimizer's step, unless that is fused.
@@ -76,6 +80,7 @@ class Observer:
         return {
             "is_coarse": self._is_coarse,
             "losses": self._loss_of_each_update(),
+            "batches": [[str(part.dtype), part.tolist()] for batch in self._batches for part in batch],
             "initial": [value for each in trainings for part in each.initial for value in part.tolist()],
             "latest": [value for each in trainings for part in each.latest for value in part.tolist()],
             "updates": max((min(each.updates, _PARAMETERS_AFTER) for each in trainings), default=0),
@@ -148,6 +153,17 @@ class Observer:
         if step < _EARLY_STEPS or step.bit_count() == 1:
             self._keep_output(step, args[0], (args[1:], kwargs), output)
         return output
+
+    @uncompiled(callees=False)
+    def _next(self, fetch: AnyFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        batch = fetch(*args, **kwargs)
+        self._keep_batch(batch)
+        return batch
+
+    @uncompiled(callees=True)
+    def _keep_batch(self, batch: object) -> None:
+        if len(self._batches) < _BATCHES:
+            self._batches.append([sample(each, _OUTPUT_VALUES) for each in islice(tensors_in(batch), _OUTPUT_TENSORS)])
 
     @uncompiled(callees=True)
     def _keep_loss(self, loss: Any) -> None:
