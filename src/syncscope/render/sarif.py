@@ -14,7 +14,7 @@ from syncscope.findings.document import Report
 from syncscope.findings.report import Finding
 from syncscope.gate.evidence import gaps_in
 from syncscope.gate.result import GateResult, JudgedSite
-from syncscope.gate.sites import findings_of
+from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
 from syncscope.render.plain import printable
 from syncscope.render.repository import Repository
