@@ -129,8 +129,8 @@ class Measurements:
         later = first.step_ms[window.end :]
         later = later[: len(later) // window.period * window.period]
         fastest = min(map(statistics.fmean, whole), default=0)
-        # A busy machine makes steps slower, never faster than in every process.
-        if len(later) >= window.count and statistics.fmean(later) * _DRIFT < fastest:
+        # A busy machine makes steps slower, but seldom in each of several processes.
+        if len(whole) > 2 and len(later) >= window.count and statistics.fmean(later) * _DRIFT < fastest:
             yield (
                 f"The {name} version was still warming up: in its first run, steps {window.end + 2} to "
                 f"{window.end + len(later) + 1} took {ms(statistics.fmean(later))} each. A long run may give another "
