@@ -5,6 +5,7 @@ import shutil
 import pytest
 from built import Program, item_loop
 
+from syncscope.findings.report import ranked
 from syncscope.findings.units import ms
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -40,8 +41,9 @@ def test_keys_and_a_tap_show_a_kernels_name_and_duration(page, open_file, drawn,
 
 def test_every_occurrence_is_selected_in_turn_and_events_are_searched(page, open_file, drawn, traces):
     (report,) = open_file(traces / "cat_pool" / "before.pt.trace.json.gz").report.traces
-    finding = next(each for each in report.findings if each.count == 24)
-    page.goto(f"{page.url}#finding={finding.id}")
+    counts = {finding.id: finding.count for finding in report.findings}
+    item = next(item for item in report.items if sum(map(counts.get, item.findings)) == 24)
+    page.goto(f"{page.url}#finding={item.findings[0]}")
     count, selection = page.locator(".occurrence"), page.locator(".selection")
     expect(count).to_have_text("24 occurrences")
     page.get_by_role("button", name="Whole trace").click()
@@ -75,7 +77,7 @@ def test_space_ticks_after_the_arrow_key_and_every_small_set_has_a_gain(page, op
                 program.kernel(5)
                 program.item()
     study = open_file(program.write(tmp_path / "three.json")).study(0)
-    ids = [finding.id for finding in study.report.findings]
+    ids = [finding.id for finding in ranked(study.report.findings)]
     page.goto(f"{page.url}#finding={ids[0]}")
     expect(page.locator(".finding-list input:checked")).to_have_count(0)
     page.locator(".finding-list button").first.focus()
@@ -83,6 +85,20 @@ def test_space_ticks_after_the_arrow_key_and_every_small_set_has_a_gain(page, op
         page.keyboard.press(key)
     expect(page.locator(".combined")).to_contain_text(f"{study.what_if(ids[1:3]).speedup:.2f}x with 2 findings")
     expect(page.get_by_role("img", name="Predicted timeline")).to_be_visible()
+
+
+def test_items_keep_the_reports_order_and_a_librarys_syncs_are_one_row(page, open_file, shared):
+    (report,) = open_file(shared / "cases" / "faster-rcnn.pt.trace.json.zst").report.traces
+    (library,) = report.libraries
+    expect(page.locator(".headline strong")).to_have_text(
+        f"{max(report.reachable_speedup, report.plan[-1].cumulative_speedup):.2f}x"
+    )
+    names = page.locator(".finding-list .finding-name > span").all_inner_texts()
+    own = [item.number for item in report.items if item.findings[0] not in library.findings]
+    assert [int(name.partition(".")[0]) for name in names if name != "Inside torchvision"] == own
+    expect(page.locator(".finding-detail .chip")).to_have_text("Edit your code")
+    page.get_by_role("button", name="Inside torchvision").click()
+    expect(page.locator(".finding-detail .places .source")).to_have_count(len(library.findings))
 
 
 def test_a_predicted_timeline_keeps_the_gpus_backlog(page, open_file, drawn, shared):
@@ -93,7 +109,7 @@ def test_a_predicted_timeline_keeps_the_gpus_backlog(page, open_file, drawn, sha
 def test_a_trace_with_no_steps_has_one_figure_for_each_quantity(page, open_file, shared):
     (report,) = open_file(shared / "public" / "tracelens-vllm-decode-fullgraph.json.gz").report.traces
     idle = page.get_by_role("region", name="Idle time by cause")
-    for figure in (ms(report.recorded_step_ms), f"{report.gpu_idle_share:.0%}"):
+    for figure in (ms(report.recorded_step_ms), f"{1 - report.gpu_idle_share:.0%}"):
         expect(page.locator(".summary")).to_contain_text(figure)
         expect(idle).to_contain_text(figure)
     expect(idle.locator(".step-row")).to_have_count(1)
@@ -138,7 +154,7 @@ def test_steps_are_listed_a_portion_at_a_time(page, open_file, tmp_path):
 @pytest.mark.parametrize("path", ["two_sites/before.stack.pt.trace.json.gz", "ddp_straggler"])
 def test_a_laptops_first_screen_holds_the_main_finding_and_its_fix(page, open_file, traces, path):
     page.set_viewport_size({"width": 1366, "height": 650})
-    main = open_file(traces / path).findings[0]
+    main = ranked(open_file(traces / path).findings)[0]
     detail = page.locator(".finding-detail").first
     expect(detail.locator("h3")).to_have_text(main.title.replace("`", ""))
     expect(detail.locator("dd").first).to_contain_text(main.fix.replace("`", "")[:40])

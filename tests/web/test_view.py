@@ -27,6 +27,21 @@ def layers(timeline, *styles):
     return [layer for layer in found if not styles or layer["style"] in styles]
 
 
+def assert_nested(events):
+    """Perfetto drops a slice that overlaps another on its track without lying inside it."""
+    by_track = defaultdict(list)
+    for event in events:
+        if event["ph"] == "X":
+            start = round(event["ts"] * 1000)
+            by_track[event["pid"], event["tid"]].append((start, start + round(event["dur"] * 1000)))
+    for spans in by_track.values():
+        open_until = []
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            open_until = [until for until in open_until if until > start]
+            assert end <= min(open_until, default=end)
+            open_until.append(end)
+
+
 def total_ms(chosen):
     return sum(sum(layer.get("busy", layer["durations"])) for layer in chosen) / 1e6
 
@@ -86,12 +101,9 @@ def test_the_export_marks_findings_and_the_critical_path_on_tracks_that_nest(stu
     content = (tmp_path / "plain.json").read_bytes()
     assert gzip.decompress((tmp_path / "packed.json.gz").read_bytes()) == content
     events = json.loads(content)["traceEvents"]
-    by_category, by_track = defaultdict(list), defaultdict(list)
+    by_category = defaultdict(list)
     for event in events:
         by_category[event.get("cat")].append(event)
-        if event["ph"] == "X":
-            start = round(event["ts"] * 1000)
-            by_track[event["pid"], event["tid"]].append((start, start + round(event["dur"] * 1000)))
 
     first = study.report.findings[0]
     marks = [event["args"] for event in by_category["finding"] if event["args"]["id"] == first.id]
@@ -100,13 +112,17 @@ def test_the_export_marks_findings_and_the_critical_path_on_tracks_that_nest(stu
     steps_ms = sum(step.duration_ms for step in study.report.step_details)
     assert sum(event["dur"] for event in by_category["critical_path"]) / 1000 == pytest.approx(steps_ms, rel=0.02)
     assert len(by_category["launch"]) == 2 * len(study.graph.work.linked)
+    assert_nested(events)
 
-    for spans in by_track.values():
-        open_until = []
-        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
-            open_until = [until for until in open_until if until > start]
-            assert end <= min(open_until, default=end)
-            open_until.append(end)
+
+def test_the_export_gives_kernels_that_overlap_a_row_of_their_own(traces, tmp_path):
+    study = study_file(next((traces.parent / "benchmarks/pairs/recordings/conv_training").glob("before*")))
+    write_perfetto(study, tmp_path / "export.json")
+    events = json.loads((tmp_path / "export.json").read_bytes())["traceEvents"]
+    assert_nested(events)
+    assert any(event["ph"] == "M" and event["args"]["name"].endswith("overlapping") for event in events)
+    durations = [round(1000 * event["dur"]) for event in events if event.get("cat") in ("kernel", "copy", "memset")]
+    assert sorted(durations) == sorted(study.graph.work.end - study.graph.work.start)
 
 
 def test_an_export_that_cannot_be_written_names_the_file(study, tmp_path):
@@ -119,7 +135,7 @@ def test_every_kind_of_recording_can_be_drawn(traces):
     paths = [*traces.glob("profiler_modes/*.gz"), *traces.glob("jax_loop/*.gz"), *traces.glob("preload_thread/*.gz")]
     for path in paths:
         view = TraceView(study_file(path)).recorded()
-        timelines = [view["timeline"], *(prediction["timeline"] for prediction in view["predictions"])]
+        timelines = [view["timeline"], *filter(None, (each.get("timeline") for each in view["predictions"]))]
         for layer in (layer for timeline in timelines for layer in layers(timeline)):
             assert min(layer["start_steps"][1:] + layer["durations"]) >= 0, path
         assert layers(view["timeline"]), path

@@ -13,7 +13,8 @@ from syncscope.render.page.findings import worded
 from syncscope.render.page.report import overview_of
 from syncscope.render.page.traces import traces_by_interest
 from syncscope.render.page.words import Json
-from syncscope.view.trace_view import FULL_BUDGET, TraceView
+from syncscope.view.entries import entries_of, small_sets
+from syncscope.view.trace_view import FULL_BUDGET, TraceView, prediction
 
 _MOST_TIMELINES = 8  # They share one budget, so that a job's file is no larger than a single trace's.
 
@@ -32,7 +33,11 @@ def render_html(analysis: Analysis) -> str:
     first = PurePath(report.traces[0].path)
     name = first.name if len(report.traces) == 1 else f"{first.parent.name or first.name}: {len(report.traces)} traces"
     drawn = traces_by_interest(report)[:_MOST_TIMELINES]
-    data = {"overview": packed(overview_of(report, name))}
+    overview = overview_of(report, name)
+    if report.job and analysis.joint and (sets := small_sets(entries_of(report.job))):
+        gains = zip(sets, analysis.joint.gains([list(each) for each in sets]), strict=True)
+        overview["job"]["gains"] += [worded(prediction(findings, gain)) for findings, gain in gains]
+    data = {"overview": packed(overview)}
     for index in drawn:
         data[f"view-{index}"] = packed(view_of(analysis, index, FULL_BUDGET // len(drawn)))
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -96,7 +97,7 @@ class Arranger:
 
     def arrange(self, times: Times, fixed: Collection[str] | None = None) -> list[Group]:
         """With `fixed`, the times are a prediction: it gets the main rows only, and no causes of idle time."""
-        marks = self._marks(times, fixed or ())
+        marks = self._marks(times, fixed)
         events = np.flatnonzero(times.shown & (self._trace.role != Role.STEP))
         by_lane = {lane: events[rows] for lane, rows in groups(self._trace.lane[events])}
         arranged = [Group("", list(self._steps(times)))]
@@ -173,9 +174,10 @@ class Arranger:
         layers = [self._slices(_GPU_STYLES[style], events[rows], times) for style, rows in by_style]
         return Line(f"Stream {self._trace.lanes[lane].stream}", layers, lane in self._minor)
 
-    def _marks(self, times: Times, fixed: Collection[str]) -> dict[int, list[Line]]:
+    def _marks(self, times: Times, fixed: Collection[str] | None) -> dict[int, list[Line]]:
         """For each lane, a line of the waits on it and a line of the other findings."""
-        trace, syncs = self._trace, self._graph.syncs
+        trace, syncs, is_recorded = self._trace, self._graph.syncs, fixed is None
+        fixed = set(fixed or ())
         layers: dict[tuple[int, str], list[Slices]] = defaultdict(list)
         rows = np.flatnonzero(syncs.counted & times.shown[syncs.call] & times.shown[syncs.last_call])
         for number, members in groups(self._finding_of_sync[rows]):
@@ -187,7 +189,9 @@ class Arranger:
                         Slices("wait", times.start[call], times.end[last], name, self._ids[number])
                     )
         for finding, diagnosis in self._study.diagnoses.items():
-            if not len(diagnosis.syncs) and finding not in fixed:
+            if is_recorded and finding == self._unseen_host_work:
+                layers[self._graph.threads.main, "Finding"].append(self._long_host_gaps(finding))
+            elif not len(diagnosis.syncs) and finding not in fixed:
                 events = distinct(diagnosis.events[times.shown[diagnosis.events]])
                 label, style = ("Blocked", "wait") if diagnosis.rule.category == "launch-queue" else ("Finding", "mark")
                 for lane, on_lane in groups(trace.lane[events]):
@@ -196,6 +200,25 @@ class Arranger:
         for (lane, label), members_of_line in layers.items():
             lines[lane].append(Line(label, members_of_line))
         return lines
+
+    @cached_property
+    def _unseen_host_work(self) -> str | None:
+        """The finding about work on the host, if its events do not show that work, as in a trace with no stacks."""
+        idle = self._study.idle.caused_by("host-work")
+        for finding, diagnosis in self._study.diagnoses.items():
+            if (
+                diagnosis.rule.category == "host-work"
+                and 10 * (idle & self._graph.spans(diagnosis.events)).total < idle.total
+            ):
+                return finding
+        return None
+
+    def _long_host_gaps(self, finding: str) -> Slices:
+        gaps = self._study.idle.caused_by("host-work")
+        lengths = gaps.end - gaps.start
+        long = lengths >= lengths.max() // 10
+        names = self._named("Host work").repeat(long.sum())
+        return Slices("mark", gaps.start[long], gaps.end[long], names, finding)
 
     def _idle(self) -> Iterator[Line]:
         idle = self._study.idle

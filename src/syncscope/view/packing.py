@@ -1,6 +1,7 @@
 """A timeline in the compact form that the front end unpacks. Times are nanoseconds; starts are differences."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ def clipped(name: str) -> str:
 def pack_timeline(groups: Sequence[Group], names: Sequence[str], budget: int, sharp: Spans) -> Json:
     """About `budget` slices at most. Those within `sharp` are never joined."""
     layers = [slices for group in groups for line in group.lines for slices in line.layers]
-    grain = choose_grain(layers, budget, sharp)
-    blocks = {id(slices): join(slices, grain, sharp) for slices in layers}
+    whole = _occurrences(layers, budget // 4)
+    grain = choose_grain([each for each in layers if id(each) not in whole], budget - sum(whole.values()), sharp)
+    blocks = {id(slices): join(slices, 0 if id(slices) in whole else grain, sharp) for slices in layers}
     used = distinct(np.concatenate([NONE, *(each.name for each in blocks.values())]))
 
     def pack(slices: Slices) -> Json:
@@ -53,6 +55,13 @@ def pack_timeline(groups: Sequence[Group], names: Sequence[str], budget: int, sh
             if group.lines
         ],
     }
+
+
+def _occurrences(layers: Sequence[Slices], budget: int) -> dict[int, int]:
+    """The sizes, by `id`, of the layers of findings that are never joined, so that each occurrence can be selected."""
+    marks = sorted((each for each in layers if each.style in ("wait", "mark")), key=len)
+    totals = accumulate(map(len, marks))
+    return {id(each): len(each) for each, total in zip(marks, totals, strict=True) if total <= budget}
 
 
 def pack_queue(graph: Graph, times: Times, budget: int) -> Json | None:

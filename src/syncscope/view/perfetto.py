@@ -1,9 +1,9 @@
 """A trace in Chrome's format, with the findings, the idle time and the critical path on tracks of their own."""
 
-import gzip
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
+from gzip import GzipFile
 from itertools import chain, groupby, islice
 from pathlib import Path
 
@@ -12,13 +12,15 @@ import numpy as np
 
 from syncscope.analysis.study import Study
 from syncscope.diagnosis.rule import finding_of_syncs
-from syncscope.errors import FileError, SyncscopeError
-from syncscope.findings.report import frame_of
-from syncscope.graph.arrays import changes, groups, pick
+from syncscope.errors import SyncscopeError
+from syncscope.findings.report import frame_of, ranked
+from syncscope.graph import Graph
+from syncscope.graph.arrays import NEVER, changes, groups, pick
 from syncscope.replay.idle import CAUSES
 from syncscope.trace import Ints, Kind
 from syncscope.view.lines import Times, lane_label, recorded_times
 from syncscope.view.packing import Json
+from syncscope.writing import replacing
 
 _MARKS, _HOST, _FIRST_GPU = 1, 2, 3  # Process ids
 _CRITICAL_STEPS = 200
@@ -29,30 +31,27 @@ def write_perfetto(study: Study, path: Path) -> None:
     times = recorded_times(study.graph)
     tracks = _Tracks(study, times)
     events = chain(tracks.findings(), tracks.idle(), tracks.critical_path(), tracks.recorded(), tracks.launches())
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with gzip.open(path, "wb", compresslevel=3) if path.suffix == ".gz" else path.open("wb") as file:
-            opening = b'{"displayTimeUnit":"ms","traceEvents":[\n'
-            while batch := list(islice(events, 10_000)):
-                file.write(opening + msgspec.json.encode(batch)[1:-1])
-                opening = b",\n"
-            file.write(b"\n]}\n")
-    except OSError as error:
-        raise FileError(str(path), f"cannot write it: {error.strerror}") from None
+    with replacing(path) as plain, GzipFile("", "wb", 3, plain) if path.suffix == ".gz" else nullcontext(plain) as file:
+        opening = b'{"displayTimeUnit":"ms","traceEvents":[\n'
+        while batch := list(islice(events, 10_000)):
+            file.write(opening + msgspec.json.encode(batch)[1:-1])
+            opening = b",\n"
+        file.write(b"\n]}\n")
 
 
 class _Tracks:
     def __init__(self, study: Study, times: Times) -> None:
         self._study, self._trace, self._times = study, study.trace, times
         self._zero = min(0, int(times.start.min()))  # Perfetto drops events at negative times.
-        self._threads = len(self._trace.lanes)
+        self._thread, self._extra_rows = _threads_without_overlap(study.graph)
+        self._threads = len(self._trace.lanes) + len(self._extra_rows)
         devices = sorted({lane.device for lane in self._trace.lanes if lane.device is not None})
         self._pids = {None: _HOST} | {device: _FIRST_GPU + number for number, device in enumerate(devices)}
 
     def findings(self) -> Iterator[Json]:
         yield _naming("process", _MARKS, 0, "syncscope")
         syncs = self._study.graph.syncs
-        for finding in self._study.report.findings:
+        for finding in ranked(self._study.report.findings):
             diagnosis = self._study.diagnosis(finding.id)
             if len(diagnosis.syncs):
                 start, end = syncs.start[diagnosis.syncs], syncs.end[diagnosis.syncs]
@@ -91,6 +90,9 @@ class _Tracks:
             yield _naming("process", pid, 0, "Host" if device is None else f"GPU {device}")
         for number, lane in enumerate(trace.lanes):
             yield _naming("thread", self._pids[lane.device], number + 1, lane_label(self._study.graph, number))
+        for number, stream in enumerate(self._extra_rows, start=len(trace.lanes) + 1):
+            label = f"{lane_label(self._study.graph, stream)}, overlapping"
+            yield _naming("thread", self._pids[trace.lanes[stream].device], number, label)
         events = np.flatnonzero(self._times.shown)
         kinds = [kind.name.lower() for kind in Kind]
         for chunk in np.array_split(events, len(events) // 10_000 + 1):
@@ -132,8 +134,11 @@ class _Tracks:
         return end
 
     def _places(self, events: Ints) -> Iterator[Json]:
-        lanes = self._trace.lanes
-        return ({"pid": self._pids[lanes[lane].device], "tid": lane + 1} for lane in self._trace.lane[events].tolist())
+        lanes, pairs = (
+            self._trace.lanes,
+            zip(self._trace.lane[events].tolist(), self._thread[events].tolist(), strict=True),
+        )
+        return ({"pid": self._pids[lanes[lane].device], "tid": thread + 1} for lane, thread in pairs)
 
     def _track(self, title: str, category: str, marks: list[tuple[int, int, str, Json]]) -> Iterator[Json]:
         """Marks come in time order. Where they overlap, the later one gives way."""
@@ -152,6 +157,28 @@ class _Tracks:
 
     def _us(self, ns: int) -> float:
         return (ns - self._zero) / 1000
+
+
+def _threads_without_overlap(graph: Graph) -> tuple[Ints, list[int]]:
+    """Each event's thread, and the stream of each thread beyond the lanes.
+
+    A kernel can start before the one ahead of it ends, and Perfetto drops it unless it has a row to itself.
+    """
+    work, thread = graph.work, graph.trace.lane.astype(np.int64)
+    extra: list[int] = []
+    for stream, rows in groups(work.stream):
+        if not (work.start[rows[1:]] < work.end[rows[:-1]]).any():
+            continue
+        free_at = {stream: -NEVER}
+        for event, start, end in zip(
+            *(column[rows].tolist() for column in (work.event, work.start, work.end)), strict=True
+        ):
+            row = next((row for row, time in free_at.items() if time <= start), None)
+            if row is None:
+                row = len(graph.trace.lanes) + len(extra)
+                extra.append(stream)
+            thread[event], free_at[row] = row, end
+    return thread, extra
 
 
 def _naming(what: str, pid: int, tid: int, name: str) -> Json:

@@ -5,20 +5,23 @@ from itertools import accumulate
 
 import numpy as np
 
-from syncscope.analysis.prediction import rounded, to_ms
+from syncscope.analysis.prediction import to_ms
 from syncscope.analysis.study import Study
 from syncscope.graph.arrays import NONE, look_up, median
 from syncscope.graph.edges import typed_edges
 from syncscope.graph.spans import Spans
 from syncscope.replay.engine import CycleError
 from syncscope.replay.model import Gain
-from syncscope.trace import Ints
-from syncscope.view.lines import Arranger, Times, recorded_times
+from syncscope.trace import NS_PER_MS, Ints
+from syncscope.view.entries import entries_of, small_sets
+from syncscope.view.lines import Arranger, recorded_times
 from syncscope.view.neighbourhood import neighbourhood
 from syncscope.view.packing import Json, pack_queue, pack_timeline
+from syncscope.view.predicted import predicted_times
 
 FULL_BUDGET = 300_000  # Slices; about 2 MB when compressed
-_PREDICTED_ALONE = 12  # Findings whose predicted timeline is drawn in advance
+_DRAWN_SETS_AMONG = 3  # Any set of the first entries has its predicted timeline drawn in advance
+_PREDICTED_STEPS = 3.5
 _GRAPHS = 100
 _SHARP_EVENTS = 400  # Around a finding, never joined
 
@@ -34,7 +37,8 @@ class TraceView:
         self._has_steps = steps.source != "none"
         self._step_ns = median(np.diff(steps.bounds[shown.start : shown.stop + 1]))
         self._early_until = self._origin + 5 * self._step_ns // 4
-        examples = {finding.id: self._example(finding.id) for finding in study.report.findings}
+        self._entries = entries_of(study.report)
+        examples = {entry.ids[0]: self._example(entry.ids[0]) for entry in self._entries}
         self._examples = {finding: event for finding, event in examples.items() if event >= 0}
 
     def recorded(self) -> Json:
@@ -56,32 +60,45 @@ class TraceView:
 
     def predicted(self, findings: Sequence[str]) -> Json:
         """The step, and its timeline, with these findings fixed."""
-        return prediction(findings, self._study.what_if(findings)) | {"timeline": self._predicted_timeline(findings)}
+        return prediction(findings, self._study.what_if(findings)) | self._predicted_timeline(findings)
 
     def _predictions(self) -> list[Json]:
-        """The plan's steps, and the first findings alone."""
-        report = self._study.report
-        alone = [[each.id] for each in report.findings if each.predicted_speedup is not None][:_PREDICTED_ALONE]
-        sets = [*accumulate(step.findings for step in report.plan), *alone]
-        return [self.predicted(findings) for findings in dict.fromkeys(map(tuple, sets))]
+        """The gains of the plan's steps and of all small sets, and the timelines of the likeliest."""
+        study, entry_of = self._study, {key: entry for entry in self._entries for key in entry.ids}
+        if study.predictions is None:
+            return []
+        planned = [
+            tuple(sorted({key for each in findings for key in entry_of[each].ids}))
+            for findings in accumulate(step.findings for step in study.report.plan)
+        ]
+        drawn = {*planned, *small_sets(self._entries, _DRAWN_SETS_AMONG, pairs=False)}
+        sets = sorted({*drawn, *small_sets(self._entries)})
+        replay = study.predictions.replay
+        steps_ns = replay.steps_ns([study.remedies_of(findings) for findings in sets]).tolist()
+        return [
+            _figures(findings, step_ns, replay.baseline.step_ns / step_ns)
+            | (self._predicted_timeline(findings) if findings in drawn else {})
+            for findings, step_ns in zip(sets, steps_ns, strict=True)
+        ]
 
-    def _predicted_timeline(self, findings: Sequence[str]) -> Json | None:
+    def _predicted_timeline(self, findings: Sequence[str]) -> Json:
         study, budget = self._study, self._budget // 20
+        # Where the host runs far ahead, its steps are much shorter than the GPU's.
+        step_ns = max(self._step_ns, (study.report.recorded_step_ms or 0) * NS_PER_MS)
+        until = self._origin + int(_PREDICTED_STEPS * step_ns)
         try:
-            predicted = study.predicted_timeline(findings)
+            times = predicted_times(study, findings, self._recorded, self._origin, until)
         except CycleError:
-            return None
-        start, end, shown = (
-            np.zeros_like(study.trace.start),
-            np.zeros_like(study.trace.end),
-            np.zeros(len(study.trace), bool),
-        )
-        start[predicted.events], end[predicted.events] = predicted.start, np.maximum(predicted.end, predicted.start)
-        shown[predicted.events] = predicted.start < self._origin + 3.5 * self._step_ns
-        times = Times(start, end, shown & self._recorded.shown)
+            return {
+                "timeline": None,
+                "no_timeline": "Some recorded times contradict each other, so it cannot be drawn.",
+            }
         groups = self._arranger.arrange(times, findings)
         timeline = pack_timeline(groups, self._arranger.names, budget, Spans(NONE, NONE))
-        return timeline | {"queue": pack_queue(study.graph, times, budget // 4)}
+        covers = {"start": self._origin, "end": min(until, timeline["end"])}
+        return {
+            "timeline": timeline | covers | {"covers": covers, "queue": pack_queue(study.graph, times, budget // 4)}
+        }
 
     def _example(self, finding: str) -> int:
         """An occurrence soon after the prediction starts, so that both timelines show it; else the best one."""
@@ -113,4 +130,8 @@ class TraceView:
 
 
 def prediction(findings: Sequence[str], gain: Gain) -> Json:
-    return {"findings": findings, "step_ms": to_ms(gain.step_ns), "speedup": rounded(gain)[0]}
+    return _figures(findings, gain.step_ns, gain.speedup)
+
+
+def _figures(findings: Sequence[str], step_ns: float, speedup: float) -> Json:
+    return {"findings": findings, "step_ms": to_ms(step_ns * min(speedup, 1)), "speedup": round(max(speedup, 1), 4)}

@@ -33,6 +33,7 @@ class Outcome(Struct, kw_only=True):
     bound: str | None = None
     step_ms: float | None = None
     predicted_speedup: float | None = None
+    reachable_speedup: float | None = None
     separate_traces: int = 1  # A job is one.
 
 

@@ -139,6 +139,7 @@ def _outcome(result: Path | Failed) -> Outcome:
         bound=whole.verdict.bound,
         step_ms=whole.step_ms,
         predicted_speedup=whole.predicted_speedup,
+        reachable_speedup=whole.reachable_speedup,
         separate_traces=1 if report.job else len(report.traces),
     )
 

@@ -157,6 +157,6 @@ def _entry(upload: Upload, progress: float | None) -> dict[str, object]:
 def _in_words(outcome: Outcome) -> dict[str, object]:
     return {
         "badge": outcome.bound and badge(outcome.bound),
-        "gain": gain_chip(outcome.predicted_speedup),
+        "gain": gain_chip(outcome.reachable_speedup or outcome.predicted_speedup),
         "separate_traces": outcome.separate_traces,
     }

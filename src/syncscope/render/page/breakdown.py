@@ -36,4 +36,4 @@ def _idle_parts(steps: Iterable[StepReport]) -> dict[str, float]:
 
 
 def _row(duration_ms: float, busy_ms: float, idle: Mapping[str, float]) -> Json:
-    return {"ms": duration_ms, "idle": f"{1 - busy_ms / (duration_ms or 1):.0%}", "parts": {"kernel": busy_ms, **idle}}
+    return {"ms": duration_ms, "busy": f"{busy_ms / (duration_ms or 1):.0%}", "parts": {"kernel": busy_ms, **idle}}

@@ -8,6 +8,7 @@ from syncscope.gate.diff import Change, Diff, diff_reports
 from syncscope.render import changes
 from syncscope.render.page.breakdown import idle_card
 from syncscope.render.page.findings import finding_name
+from syncscope.render.page.tables import top_tables
 from syncscope.render.page.traces import trace_labels, traces_by_interest
 from syncscope.render.page.words import Json, chip, pays
 
@@ -137,6 +138,5 @@ def _side(side: Compared, shown: str | None) -> Json:
         "label": labels[index].name if len(labels) > 1 else None,
         "titles": {finding.id: finding.title for finding in trace.findings},
         "idle": idle_card(trace),
-        "top_operators": trace.top_operators,
-        "top_kernels": trace.top_kernels,
+        "tables": top_tables(trace),
     }

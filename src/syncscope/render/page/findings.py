@@ -1,66 +1,85 @@
 """Findings and the fix plan, in the report's order."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from syncscope.findings.job import Job
-from syncscope.findings.report import HOST_SYNC, Finding, PlanStep, TraceReport, frame_of
+from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of
 from syncscope.findings.units import counted, ms, rank_list
-from syncscope.render.page.words import Json, chip, gain_chip, pays, range_text
-from syncscope.render.plain import place_text, speedup_text
+from syncscope.render.page.words import Json, chip, gain_chip, range_text
+from syncscope.render.plain import beneath_text, library_text, place_text, speedup_text
+from syncscope.view.entries import Entry, entries_of
 
 _BLOCKING = (HOST_SYNC, "launch-queue", "input-pipeline")
+_OWNERS = {
+    "user": "Edit your code",
+    "setting": "Change a setting",
+    "library": "Only the library can change it",
+    "needed": "The host needs this wait",
+}
+_MOST_PLACES = 100
 
 
-def finding_name(finding: Finding) -> Json:
+def finding_name(finding: Finding, places: int = 1) -> Json:
     place, frame = place_text(finding), frame_of(finding)
     if frame:
-        place = place.replace(frame.file, re.split(r"[/\\]", frame.file)[-1])
+        place = place.replace(frame.file, _base_name(frame.file))
         place = place if frame.exact or not finding.op else f"{finding.op} in {place}"
-    return {"title": finding.title, "short_place": place}
+    if finding.location and (inner := finding.library_frame):
+        place += f" → {_base_name(inner.file)}:{inner.line}"
+    return {"title": finding.title, "short_place": place + (f", and {places - 1:,} more" if places > 1 else "")}
 
 
-def finding_entry(finding: Finding, stepped: bool) -> Json:
-    frame = frame_of(finding)
-    return finding_name(finding) | {
-        "id": finding.id,
-        "chip": chip("harmless") if finding.harmless else gain_chip(finding.predicted_speedup),
-        "harmless": finding.harmless,
-        "can_tick": finding.predicted_speedup is not None,
-        "place": place_text(finding),
-        "source": frame and frame.source and {"line": frame.line, "text": frame.source},
-        "explanation": [("Fix", finding.fix), ("Gain", _gain(finding)), ("Cause", finding.cause)],
-        "facts": _facts(finding, stepped),
-        "stack": [(f"{each.file}:{each.line}", each.function) for each in finding.stack],
+def finding_list(part: TraceReport | Job, stepped: bool) -> list[Json]:
+    plan = part.plan if isinstance(part, TraceReport) else []
+    number = {finding.id: finding.number for finding in part.findings}
+    planned = accumulate([number[key] for key in stage.findings] for stage in plan)
+    in_plan = {
+        key: (set(numbers), stage) for stage, numbers in zip(plan, planned, strict=True) for key in stage.findings
     }
+    return [
+        _shared(entry, stepped)
+        | (
+            _item(entry.about, entry.findings, _with_others(entry.about, *in_plan.get(entry.ids[0], (set(), None))))
+            if isinstance(entry.about, Item)
+            else _library(entry.about, entry.findings)
+        )
+        for entry in entries_of(part)
+    ]
 
 
-def plan_entries(plan: Sequence[PlanStep], per: str) -> list[Json]:
+def plan_steps(trace: TraceReport, per: str) -> list[Json]:
+    """A plan of one item says no more than the item does."""
+    entry_of = {key: entry.ids[0] for entry in entries_of(trace) for key in entry.ids}
+    stages = [list(dict.fromkeys(entry_of[key] for key in stage.findings)) for stage in trace.plan]
+    if sum(map(len, stages)) < 2:
+        return []
     return [
         {
-            "findings": stage.findings,
+            "entries": own,
             "ticks": ticks,
             "outcome": f"{ms(stage.step_ms)} {per}",
             "chip": gain_chip(stage.cumulative_speedup),
-            "note": len(stage.findings) > 1
-            and f"These pay only together: the best of them alone gives {speedup_text(stage.best_alone_speedup)}.",
+            "note": len(own) > 1
+            and f"These pay most together: the best of them alone gives {speedup_text(stage.best_alone_speedup)}.",
         }
-        for stage, ticks in zip(plan, accumulate(stage.findings for stage in plan), strict=True)
+        for stage, own, ticks in zip(trace.plan, stages, accumulate(stages), strict=True)
     ]
 
 
-def reported_gains(subject: TraceReport | Job, plan: Sequence[PlanStep]) -> list[Json]:
-    """The sets of fixes whose gain the report itself holds."""
-    priced = [each for each in subject.findings if each.predicted_speedup is not None]
-    sets = [
-        ([each.id for each in priced if each.category == HOST_SYNC], subject.predicted_speedup),
-        *(([each.id], each.predicted_speedup) for each in priced),
-        *zip(accumulate(each.findings for each in plan), (each.cumulative_speedup for each in plan), strict=True),
-    ]
-    step_ms = subject.step_ms
+def reported_gains(part: TraceReport | Job) -> list[Json]:
+    """Each item's own gain, which the report holds."""
     return [
-        worded({"findings": ids, "speedup": gain, "step_ms": step_ms / gain}) for ids, gain in sets if gain and step_ms
+        worded(
+            {
+                "findings": item.findings,
+                "speedup": item.predicted_speedup,
+                "step_ms": part.step_ms / item.predicted_speedup,
+            }
+        )
+        for item in part.items
+        if item.predicted_speedup and part.step_ms
     ]
 
 
@@ -68,25 +87,100 @@ def worded(prediction: Json) -> Json:
     return prediction | {"chip": gain_chip(prediction["speedup"]), "time": ms(prediction["step_ms"])}
 
 
-def _gain(finding: Finding) -> str:
-    if finding.predicted_speedup is None:
-        return "The trace allows no prediction for this fix."
-    alone = speedup_text(finding.predicted_speedup)
-    if finding.harmless:
-        return f"{alone}: next to nothing, so you can leave it."
-    likely = f" (likely {range_text(finding.speedup_range)})" if finding.speedup_range else ""
-    together = "" if pays(finding.predicted_speedup) else " It pays together with other fixes."
-    return f"{alone} with this fix alone{likely}.{together}"
+def _base_name(file: str) -> str:
+    return re.split(r"[/\\]", file)[-1]
 
 
-def _facts(finding: Finding, stepped: bool) -> str:
-    each_step = stepped and finding.steps_seen > 1
-    times = finding.count_per_step if each_step else finding.count
-    often = ("once" if times == 1 else counted(times, "time")) + (" a step" if each_step else "")
-    facts = [
-        f"{often} · host blocked {ms(finding.blocked_ms)} in all" if finding.category in _BLOCKING else None,
-        f"rank {rank_list(finding.ranks)}" if finding.ranks else None,
-        finding.module,
-        f"rule {finding.rule}",
+def _shared(entry: Entry, stepped: bool) -> Json:
+    first, is_library = entry.findings[0], isinstance(entry.about, LibraryWaits)
+    places = [_place(each, is_library) for each in entry.findings[:_MOST_PLACES] if place_text(each)]
+    return {
+        "id": first.id,
+        "findings": entry.ids,
+        "can_tick": entry.can_tick,
+        "owner": chip(_OWNERS[first.fix_owner]) if first.category == HOST_SYNC and not is_library else None,
+        "place": None if is_library or not places else places.pop(0),
+        "places": places,
+        "places_label": counted(len(entry.findings) - (not is_library), "place" if is_library else "more place"),
+        "facts": " · ".join(_facts(entry, stepped)),
+        "stack": [] if is_library else [(f"{each.file}:{each.line}", each.function) for each in first.stack],
+    }
+
+
+def _item(item: Item, members: Sequence[Finding], with_others: str) -> Json:
+    first, harmless = members[0], all(each.harmless for each in members)
+    needless = harmless and first.fix_owner in ("user", "setting")
+    explanation = [
+        ("Fix", f"Not worth your time now. If it ever is: {first.fix}" if needless else first.fix),
+        ("Gives up", first.gives_up),
+        ("Gain", _gain(item, harmless, first, with_others)),
+        ("Cause", first.cause),
     ]
-    return " · ".join(filter(None, facts))
+    return finding_name(first, len(members)) | {
+        "number": item.number,
+        "harmless": harmless,
+        "chip": chip("harmless") if harmless else gain_chip(item.predicted_speedup),
+        "explanation": [(label, text) for label, text in explanation if text],
+        "why_unpredicted": "The trace allows no prediction for this fix.",
+    }
+
+
+def _library(waits: LibraryWaits, members: Sequence[Finding]) -> Json:
+    gain = waits.predicted_speedup
+    return {
+        "title": f"Inside {waits.library}",
+        "short_place": f"{counted(len(members), 'place')} that your code cannot change",
+        "harmless": all(each.harmless for each in members),
+        "chip": gain and chip(f"{speedup_text(gain)} more"),
+        "explanation": [
+            ("Fix", f"Only {waits.library} can remove these syncs."),
+            ("What", library_text(waits, members)),
+        ],
+        "why_unpredicted": f"Only {waits.library} can change these, so they are left out of predictions.",
+    }
+
+
+def _place(finding: Finding, with_fix: bool) -> Json:
+    frame = frame_of(finding)
+    return {
+        "where": place_text(finding),
+        "source": frame and frame.source,
+        "beneath": beneath_text(finding),
+        "remark": f"{finding.number}. {finding.title}. {finding.fix}" if with_fix else None,
+    }
+
+
+def _gain(item: Item, harmless: bool, first: Finding, with_others: str) -> str | None:
+    if item.predicted_speedup is None:
+        return None
+    alone = speedup_text(item.predicted_speedup)
+    if harmless:
+        return f"{alone}: next to nothing, so you can leave it."
+    doubts = [
+        item.speedup_range and f"likely {range_text(item.speedup_range)}",
+        first.confidence and f"{first.confidence} confidence",
+    ]
+    aside = "; ".join(each for each in doubts if each)
+    return f"{alone} with this fix alone{f' ({aside})' if aside else ''}.{with_others}"
+
+
+def _with_others(item: Item, planned: set[int], stage: PlanStep | None) -> str:
+    """`planned` has the numbers of the items in the plan, up to this item's stage."""
+    others = sorted(planned - {item.number})
+    if not (stage and others):
+        return ""
+    named = ", ".join(f"#{number}" for number in others) if len(others) <= 4 else f"{len(others)} others of the plan"
+    return f" Together with {named}: {speedup_text(stage.cumulative_speedup)}."
+
+
+def _facts(entry: Entry, stepped: bool) -> Iterator[str]:
+    members, first = entry.findings, entry.findings[0]
+    if first.category in _BLOCKING:
+        recurs = stepped and first.steps_seen > 1
+        times = sum(each.count_per_step if recurs else each.count for each in members)
+        yield ("once" if times == 1 else counted(times, "time")) + (" a step" if recurs else "")
+        yield f"host blocked {ms(sum(each.blocked_ms for each in members))} in all"
+    if first.ranks:
+        yield f"rank {rank_list(first.ranks)}"
+    if isinstance(entry.about, Item):
+        yield from filter(None, [first.module if len(members) == 1 else None, f"rule {first.rule}"])

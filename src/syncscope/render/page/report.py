@@ -2,15 +2,14 @@
 
 from syncscope.findings.document import Report
 from syncscope.findings.job import Job
-from syncscope.findings.report import Finding, TraceReport
+from syncscope.findings.report import TraceReport
 from syncscope.findings.units import ms
 from syncscope.render.page.breakdown import idle_card
-from syncscope.render.page.findings import finding_entry, plan_entries, reported_gains
+from syncscope.render.page.findings import finding_list, plan_steps, reported_gains
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
+from syncscope.render.page.tables import trace_tables
 from syncscope.render.page.traces import TraceLabel, trace_labels, traces_by_interest
 from syncscope.render.page.words import Json, has_steps, per_step
-
-_TABLES = ("top_operators", "top_kernels", "transfers", "devices", "traffic", "regions")
 
 
 def overview_of(report: Report, name: str) -> Json:
@@ -37,28 +36,24 @@ def _trace(report: Report, trace: TraceReport, label: TraceLabel) -> Json:
         "time": trace.step_ms and ms(trace.step_ms),
         "recorded": trace.recorded_step_ms and f"with the profiler attached: {ms(trace.recorded_step_ms)} {per}",
         "has_gpu_work": trace.gpu_busy_ms > 0,
-        "findings": [finding_entry(finding, has_steps(trace)) for finding in trace.findings],
-        "plan": plan_entries(trace.plan, per),
-        "gains": reported_gains(trace, trace.plan),
+        "entries": finding_list(trace, has_steps(trace)),
+        "plan": plan_steps(trace, per),
+        "gains": reported_gains(trace),
         "idle": idle_card(trace),
-    } | {table: getattr(trace, table) for table in _TABLES}
+        "tables": trace_tables(trace),
+    }
 
 
 def _job(report: Report, job: Job, labels: list[TraceLabel]) -> Json:
-    first = report.traces[0]
-    trace_of = {
-        each.id: index for index in reversed(traces_by_interest(report)) for each in report.traces[index].findings
-    }
-
-    def entry(finding: Finding) -> Json:
-        of_its_ranks = (each.trace for each in job.ranks if each.rank in finding.ranks)
-        return finding_entry(finding, has_steps(first)) | {"trace": trace_of.get(finding.id, next(of_its_ranks, None))}
-
+    first, by_id = report.traces[0], {finding.id: finding for finding in job.findings}
     return {
         "summary": job_summary(job, report.warnings, per_step(first)),
         "per": per_step(first),
-        "findings": list(map(entry, job.findings)),
-        "gains": reported_gains(job, []),
+        "entries": [
+            entry | {"opens": _in_a_rank(report, job, entry["id"], by_id[entry["id"]].ranks)}
+            for entry in finding_list(job, has_steps(first))
+        ],
+        "gains": reported_gains(job),
         "ranks": [
             {
                 "trace": each.trace,
@@ -70,3 +65,16 @@ def _job(report: Report, job: Job, labels: list[TraceLabel]) -> Json:
         ],
         "has_steps": has_steps(first),
     }
+
+
+def _in_a_rank(report: Report, job: Job, finding: str, ranks: list[int]) -> Json | None:
+    """Where to look at a finding of the job. What makes a rank late is, in that rank, its work on the host."""
+    members = [each for each in job.ranks if each.rank in ranks]
+    if not members:
+        return None
+    index = max(members, key=lambda each: (each.rank in job.straggler_ranks, each.cycle)).trace
+    own = report.traces[index].findings
+    matches = [each.id for each in own if each.id == finding] or [
+        each.id for each in own if each.category == "host-work"
+    ]
+    return {"trace": index, "finding": next(iter(matches), None)}

@@ -25,7 +25,7 @@ export function idleCard(idle, { onstep, suffix, longest = longestStep(idle) }) 
       el("span", name),
       bar(parts),
       el("b", duration(step.ms)),
-      el("span", `${step.idle} idle`),
+      el("span", `${step.busy} busy`),
     ]);
   };
   const rows = el(".step-rows");

@@ -2,7 +2,8 @@
 import { button, chip, el, fill, prose } from "./dom.js";
 import { plural } from "./words.js";
 
-const NOT_STORED = "This file does not hold this set. `syncscope serve` and the TensorBoard tab replay any set.";
+const NOT_STORED =
+  "This file does not hold a replay of this set. `syncscope serve` and the TensorBoard tab replay any set.";
 
 function keyOf(ids) {
   return JSON.stringify([...ids].sort());
@@ -25,9 +26,9 @@ export class Combiner {
   /** Predicts for what is ticked, and with nothing ticked for the chosen finding. */
   async update() {
     const { ticked, chosen } = this.list;
-    const ids = ticked.length ? ticked : [chosen.id];
+    const ids = (ticked.length ? ticked : [chosen]).flatMap((entry) => entry.findings);
     const key = (this.latest = keyOf(ids));
-    if (!ticked.length && !chosen.can_tick) return this.show(null, "The trace allows no prediction for this fix.");
+    if (!ticked.length && !chosen.can_tick) return this.show(null, chosen.why_unpredicted);
     const known = this.known.get(key);
     if (this.ask && (!known || (this.onprediction && !("timeline" in known)))) {
       this.show(known, "Replaying the trace…");

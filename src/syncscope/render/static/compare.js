@@ -6,7 +6,7 @@ import { button, card, chip, el, fill, inPortions, problem, select, table, table
 import { findingName } from "./findings.js";
 import { shiftTimeline } from "./slices.js";
 import { notes } from "./summary.js";
-import { topCards } from "./tables.js";
+import { tableCard } from "./tables.js";
 import { Timeline } from "./timeline.js";
 
 const NAMES = ["Before", "After"];
@@ -87,7 +87,11 @@ export async function openComparison(main, links, { signal, onchange, onswap }) 
   const longest = Math.max(...sides.map(({ idle }) => longestStep(idle)));
   const column = (side, index) => {
     const suffix = [NAMES[index].toLowerCase(), side.label].filter(Boolean).join(", ");
-    return el(".stack-of-cards", idleCard(side.idle, { longest, suffix }), topCards(side, suffix));
+    return el(
+      ".stack-of-cards",
+      idleCard(side.idle, { longest, suffix }),
+      side.tables.map((each) => tableCard(each, suffix)),
+    );
   };
   fill(
     main,

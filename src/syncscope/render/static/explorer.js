@@ -5,7 +5,7 @@ import { Combiner } from "./combining.js";
 import { button, card, el, fill, problem, prose } from "./dom.js";
 import { FindingList, planCard } from "./findings.js";
 import { graphCard } from "./graph.js";
-import { tableCards } from "./tables.js";
+import { tableCard } from "./tables.js";
 import { Timeline } from "./timeline.js";
 
 const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
@@ -17,7 +17,7 @@ export class Explorer {
     this.stage = el("div");
     this.timelineCard = card("Timeline", trace.has_gpu_work && TIMELINE_HINT, this.stage);
     this.graph = el("div");
-    this.list = new FindingList(trace.findings, {
+    this.list = new FindingList(trace.entries, {
       onchoose: (id) => this.pick(id),
       ontick: () => this.combiner.update(),
       action: ({ id }) => button("Show on the timeline", () => this.reveal(this.view?.findings[id]?.window)),
@@ -28,25 +28,29 @@ export class Explorer {
 
   get cards() {
     const { trace } = this;
-    const onplan = ({ ticks, findings }) => {
+    const onplan = ({ ticks, entries }) => {
       this.list.tick(ticks);
-      this.pick(findings[0]);
+      this.pick(entries[0]);
     };
     const onstep = ({ start_ms, ms }) => this.reveal({ start: start_ms * 1e6, end: (start_ms + ms) * 1e6 });
     return [
-      trace.findings.length > 0 && el("section.card", { "aria-label": "Findings" }, this.list.node),
+      trace.entries.length > 0 && el("section.card", { "aria-label": "Findings" }, this.list.node),
       planCard(trace, onplan),
       this.timelineCard,
       this.graph,
       idleCard(trace.idle, { onstep }),
-      tableCards(trace),
+      el(
+        ".pair",
+        trace.tables.map((each) => tableCard(each)),
+      ),
     ];
   }
 
   start(wanted) {
-    const { findings, plan } = this.trace;
-    if (!this.list.has(wanted) && plan[0]?.note) this.list.tick(plan[0].ticks);
-    if (findings.length) this.choose(this.list.has(wanted) ? wanted : findings[0].id);
+    const { entries, plan } = this.trace;
+    const first = this.list.entryOf.has(wanted) ? wanted : entries[0]?.id;
+    if (first !== wanted && plan[0]?.note && plan[0].entries.includes(first)) this.list.tick(plan[0].ticks);
+    if (first) this.choose(first);
     this.load();
   }
 
@@ -61,7 +65,7 @@ export class Explorer {
       );
     }
     if (this.view) {
-      const titles = Object.fromEntries(this.trace.findings.map(({ id, title }) => [id, title]));
+      const titles = Object.fromEntries([...this.list.entryOf].map(([id, { title }]) => [id, title]));
       this.combiner.learn(this.view.predictions);
       this.timeline = new Timeline(this.view.timeline, titles, { onchoose: (id) => this.pick(id, false) });
       this.timeline.caption(this.trace.recorded);
@@ -73,15 +77,16 @@ export class Explorer {
 
   /** The reader's own choice goes into the address. */
   pick(id, jump = true) {
-    if (!this.list.has(id)) return;
+    if (!this.list.entryOf.has(id)) return;
     toAddress({ finding: id });
     this.choose(id, jump);
   }
 
   choose(id, jump = true) {
     this.list.choose(id);
-    const shown = this.view?.findings[id];
-    this.timeline?.choose(id);
+    const { chosen } = this.list;
+    const shown = this.view?.findings[chosen.id];
+    this.timeline?.choose(new Set(chosen.findings));
     if (jump && shown?.window) this.timeline.jump(shown.window);
     fill(this.graph, shown?.graph && graphCard(shown.graph));
     if (this.view !== undefined) this.combiner.update();

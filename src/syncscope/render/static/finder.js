@@ -32,7 +32,7 @@ export class Finder {
       );
     } else {
       const isMark = ({ finding, style }) =>
-        chosen ? finding === chosen && !style.startsWith("idle") : style === "wait";
+        chosen ? chosen.has(finding) && !style.startsWith("idle") : style === "wait";
       this.spots = spotsIn(recorded, isMark);
     }
     this.noun = query ? ["match", "matches"] : chosen ? ["occurrence", "occurrences"] : ["wait", "waits"];

@@ -3,18 +3,18 @@ import { button, card, chip, el, fill, inPortions, prose } from "./dom.js";
 
 const MOST_NAMED = 4;
 
-export function findingName({ title, short_place }) {
-  return el("span.finding-name", el("span", prose(title)), el("small", short_place));
+export function findingName({ number, title, short_place }) {
+  return el("span.finding-name", el("span", number && `${number}. `, prose(title)), el("small", short_place));
 }
 
-export function planCard({ plan, findings }, onstep) {
-  if (plan.length < 2 && !plan[0]?.note) return null;
-  const byId = new Map(findings.map((finding) => [finding.id, finding]));
+export function planCard({ plan, entries }, onstep) {
+  if (!plan.length) return null;
+  const byId = new Map(entries.map((entry) => [entry.id, entry]));
   const item = (step, index) => {
-    const named = step.findings.slice(0, MOST_NAMED).map((id) => findingName(byId.get(id)));
-    const more = step.findings.length - MOST_NAMED;
+    const named = step.entries.slice(0, MOST_NAMED).map((id) => findingName(byId.get(id)));
+    const more = step.entries.length - MOST_NAMED;
     const content = [
-      el("span.ordinal", `${index + 1}`),
+      el("span.ordinal", index ? "Then" : "First"),
       el("span.fixes", named, more > 0 && `and ${more} more`, step.note && el("span.hint", step.note)),
       el("span.outcome", step.outcome),
       chip(step.chip),
@@ -22,61 +22,68 @@ export function planCard({ plan, findings }, onstep) {
     const opener = button(content, () => onstep(step));
     return el("li", opener);
   };
-  const hint = plan.length > 1 && "Fix in this order. Each gain includes the fixes before it.";
+  const hint = plan.length > 1 && "Each gain includes the fixes before it.";
   return card("Fix plan", hint, el("ol.plan", plan.map(item)));
 }
 
-function findingDetail({ title, facts, place, source, explanation, stack }, action) {
-  const code = source && el("pre", el("span.line", `${source.line}`), source.text);
+function placeBlock({ where, source, beneath, remark }) {
+  return el(
+    ".source",
+    el("p", where),
+    source && el("pre", source),
+    beneath && el("p.beneath", `in ${beneath}`),
+    remark && el("p.remark", prose(remark)),
+  );
+}
+
+function entryDetail({ title, owner, facts, place, places, places_label, explanation, stack }, action) {
   const parts = explanation.map(([name, text]) => [el("dt", name), el("dd", prose(text))]);
   const frames = stack.map(([where, name]) => el("li", `${where} `, el("b", name)));
   return [
-    el("h3", prose(title)),
-    place && el(".source", el("p", place), code),
+    el("header.row", el("h3", prose(title)), chip(owner)),
+    place && placeBlock(place),
     el("dl.explanation", parts),
     el("p.hint", facts),
+    places.length > 0 && el("details.places", el("summary", places_label), places.map(placeBlock)),
     frames.length > 0 && el("details.stack", el("summary", "Python stack"), el("ol", frames)),
     action && el(".row", action),
   ];
 }
 
-/** A list of findings beside the chosen one. */
+/** A list of entries beside the chosen one. An entry stands for one finding or several, and has the first one's id. */
 export class FindingList {
-  constructor(findings, { onchoose, ontick, action }) {
-    Object.assign(this, { findings, onchoose, ontick, action, rows: new Map(), ticks: new Set() });
-    this.combines = findings.filter((finding) => finding.can_tick).length > 1;
+  constructor(entries, { onchoose, ontick, action }) {
+    Object.assign(this, { entries, onchoose, ontick, action, rows: new Map(), ticks: new Set() });
+    this.entryOf = new Map(entries.flatMap((entry) => entry.findings.map((id) => [id, entry])));
+    this.combines = entries.filter((entry) => entry.can_tick).length > 1;
     this.list = el("ul.finding-list", { onkeydown: (event) => this.press(event) });
-    this.more = inPortions(this.list, findings, (finding) => this.row(finding));
+    this.more = inPortions(this.list, entries, (entry) => this.row(entry));
     this.combined = el("p.combined", { role: "status", hidden: !this.combines });
     this.detail = el("article.finding-detail");
     this.node = el(".findings", el(".finding-side", this.list, this.more, this.combined), this.detail);
   }
 
-  row(finding) {
+  row(entry) {
     const onchange = () => {
-      if (!this.ticks.delete(finding.id)) this.ticks.add(finding.id);
+      if (!this.ticks.delete(entry.id)) this.ticks.add(entry.id);
       this.ontick();
     };
     const box = el("input", {
       type: "checkbox",
-      "aria-label": `Fix: ${finding.title}, ${finding.place}`,
-      checked: this.ticks.has(finding.id),
-      disabled: !finding.can_tick,
+      "aria-label": `Fix: ${entry.title}, ${entry.short_place}`,
+      checked: this.ticks.has(entry.id),
+      disabled: !entry.can_tick,
       hidden: !this.combines,
       onchange,
     });
-    const opener = button([findingName(finding), chip(finding.chip)], () => this.onchoose(finding.id));
-    const node = el(finding.harmless ? "li.harmless" : "li", box, opener);
-    this.rows.set(finding.id, { box, opener, node });
+    const opener = button([findingName(entry), chip(entry.chip)], () => this.onchoose(entry.id));
+    const node = el(entry.harmless ? "li.harmless" : "li", box, opener);
+    this.rows.set(entry.id, { box, opener, node });
     return node;
   }
 
-  has(id) {
-    return this.findings.some((finding) => finding.id === id);
-  }
-
   get ticked() {
-    return [...this.ticks];
+    return [...this.ticks].map((id) => this.entryOf.get(id));
   }
 
   tick(ids) {
@@ -84,13 +91,13 @@ export class FindingList {
     for (const [id, row] of this.rows) row.box.checked = this.ticks.has(id);
   }
 
+  /** Takes the id of any of an entry's findings. */
   choose(id) {
-    const index = this.findings.findIndex((finding) => finding.id === id);
-    this.more.reach(index + 1); // One further, for the arrow key
-    this.chosen = this.findings[index];
-    for (const [other, row] of this.rows) row.opener.setAttribute("aria-current", other === id);
-    fill(this.detail, findingDetail(this.chosen, this.action(this.chosen)));
-    const { node } = this.rows.get(id);
+    const chosen = (this.chosen = this.entryOf.get(id));
+    this.more.reach(this.entries.indexOf(chosen) + 1); // One further, for the arrow key
+    for (const [other, row] of this.rows) row.opener.setAttribute("aria-current", other === chosen.id);
+    fill(this.detail, entryDetail(chosen, this.action(chosen)));
+    const { node } = this.rows.get(chosen.id);
     const [top, bottom] = [node.offsetTop, node.offsetTop + node.offsetHeight - this.list.clientHeight];
     this.list.scrollTop = Math.min(top, Math.max(bottom, this.list.scrollTop));
   }

@@ -46,15 +46,15 @@ function rankGrid(job, onrank) {
 }
 
 function jobFindings(job, traces, source, onrank) {
-  if (!job.findings.length) return null;
-  const list = new FindingList(job.findings, {
+  if (!job.entries.length) return null;
+  const list = new FindingList(job.entries, {
     onchoose: (id) => list.choose(id),
     ontick: () => combiner.update(),
-    action: ({ id, trace }) =>
-      trace != null && button(`Open ${traces[trace].name.toLowerCase()}`, () => onrank(trace, id)),
+    action: ({ opens }) =>
+      opens && button(`Open ${traces[opens.trace].name.toLowerCase()}`, () => onrank(opens.trace, opens.finding)),
   });
   const combiner = new Combiner(list, job, source.jobWhatIf);
-  list.choose(job.findings[0].id);
+  list.choose(job.entries[0].id);
   combiner.update();
   return el("section.card", { "aria-label": "Findings of the job" }, list.node);
 }

@@ -118,7 +118,7 @@ export class Painter {
     }
   }
 
-  /** `chosen` is the finding whose slices are picked out. */
+  /** `chosen` has the findings whose slices are picked out. */
   rows(rows, scrolled, chosen) {
     this.bands(rows, chosen);
     for (const row of rows) {
@@ -135,7 +135,7 @@ export class Painter {
     }
   }
 
-  /** Veils what a timeline does not cover, where an empty row would pass for an idle one. */
+  /** Shades what a timeline does not cover, where an empty row would pass for an idle one. */
   beyond(span) {
     if (!span) return;
     for (const [left, right] of [
@@ -145,7 +145,7 @@ export class Painter {
       this.use("sunken");
       this.context.fillRect(left, 0, right - left, this.height);
       this.use("muted");
-      if (right - left > 90) this.text("Not predicted", left + 10, 14, right - left - 14);
+      if (right - left > 90) this.text("Outside the predicted steps", left + 10, 14, right - left - 14);
     }
   }
 
@@ -171,7 +171,7 @@ export class Painter {
 
   /** Tints the whole height wherever the chosen finding leaves the GPU idle, or holds the host. */
   bands(rows, chosen) {
-    const layers = rows.flatMap((row) => row.layers ?? []).filter((slices) => chosen && slices.finding === chosen);
+    const layers = rows.flatMap((row) => row.layers ?? []).filter((slices) => chosen?.has(slices.finding));
     for (const slices of layers) {
       const strip = new Strip(this.context, this.colour(slices.style), 0, this.height);
       slices.visit(this.from, this.to, this.pixel, (start, end, density) =>

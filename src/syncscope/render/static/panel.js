@@ -35,8 +35,8 @@ export class Panel {
   draw(range, chosen, selected) {
     if (!this.timeline) return;
     const painter = new Painter(this.canvas, range);
-    painter.rows(this.rows, this.scroller.scrollTop, chosen);
     painter.beyond(this.timeline.covers);
+    painter.rows(this.rows, this.scroller.scrollTop, chosen);
     const row = selected && this.rowOf(selected.slices);
     if (row) painter.outline(selected, row.top - this.scroller.scrollTop, row.height);
   }

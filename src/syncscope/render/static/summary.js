@@ -25,7 +25,7 @@ export function factList(facts) {
 }
 
 /** `heading` is the sentence's tag: a rank leaves the first heading to its job. */
-export function summaryCard({ badge, sentence, facts, gain, notes: messages, notes_open }, heading = "h1") {
+export function summaryCard({ badge, sentence, facts, gain, doubts, notes: messages, notes_open }, heading = "h1") {
   return el(
     "section.card.summary",
     { "aria-label": "Verdict" },
@@ -33,6 +33,7 @@ export function summaryCard({ badge, sentence, facts, gain, notes: messages, not
       ".verdict",
       el(`${heading}.sentence`, prose(sentence)),
       el(".row.fact-row", chip(badge), factList(facts)),
+      doubts && el("p.hint", doubts),
       notes(messages, notes_open),
     ),
     gain && gainPanel(gain),

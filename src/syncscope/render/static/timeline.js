@@ -69,8 +69,9 @@ export class Timeline {
     this.redraw();
   }
 
-  choose(finding) {
-    this.chosen = finding;
+  /** Picks out the findings with these ids. */
+  choose(findings) {
+    this.chosen = findings;
     this.finder.search.value = "";
     this.finder.collect();
     this.redraw();

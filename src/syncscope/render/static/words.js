@@ -8,6 +8,7 @@ export const IDLE_CAUSES = {
   "idle-host-work": "Waiting for host work",
   "idle-launch-latency": "Gaps between launches",
   "idle-communication": "Waiting for communication",
+  "idle-requests": "No request to serve",
   "idle-unknown": "Idle, cause unknown",
 };
 
