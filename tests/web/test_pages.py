@@ -7,6 +7,7 @@ import re
 import pytest
 
 from syncscope.analysis import analyze_paths
+from syncscope.findings.report import ranked
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -27,7 +28,7 @@ def test_the_file_leads_with_the_verdict_and_draws_the_chosen_finding(page, draw
 
     page.get_by_role("button", name="Whole trace").click()
     whole = position(page)
-    second = report.findings[1]
+    second = ranked(report.findings)[1]
     page.locator(".finding-list button").nth(1).click()
     expect(page.locator(".finding-detail")).to_contain_text(second.fix.replace("`", ""))
     expect(page.locator(".finding-detail")).to_contain_text(f"workloads.py:{second.location.line}")
@@ -48,7 +49,7 @@ def test_the_keyboard_reaches_findings_and_moves_the_timeline(page, open_file, t
     (report,) = open_file(two_sites).report.traces
     page.locator(".finding-list button").first.focus()
     page.keyboard.press("ArrowDown")
-    expect(page.locator(".finding-detail h3")).to_have_text(report.findings[1].title)
+    expect(page.locator(".finding-detail h3")).to_have_text(ranked(report.findings)[1].title)
     page.get_by_role("button", name="Show on the timeline").press("Enter")
     expect(page.locator(".timeline")).to_be_focused()
 

@@ -42,24 +42,25 @@ def test_keys_and_a_tap_show_a_kernels_name_and_duration(page, open_file, drawn,
 def test_every_occurrence_is_selected_in_turn_and_events_are_searched(page, open_file, drawn, traces):
     (report,) = open_file(traces / "cat_pool" / "before.pt.trace.json.gz").report.traces
     counts = {finding.id: finding.count for finding in report.findings}
-    item = next(item for item in report.items if sum(map(counts.get, item.findings)) == 24)
+    item = next(item for item in report.items if 24 in map(counts.get, item.findings))
+    total = sum(map(counts.get, item.findings))
     page.goto(f"{page.url}#finding={item.findings[0]}")
     count, selection = page.locator(".occurrence"), page.locator(".selection")
-    expect(count).to_have_text("24 occurrences")
+    expect(count).to_have_text(f"{total} occurrences")
     page.get_by_role("button", name="Whole trace").click()
     page.locator(".timeline").focus()
     seen = set()
-    for number in range(1, 25):
+    for number in range(1, total + 1):
         page.keyboard.press("n")
-        expect(count).to_have_text(f"{number} of 24")
+        expect(count).to_have_text(f"{number} of {total}")
         seen.add(selection.inner_text())
-    assert len(seen) == 24
+    assert len(seen) == total
     assert drawn(page, "Recorded", "selected") > 0
     page.get_by_role("button", name="Next occurrence").click()
-    expect(count).to_have_text("1 of 24")
+    expect(count).to_have_text(f"1 of {total}")
     page.keyboard.press("Shift+Tab")
     page.keyboard.press("Enter")
-    expect(count).to_have_text("24 of 24")
+    expect(count).to_have_text(f"{total} of {total}")
 
     kernel = report.top_kernels[0]
     page.get_by_label("Search events").fill(kernel.name[:250].upper())
@@ -113,7 +114,6 @@ def test_a_trace_with_no_steps_has_one_figure_for_each_quantity(page, open_file,
         expect(page.locator(".summary")).to_contain_text(figure)
         expect(idle).to_contain_text(figure)
     expect(idle.locator(".step-row")).to_have_count(1)
-    expect(page.locator(".panel.lacking")).to_contain_text("allows no prediction")
 
 
 def test_a_trace_with_no_steps_does_not_say_a_step(page, open_file, tmp_path):
@@ -132,6 +132,7 @@ def test_a_job_marks_the_late_ranks_host_work_and_sends_no_rank_away(page, open_
     open_file(traces / "ddp_straggler")
     page.get_by_role("button", name="Open rank 2").click()
     assert drawn(page, "Recorded", "mark") > 0.4
+    expect(page.locator(".panel.lacking")).to_contain_text("allows no prediction")
     page.get_by_role("button", name="Rank 0", exact=True).click()
     page.reload()
     expect(page.locator("h2.sentence")).to_contain_text("waits for rank 2")

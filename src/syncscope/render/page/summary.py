@@ -59,7 +59,7 @@ def _facts(trace: TraceReport) -> Iterator[Fact]:
     if busy:
         yield "GPU busy", busy
     if recorded and recorded != busy:
-        yield "While profiled" if busy else "GPU busy, as recorded", recorded
+        yield "While profiled" if busy else "GPU busy, as recorded", f"{recorded} of {ms(trace.recorded_step_ms or 0)}"
     if trace.shows_syncs and has_steps(trace):
         yield "Syncs a step", f"{round(trace.host_syncs_per_step, 1):,g}"
     elif trace.shows_syncs:
