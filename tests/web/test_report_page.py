@@ -42,8 +42,9 @@ def test_keys_and_a_tap_show_a_kernels_name_and_duration(page, open_file, drawn,
 def test_every_occurrence_is_selected_in_turn_and_events_are_searched(page, open_file, drawn, traces):
     (report,) = open_file(traces / "cat_pool" / "before.pt.trace.json.gz").report.traces
     counts = {finding.id: finding.count for finding in report.findings}
-    item = next(item for item in report.items if 24 in map(counts.get, item.findings))
+    item = report.items[-1]
     total = sum(map(counts.get, item.findings))
+    assert total >= 24
     page.goto(f"{page.url}#finding={item.findings[0]}")
     count, selection = page.locator(".occurrence"), page.locator(".selection")
     expect(count).to_have_text(f"{total} occurrences")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+from msgspec.structs import replace
+
 from syncscope.findings.job import Job
 from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of
 from syncscope.findings.units import counted, ms, rank_list
@@ -43,7 +45,7 @@ def finding_list(part: TraceReport | Job, stepped: bool) -> list[Json]:
         | (
             _item(entry.about, entry.findings, _with_others(entry.about, *in_plan.get(entry.ids[0], (set(), None))))
             if isinstance(entry.about, Item)
-            else _library(entry.about, entry.findings)
+            else _library(entry.about if stepped else replace(entry.about, syncs_per_step=0), entry.findings)
         )
         for entry in entries_of(part)
     ]
