@@ -34,6 +34,7 @@ _IDLE_NAMES = {
 }
 _FIRST_THREADS = 3
 _FIRST_STREAMS = 4
+_MOST_PREDICTED_LAYERS = 200  # With more findings, a prediction's waits share one layer
 _GPU_STYLES = ("kernel", "copy", "collective")
 
 
@@ -180,14 +181,16 @@ class Arranger:
         fixed = set(fixed or ())
         layers: dict[tuple[int, str], list[Slices]] = defaultdict(list)
         rows = np.flatnonzero(syncs.counted & times.shown[syncs.call] & times.shown[syncs.last_call])
-        for number, members in groups(self._finding_of_sync[rows]):
-            if self._ids[number] not in fixed:
-                for lane, on_lane in groups(syncs.thread[rows[members]]):
-                    call, last = (calls[rows[members[on_lane]]] for calls in (syncs.call, syncs.last_call))
-                    name = trace.name[np.where((outer := self._graph.nesting.outer_op[call]) >= 0, outer, last)]
-                    layers[lane, "Blocked"].append(
-                        Slices("wait", times.start[call], times.end[last], name, self._ids[number])
-                    )
+        rows = rows[~np.array([key in fixed for key in self._ids])[self._finding_of_sync[rows]]]
+        owner = self._finding_of_sync[rows]
+        if not is_recorded and len(self._ids) > _MOST_PREDICTED_LAYERS:
+            owner = np.full(len(rows), -1)
+        for number, members in groups(owner):
+            for lane, on_lane in groups(syncs.thread[rows[members]]):
+                call, last = (calls[rows[members[on_lane]]] for calls in (syncs.call, syncs.last_call))
+                name = trace.name[np.where((outer := self._graph.nesting.outer_op[call]) >= 0, outer, last)]
+                waits = Slices("wait", times.start[call], times.end[last], name, self._ids[number])
+                layers[lane, "Blocked"].append(waits)
         for finding, diagnosis in self._study.diagnoses.items():
             if is_recorded and finding == self._unseen_host_work:
                 layers[self._graph.threads.main, "Finding"].append(self._long_host_gaps(finding))

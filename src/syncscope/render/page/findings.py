@@ -21,6 +21,7 @@ _OWNERS = {
     "needed": "The host needs this wait",
 }
 _MOST_PLACES = 100
+_MOST_NAMED = 5
 
 
 def finding_name(finding: Finding, places: int = 1) -> Json:
@@ -35,15 +36,11 @@ def finding_name(finding: Finding, places: int = 1) -> Json:
 
 def finding_list(part: TraceReport | Job, stepped: bool) -> list[Json]:
     plan = part.plan if isinstance(part, TraceReport) else []
-    number = {finding.id: finding.number for finding in part.findings}
-    planned = accumulate([number[key] for key in stage.findings] for stage in plan)
-    in_plan = {
-        key: (set(numbers), stage) for stage, numbers in zip(plan, planned, strict=True) for key in stage.findings
-    }
+    with_others = _with_others(part.findings, plan)
     return [
         _shared(entry, stepped)
         | (
-            _item(entry.about, entry.findings, _with_others(entry.about, *in_plan.get(entry.ids[0], (set(), None))))
+            _item(entry.about, entry.findings, with_others.get(entry.about.number, ""))
             if isinstance(entry.about, Item)
             else _library(entry.about if stepped else replace(entry.about, syncs_per_step=0), entry.findings)
         )
@@ -166,13 +163,21 @@ def _gain(item: Item, harmless: bool, first: Finding, with_others: str) -> str |
     return f"{alone} with this fix alone{f' ({aside})' if aside else ''}.{with_others}"
 
 
-def _with_others(item: Item, planned: set[int], stage: PlanStep | None) -> str:
-    """`planned` has the numbers of the items in the plan, up to this item's stage."""
-    others = sorted(planned - {item.number})
-    if not (stage and others):
-        return ""
-    named = ", ".join(f"#{number}" for number in others) if len(others) <= 4 else f"{len(others)} others of the plan"
-    return f" Together with {named}: {speedup_text(stage.cumulative_speedup)}."
+def _with_others(findings: Sequence[Finding], plan: Sequence[PlanStep]) -> dict[int, str]:
+    """By an item's number: what it gains with the items of its stage of the plan, and of the stages before."""
+    number_of = {finding.id: finding.number for finding in findings}
+    sentences: dict[int, str] = {}
+    planned: set[int] = set()
+    for stage in plan:
+        own = {number_of[key] for key in stage.findings}
+        planned |= own
+        for number in own if len(planned) > 1 else ():
+            if len(planned) > _MOST_NAMED:
+                others = f"{len(planned) - 1:,} others of the plan"
+            else:
+                others = ", ".join(f"#{each}" for each in sorted(planned - {number}))
+            sentences[number] = f" Together with {others}: {speedup_text(stage.cumulative_speedup)}."
+    return sentences
 
 
 def _facts(entry: Entry, stepped: bool) -> Iterator[str]:
