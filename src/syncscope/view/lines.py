@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from syncscope.graph.arrays import distinct, groups, pick
 from syncscope.replay.idle import CAUSES
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 from syncscope.view.detail import Slices
+from syncscope.view.host_work import long_host_gaps, unseen_host_work
 
 # For each kind of host event: its style, its label, and how many of its levels show at first.
 _HOST_LINES = {
@@ -191,9 +191,12 @@ class Arranger:
                 name = trace.name[np.where((outer := self._graph.nesting.outer_op[call]) >= 0, outer, last)]
                 waits = Slices("wait", times.start[call], times.end[last], name, self._ids[number])
                 layers[lane, "Blocked"].append(waits)
+        unseen = unseen_host_work(self._study) if is_recorded else None
         for finding, diagnosis in self._study.diagnoses.items():
-            if is_recorded and finding == self._unseen_host_work:
-                layers[self._graph.threads.main, "Finding"].append(self._long_host_gaps(finding))
+            if finding == unseen:
+                gaps = long_host_gaps(self._study)
+                marks = Slices("mark", gaps.start, gaps.end, self._named("Host work").repeat(len(gaps)), finding)
+                layers[self._graph.threads.main, "Finding"].append(marks)
             elif not len(diagnosis.syncs) and finding not in fixed:
                 events = distinct(diagnosis.events[times.shown[diagnosis.events]])
                 label, style = ("Blocked", "wait") if diagnosis.rule.category == "launch-queue" else ("Finding", "mark")
@@ -203,25 +206,6 @@ class Arranger:
         for (lane, label), members_of_line in layers.items():
             lines[lane].append(Line(label, members_of_line))
         return lines
-
-    @cached_property
-    def _unseen_host_work(self) -> str | None:
-        """The finding about work on the host, if its events do not show that work, as in a trace with no stacks."""
-        idle = self._study.idle.caused_by("host-work")
-        for finding, diagnosis in self._study.diagnoses.items():
-            if (
-                diagnosis.rule.category == "host-work"
-                and 10 * (idle & self._graph.spans(diagnosis.events)).total < idle.total
-            ):
-                return finding
-        return None
-
-    def _long_host_gaps(self, finding: str) -> Slices:
-        gaps = self._study.idle.caused_by("host-work")
-        lengths = gaps.end - gaps.start
-        long = lengths >= lengths.max() // 10
-        names = self._named("Host work").repeat(long.sum())
-        return Slices("mark", gaps.start[long], gaps.end[long], names, finding)
 
     def _idle(self) -> Iterator[Line]:
         idle = self._study.idle
