@@ -9,48 +9,19 @@ For that reason the recording by syncscope.capture has a process of its own.
 import gzip
 import json
 import multiprocessing
-import re
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
 from programs import PROGRAMS
-from torch.profiler import ProfilerActivity, profile, schedule
+from timing import step_ms, store, trace
 
 import syncscope
 
 ROUNDS = 5
 ROUND_MS = 300
-
-
-def step_ms(step, steps):
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(steps):
-        step()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) * 1e3 / steps
-
-
-def store(content, path):
-    """Without the names of the machine and of its temporary file."""
-    content = re.sub(rb'"(host_name|traceName)": *"[^"]*"', rb'"\1": ""', content)
-    path.write_bytes(gzip.compress(content, 9, mtime=0))
-
-
-def trace(step, path, steps, **options):
-    torch.cuda.synchronize()
-    plan = schedule(wait=1, warmup=2, active=steps, repeat=1)
-    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], schedule=plan, **options) as profiler:
-        for _ in range(steps + 3):
-            step()
-            profiler.step()
-    with tempfile.TemporaryDirectory() as scratch:
-        profiler.export_chrome_trace(f"{scratch}/trace.json")
-        store(Path(scratch, "trace.json").read_bytes(), path)
 
 
 def build(program):

@@ -78,7 +78,7 @@ OWN_CORES = Recipe(
 )
 
 _FORWARD = (
-    'y, z = torch.ones(256, device="cuda"), batch.new_zeros(4)\n\ndef forward():\n    for _ in range(600):\n'
+    'y, z = torch.ones(256, device="cuda"), torch.zeros(4)\n\ndef forward():\n    for _ in range(600):\n'
     "        y.mul_(1.0001)\n\n"
     "def cpu_job(parts):\n    z[parts] += 1"
 )

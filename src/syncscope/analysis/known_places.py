@@ -9,8 +9,8 @@ from syncscope.graph.libraries import is_library
 from syncscope.project import find_table
 
 
-def catalogue(framework: str) -> Catalogue:
-    return load_catalogue(_own_files(), is_library=partial(is_library, framework=framework))
+def catalogue(keeps_folders: bool) -> Catalogue:
+    return load_catalogue(_own_files(), is_library=partial(is_library, keeps_folders=keeps_folders))
 
 
 def _own_files() -> list[Path]:

@@ -15,12 +15,8 @@ _SKEWED_MEAN = 1.15
 
 def notices(graph: Graph, baseline: Baseline | None, lacks_stacks: bool) -> list[Notice]:
     found = [(anomaly.code, anomaly.message) for anomaly in graph.anomalies]
-    if lacks_stacks:
-        message = (
-            "The trace has no Python stacks, so it names operators and not lines. For exact lines, record with "
-            "`syncscope run -o out train.py`; for functions, pass with_stack=True to the profiler."
-        )
-        found.append(("no-stacks", message))
+    if lacks_stacks and (how := graph.trace.profiler.to_record_stacks):
+        found.append(("no-stacks", f"The trace has no Python stacks, so it names operators and not lines. {how}"))
     if baseline is not None:
         found += [*_on_steps(baseline), *_on_replay(baseline), *_on_timings(baseline)]
     return [Notice(code=code, message=message) for code, message in found]
@@ -29,13 +25,8 @@ def notices(graph: Graph, baseline: Baseline | None, lacks_stacks: bool) -> list
 def _on_steps(baseline: Baseline) -> Iterator[tuple[str, str]]:
     graph, replayed = baseline.graph, baseline.script.steps
     if graph.steps.source == "none":
-        yield (
-            "no-steps",
-            (
-                "No steps were found, so the figures are for one pass over the whole trace. Call profiler.step() in a "
-                "loop."
-            ),
-        )
+        how = graph.trace.profiler.to_mark_steps
+        yield "no-steps", f"No steps were found, so the figures are for one pass over the whole trace. {how}"
     elif len(graph.steps.steady) < 2:
         yield "one-step", "Only one step could be replayed, and is taken to repeat. Record five or so."
     if len(replayed) < len(graph.steps.steady):

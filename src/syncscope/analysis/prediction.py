@@ -163,14 +163,28 @@ def _plan(replay: Replay, diagnoses: Diagnoses, items: list[Keys], gains: Mappin
     promising = sorted(members, key=lambda first: -round(gains[members[first]].speedup, 2))
     last = [first for first in promising if diagnoses[first].rule.comes_last]
 
+    hurdles = {
+        first: [
+            other for other, keys in members.items() if any(np.isin(diagnoses[key].syncs, needed).any() for key in keys)
+        ]
+        for first in members
+        if len(needed := diagnoses[first].needs_syncs)
+    }
+
     def findings(firsts: Iterable[str]) -> Keys:
-        return tuple(key for first in firsts for key in members[first])
+        with_hurdles = (each for first in firsts for each in (*hurdles.get(first, ()), first))
+        return tuple(dict.fromkeys(key for first in with_hurdles for key in members[first]))
 
     def step_times(sets: Sequence[Sequence[str]]) -> np.ndarray:
         return replay.steps_ns([findings(firsts) for firsts in sets])
 
-    stages = make_plan(step_times, [first for first in promising if first not in last], last)
-    return [Stage(findings(stage.fixes), stage.step_ns, stage.best_alone) for stage in stages]
+    plan: list[Stage] = []
+    for stage in make_plan(step_times, [first for first in promising if first not in last], last):
+        done = {key for earlier in plan for key in earlier.fixes}
+        plan.append(
+            Stage(tuple(key for key in findings(stage.fixes) if key not in done), stage.step_ns, stage.best_alone)
+        )
+    return plan
 
 
 def _beyond_reach(

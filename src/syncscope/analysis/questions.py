@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
-import numpy as np
-
+from syncscope.analysis.names import host_time_named, work_named
 from syncscope.analysis.prediction import to_ms
 from syncscope.analysis.study import Study
 from syncscope.errors import SyncscopeError
 from syncscope.findings.answers import CriticalPath, PathSegment, WhatIf
 from syncscope.findings.report import HOST_SYNC, Finding
-from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Edit
 from syncscope.replay.model import Gain
-from syncscope.trace import Ints, Mask
+from syncscope.trace import Ints
 
 
 def choose_findings(findings: list[Finding], wanted: Iterable[str], source: str) -> list[str]:
@@ -56,27 +53,24 @@ def make_edit(
     )
 
 
-def _matching(study: Study, pattern: str) -> Mask:
-    return named(study.trace, lambda name: pattern in name or fnmatchcase(name, pattern))
-
-
-def _region(study: Study, pattern: str) -> Spans:
-    graph = study.graph
-    if pattern == "*":
-        return graph.steady
-    events = graph.in_foreground(np.flatnonzero(_matching(study, pattern)))
-    if not len(events):
+def _region(study: Study, name: str) -> Spans:
+    if not len(spans := host_time_named(study.context, name)):
         regions = ", ".join(each.name for each in study.report.regions[:6]) or "none"
+        phases = ", ".join(each.name for each in study.report.phases) or "none"
         raise SyncscopeError(
-            f"{study.trace.source}: no region, function or operator matches '{pattern}'. Its regions: {regions}"
+            f"{study.trace.source}: no phase, region, module, function or operator matches '{name}'. "
+            f"Its regions: {regions}. Its phases: {phases}"
         )
-    return graph.spans(events)
+    return spans
 
 
-def _kernels(study: Study, pattern: str) -> Ints:
-    rows = np.flatnonzero(_matching(study, pattern)[study.graph.work.event])
-    if not len(rows):
-        raise SyncscopeError(f"{study.trace.source}: no kernel matches '{pattern}'; `analyze --all` lists the longest")
+def _kernels(study: Study, name: str) -> Ints:
+    if not len(rows := work_named(study.context, name)):
+        classes = ", ".join(each.name for each in study.report.kernel_classes)
+        raise SyncscopeError(
+            f"{study.trace.source}: no kernel matches '{name}'. Its classes: {classes}; `analyze --all` lists the "
+            "longest"
+        )
     return rows
 
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from syncscope.analysis import breakdown
+from syncscope.analysis import breakdown, time_parts
 from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.files import displayed, rank_in_name
+from syncscope.analysis.memory import memory_curve
 from syncscope.analysis.notices import notices
 from syncscope.analysis.prediction import Predictions, rounded, to_ms
+from syncscope.analysis.products import main_products
 from syncscope.analysis.ranking import library_waits
 from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain
 from syncscope.graph.steps import StepKind
@@ -39,11 +41,17 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         gpu_busy_ms=to_ms(graph.work.busy.total),
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
         recorded_step_ms=to_ms(recorded_ns),
-        warnings=notices(graph, context.baseline, has_syncs and not has_stacks and trace.framework == "torch"),
+        warnings=notices(graph, context.baseline, has_syncs and not has_stacks),
         findings=by_gain(findings),
         items=usual.items,
         libraries=library_waits(findings, dict(trusted.by_library) if trusted else {}),
         step_kinds=[_step_kind(kind, assessment, usual) for kind, assessment in kinds],
+        phases=time_parts.phases(context),
+        modules=time_parts.modules(context),
+        functions=time_parts.functions(context),
+        kernel_classes=time_parts.kernel_classes(context),
+        products=main_products(graph),
+        memory=memory_curve(graph),
         idle=idle,
         step_details=step_details,
         regions=breakdown.regions(context),

@@ -107,7 +107,7 @@ def study_trace(trace: Trace) -> Study:
     is_modelled = why_not_modelled(graph) is None
     baseline = find_baseline(graph, collectives) if is_modelled else None
     context = Context(graph, collectives, Places(graph), attribute_idle(graph, collectives), baseline)
-    on_syncs = list(diagnose_syncs(context, SYNC_RULES, catalogue(trace.framework)))
+    on_syncs = list(diagnose_syncs(context, SYNC_RULES, catalogue(trace.profiler.keeps_folders)))
     usual = assess(context, on_syncs, is_modelled)
     others = [assess(_within(context, kind.run), on_syncs, is_modelled) for kind in graph.steps.kinds[1:]]
     return Study(context, usual.diagnoses, usual.predictions, trace_report(usual, others))

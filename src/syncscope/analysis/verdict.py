@@ -8,32 +8,17 @@ from syncscope.diagnosis.rule import Diagnosis
 from syncscope.findings.report import HOST_SYNC, REACHABLE, WORTHWHILE, Bound, Finding, Verdict
 from syncscope.findings.units import counted
 from syncscope.graph import Graph
-from syncscope.graph.unseen import MISSING_CALLS
 from syncscope.replay.idle import waiting_for_peers
 
 # Shares of the step. A cause below the first is never the limit, and one above the second always beats the host's pace.
 _LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.12
 _MOSTLY_WARM_UP = 0.3
 _WELL_USED = 0.85
-_CUT = "the file is cut off"
 _NO_ONE_CAUSE = "no one cause stands out, so see where its time goes"
 
 
 def why_not_modelled(graph: Graph) -> str | None:
-    codes = {anomaly.code for anomaly in graph.anomalies}
-    if "truncated" in codes and (not len(graph.work.linked) or "no-whole-step" in codes):
-        return f"{_CUT} before the GPU's work on its first step, so copy it again or let the program finish writing"
-    if "no-whole-step" in codes:
-        return "damage to the file left no step complete"
-    if graph.trace.vendor == "other":
-        return "its accelerator is not one that syncscope models"
-    if not len(graph.work):
-        return "it has no GPU activity, so record again on a GPU, with its activity switched on"
-    if not len(graph.work.linked):
-        return "none of its GPU work is linked to a launch on the host"
-    if MISSING_CALLS in codes and 2 * len(graph.work.orphans) > len(graph.work):
-        return "most of its GPU work has no launch on the host"
-    return None
+    return next((anomaly.reason for anomaly in graph.anomalies if anomaly.reason), None)
 
 
 def find_bound(context: Context, predictions: Predictions | None) -> Bound:
@@ -67,8 +52,8 @@ def with_caveats(verdict: Verdict, graph: Graph, diagnoses: Diagnoses) -> Verdic
     summary, caveats = verdict.summary, [each.advice.caveat for each in diagnoses.values()]
     if graph.steps.kinds and verdict.bound != "unknown":
         summary = f"In the {graph.steps.kinds[0].name} steps, {_uncapitalized(summary)}"
-    if any(anomaly.code == "truncated" for anomaly in graph.anomalies) and _CUT not in summary:
-        caveats.insert(0, f"{_CUT.capitalize()}, and this is of the part that is left.")
+    if any(anomaly.code == "truncated" for anomaly in graph.anomalies) and not why_not_modelled(graph):
+        caveats.insert(0, "The file is cut off, and this is of the part that is left.")
     return Verdict(bound=verdict.bound, summary=" ".join(filter(None, [*caveats, summary])))
 
 
@@ -105,9 +90,10 @@ class _Summary:
         if bound == "sync":
             return self._on_syncs(main)
         if bound == "communication":
+            share = _exposed_share(self._context)
             return (
-                f"The GPU waits for other ranks for {_exposed_share(self._context):.0%} of the step: analyze all ranks "
-                "together to see which and why."
+                f"The GPU waits for other ranks for {share:.0%} of the step. The job's report, from every rank's "
+                "trace, shows which and why."
             )
         if main is None:
             return self._on_gpu() if bound == "gpu" else f"{self._on_host()}: {_NO_ONE_CAUSE}."

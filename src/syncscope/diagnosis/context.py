@@ -1,9 +1,13 @@
 """What a rule gets to look at."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from syncscope.graph import Graph
+from syncscope.graph.arrays import distinct
 from syncscope.graph.collectives import Collectives
+from syncscope.graph.kernel_classes import classify_work
+from syncscope.graph.phases import Phases, find_phases
 from syncscope.graph.places import Places
 from syncscope.graph.spans import Spans
 from syncscope.replay.baseline import Baseline
@@ -18,6 +22,18 @@ class Context:
     places: Places
     idle: IdleGaps
     baseline: Baseline | None  # None where the trace cannot be replayed
+
+    @cached_property
+    def phases(self) -> Phases:
+        return find_phases(self.graph)
+
+    @cached_property
+    def work_classes(self) -> Ints:
+        return classify_work(self.graph)
+
+    def launches(self, rows: Ints) -> float:
+        """The calls in a step that launch these rows of the steady steps' work."""
+        return len(distinct(self.graph.work.call[rows])) / len(self.graph.steps.steady)
 
     def per_step_ms(self, spans: Spans) -> float:
         """Host time in the steady state, as recorded."""

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from syncscope.diagnosis.context import Context
-from syncscope.graph.arrays import distinct
+from syncscope.diagnosis.stalls import find_stalls
+from syncscope.graph.arrays import NONE, distinct
 from syncscope.graph.nesting import named
+from syncscope.graph.phases import has_phases
 from syncscope.graph.spans import Spans
 from syncscope.trace import Ints
 
 # Launches closer together than this have only framework code between them.
 _BACK_TO_BACK_NS = 400_000
-_MANY_LAUNCHES = 30
+_FRAMEWORK_PAUSE_NS = 2_500_000
+_MANY_LAUNCHES = 10
 _NOTABLE_SHARE = 0.15
 
 
@@ -20,6 +23,7 @@ _NOTABLE_SHARE = 0.15
 class HostTime:
     launches: Ints
     issuing: Spans
+    stalling: Spans  # On new shapes, which has a rule of its own
     idle_issuing: Spans
     idle_elsewhere: Spans
     launch_bound: bool
@@ -35,15 +39,23 @@ def split_host_time(context: Context) -> HostTime:
     graph, trace = context.graph, context.graph.trace
     launches = graph.in_foreground(distinct(graph.work.call[graph.work.linked]))
     start, end = trace.start[launches], trace.end[launches]
-    close = start[1:] - end[:-1] < _BACK_TO_BACK_NS
+    gap = start[1:] - end[:-1]
+    close = gap < _BACK_TO_BACK_NS
+    if has_phases(graph):
+        # Autograd, an optimizer and a compiled model's wrapper pause for longer, and run none of the user's code.
+        compiled = graph.spans(np.flatnonzero(named(trace, lambda name: name.startswith("Torch-Compiled Region"))))
+        in_torch = context.phases.spans["backward"] | context.phases.spans["optimizer"] | compiled
+        close |= (gap < _FRAMEWORK_PAUSE_NS) & (2 * in_torch.within(end[:-1], start[1:]) > gap)
     issuing = Spans.union(start[:-1][close], end[1:][close]) - graph.loading
     idle = (context.idle.caused_by("host-work") | context.idle.caused_by("launch-latency")) - graph.one_off
     # DataParallel's rule explains the time in which its replicas take turns.
     idle -= graph.spans(data_parallel_calls(context)) - issuing
+    stalling = graph.spans(np.concatenate([NONE, *(stalls.events for stalls in find_stalls(context))]))
+    idle -= stalling
     many = len(context.steady(launches)) >= _MANY_LAUNCHES * min(len(graph.steps.steady), 20)
     if not many:
         issuing = graph.spans(launches[:0])
     in_issuing, elsewhere = idle & issuing, idle - issuing
     shares = np.array([context.share(in_issuing), context.share(elsewhere)])
     notable = (shares >= min(_NOTABLE_SHARE, shares.max())) & (shares > 0.02)
-    return HostTime(launches, issuing, in_issuing, elsewhere, bool(notable[0]), bool(notable[1]))
+    return HostTime(launches, issuing, stalling, in_issuing, elsewhere, bool(notable[0]), bool(notable[1]))

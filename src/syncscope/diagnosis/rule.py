@@ -57,6 +57,7 @@ class Diagnosis:
     op: str | None = None
     remedy: Remedy | None = None
     trial: Trial | None = None
+    needs_syncs: Ints = field(default_factory=lambda: NONE)  # These must go before its fix can work
     # Only for syncs:
     syncs: Ints = field(default_factory=lambda: NONE)
     related_op: str | None = None

@@ -18,6 +18,7 @@ class Site:
 
     kind: SyncKind
     framework: str
+    keeps_folders: bool
     place: Place
     api: str
     first_api: str  # Where the wait spans several calls
@@ -54,7 +55,7 @@ class Site:
         for frame in reversed(self.place.stack):
             if frame is self.place.location:
                 break
-            if not is_wrapper(frame.file, frame.function, self.framework):
+            if not is_wrapper(frame.file, frame.function, self.keeps_folders):
                 return library_of(frame.file)
         return None
 

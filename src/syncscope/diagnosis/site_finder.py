@@ -27,7 +27,7 @@ def find_sites(context: Context) -> Iterator[tuple[Site, Ints]]:
     if not len(rows):
         return
     call, kind = syncs.call[rows], syncs.kind[rows]
-    op = graph.nesting.outer_op[call] if trace.framework == "torch" else np.full(len(rows), -1)
+    op = graph.nesting.outer_op[call] if trace.profiler.runs_eagerly else np.full(len(rows), -1)
     forward = graph.forward_of(graph.backward_node(call))
     recorded = site_of_calls(trace, syncs.last_call[rows], graph.nesting)
     copy = pick(work.event, syncs.own_work[rows])
@@ -50,6 +50,7 @@ def find_sites(context: Context) -> Iterator[tuple[Site, Ints]]:
         site = Site(
             kind=SyncKind(kind[at]),
             framework=trace.framework,
+            keeps_folders=trace.profiler.keeps_folders,
             place=place,
             api=trace.name_of(syncs.last_call[rows[at]]),
             first_api=trace.name_of(call[at]),

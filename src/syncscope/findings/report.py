@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from syncscope.findings.breakdown import KernelClass, MemoryCurve, Part, Product
+
 Bound = Literal["sync", "launch-queue", "input", "host", "communication", "gpu", "unknown"]
 Confidence = Literal["high", "medium", "low"]
 IdleCause = Literal[
@@ -269,3 +271,9 @@ class TraceReport(Struct, kw_only=True):
     items: list[Item] = []
     libraries: list[LibraryWaits] = []
     step_kinds: list[StepKindReport] = []
+    phases: list[Part] = []  # "data", "forward", "backward", "optimizer", "metrics" and "other"
+    modules: list[Part] = []
+    functions: list[Part] = []
+    kernel_classes: list[KernelClass] = []
+    products: list[Product] = []
+    memory: MemoryCurve | None = None

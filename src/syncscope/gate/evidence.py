@@ -9,7 +9,7 @@ MISSING_RANKS = "missing-ranks"
 _LOSSES = frozenset(
     {
         *("truncated", "unreadable-events", "unpaired-events", "bad-timestamps", "gpu-recording-stopped"),
-        *("missing-calls", "unseen-waits"),
+        *("missing-calls", "unseen-waits", "hidden-waits"),
     }
 )
 # These say why a trace cannot show syncs, and how to record one that can.

@@ -92,6 +92,12 @@ class Graph:
             return nodes
         return self._forward.last_until(pick(self.trace.sequence, nodes), pick(self.trace.start, nodes, -NEVER))
 
+    @cached_property
+    def nodes_and_origins(self) -> tuple[Ints, Ints]:
+        """Every autograd node, and its forward operator."""
+        nodes = np.flatnonzero(self._is_node)
+        return nodes, self.forward_of(nodes)
+
     def backward_node(self, events: Ints) -> Ints:
         """The autograd node that each event runs in."""
         return self.nesting.nearest_to(events, self._is_node)

@@ -10,7 +10,7 @@ from syncscope.trace import Ints, Kind, Role, Trace
 
 def closing_syncs(trace: Trace, nesting: Nesting) -> Ints:
     calls = trace.with_role(Role.DEVICE_SYNC)
-    if not len(calls):
+    if not len(calls) or not trace.profiler.syncs_when_stopping:
         return NONE
     stopping = named(trace, lambda name: "profiler" in name and name.endswith((": __exit__", ": stop_trace")))
     by_stack = calls[nesting.nearest_to(calls, stopping & (trace.kind == Kind.FRAME)) >= 0]

@@ -6,10 +6,13 @@ import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, groups
+from syncscope.graph.code_units import function_label
 from syncscope.graph.libraries import is_library
+from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
 from syncscope.trace import Ints, Kind, Role
 
+BETWEEN_OPERATORS = "Python code between operators"
 _MOST = 3
 _SLOW_FUNCTION_NS = 1_000_000
 
@@ -25,8 +28,16 @@ def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
     """Time goes to the outermost operator, or else to the innermost label or function that is the user's or slow."""
     trace, nesting = graph.trace, graph.nesting
     users = np.zeros(len(trace.names), dtype=bool)
-    users[[name for name, frame in trace.frames.items() if not is_library(frame.file, trace.framework)]] = True
+    users[
+        [name for name, frame in trace.frames.items() if not is_library(frame.file, trace.profiler.keeps_folders)]
+    ] = True
     telling = (nesting.outer_op == np.arange(len(trace))) | trace.is_region
+    # Lightning runs the whole step inside the optimizer's, so that label says nothing there.
+    if len(backward := trace.start[trace.with_role(Role.BACKWARD)]):
+        updates = np.flatnonzero(named(trace, lambda name: name.startswith("Optimizer.step")))
+        telling[updates] &= np.searchsorted(backward, trace.start[updates]) == np.searchsorted(
+            backward, trace.end[updates]
+        )
     telling |= (trace.kind == Kind.FRAME) & users[trace.name]
     if trace.frames:
         in_a_file = np.isin(trace.name, list(trace.frames))
@@ -49,10 +60,10 @@ def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
         np.add.at(own, above[on_main], waiting)
 
     found = [
-        Culprit(_spoken(graph, name), int(own[events[rows]].clip(min=0).sum()), events[rows])
+        Culprit(function_label(graph, name), int(own[events[rows]].clip(min=0).sum()), events[rows])
         for name, rows in groups(trace.name[events])
     ]
-    found.append(Culprit("Python code between operators", (during - graph.spans(events)).total, NONE))
+    found.append(Culprit(BETWEEN_OPERATORS, (during - graph.spans(events)).total, NONE))
     found.sort(key=lambda culprit: (-culprit.ns, culprit.name))
     return [culprit for culprit in found[:_MOST] if culprit.ns >= 0.1 * found[0].ns]
 
@@ -60,8 +71,3 @@ def find_culprits(graph: Graph, during: Spans) -> list[Culprit]:
 def stack_hint(graph: Graph, culprits: list[Culprit]) -> str:
     unnamed = culprits and not len(culprits[0].events) and not graph.trace.frames
     return " Record with Python stacks to see which functions." if unnamed else ""
-
-
-def _spoken(graph: Graph, name: int) -> str:
-    frame = graph.trace.frames.get(name)
-    return f"{frame.function}() in {frame.file}" if frame else graph.trace.names[name]

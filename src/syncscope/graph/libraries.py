@@ -36,14 +36,14 @@ _WRAPPERS = re.compile(
 
 
 @cache
-def is_library(file: str, framework: str) -> bool:
+def is_library(file: str, keeps_folders: bool = True) -> bool:
     file = file.replace("\\", "/")
     if _INSTALLED.search(file):
         return True
     top, slash, _ = file.partition("/")
     if slash:
         return top in _PACKAGES.split()
-    names = _STANDARD_FILES if framework == "torch" else f"{_STANDARD_FILES} {_XLA_FILES}"
+    names = _STANDARD_FILES if keeps_folders else f"{_STANDARD_FILES} {_XLA_FILES}"
     return top.removesuffix(".py") in names.split()
 
 
@@ -57,10 +57,10 @@ def library_of(file: str) -> str:
     return known[0] if known and path.startswith("/") else parts[0] if parts else file
 
 
-def is_wrapper(file: str, function: str, framework: str) -> bool:
+def is_wrapper(file: str, function: str, keeps_folders: bool = True) -> bool:
     """Whether a library's frame only passes on what its caller asked for."""
     file = file.replace("\\", "/")
-    # XLA's tracer keeps no folders, so its frames cannot be told apart.
-    if framework != "torch" or _WRAPPERS.search(file) or library_of(file) in _STANDARD_FILES.split():
+    # With no folders, a library's frames cannot be told apart.
+    if not keeps_folders or _WRAPPERS.search(file) or library_of(file) in _STANDARD_FILES.split():
         return True
     return file.endswith("torch/nn/modules/module.py") and function not in ("state_dict", "load_state_dict")

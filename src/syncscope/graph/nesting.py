@@ -31,7 +31,7 @@ class Nesting:
         self.parent = _parents(trace)
         is_op = trace.kind == Kind.OP
         operators = is_op & named(trace, _OPERATOR.match) & (trace.role != Role.BACKWARD)
-        self.outer_op = self.outermost(operators if trace.framework == "torch" else is_op)
+        self.outer_op = self.outermost(operators if trace.profiler.runs_eagerly else is_op)
         self.operators = np.flatnonzero(self.outer_op == np.arange(len(trace)))
 
     def nearest(self, wanted: Mask) -> Ints:

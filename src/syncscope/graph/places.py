@@ -84,12 +84,12 @@ class Places:
             # For an autograd node the recorder sees only the call of backward(); the forward stack says more.
             if not (self._frames(earlier) and recorded and "autograd" in recorded[-1].file):
                 stack, module = recorded, site.module or module
-        if all(is_library(frame.file, trace.framework) for frame in stack):
+        if all(is_library(frame.file, trace.profiler.keeps_folders) for frame in stack):
             stack = self._frames(earlier) or stack
 
-        users = [frame for frame in stack if not is_library(frame.file, trace.framework)]
+        users = [frame for frame in stack if not is_library(frame.file, trace.profiler.keeps_folders)]
         beneath = stack[-1] if stack and (not users or stack[-1] is not users[-1]) else None
-        if beneath and users and trace.framework != "torch":
+        if beneath and users and not trace.profiler.runs_eagerly:
             # XLA's innermost frames are wrappers; the function that the user called says more.
             beneath = next(after for frame, after in pairwise(stack) if frame is users[-1])
         scopes = [
@@ -109,7 +109,7 @@ class Places:
             ops=tuple(trace.name_of(each) for each in own if trace.kind[each] == Kind.OP),
             builtin=builtin[1] if builtin else None,
             backward_of=self._backward_of(node, forward),
-            custom_op=self._custom_op(own) if trace.framework == "torch" else None,
+            custom_op=self._custom_op(own) if trace.profiler.runs_eagerly else None,
         )
 
     def _custom_op(self, chain: list[int]) -> str | None:

@@ -9,31 +9,12 @@ from syncscope.graph.steps import Steps
 from syncscope.graph.work import Work
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
-_EXPLAINS_NO_GPU = ("unmodelled-device", "counter-mode", "legacy-profiler", "empty-gpu-planes")
-_HOW_TO_RECORD_GPU = (
-    "Record on a machine with a GPU and a working CUPTI; with torch.profiler, pass "
-    "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]."
-)
-
 
 def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
     launches = trace.with_role(Role.LAUNCH, Role.GRAPH_LAUNCH)
-    if not len(work):
-        if any(anomaly.code == "truncated" for anomaly in trace.anomalies):
-            message = (
-                "The profiler writes the GPU's work last, and the cut took all of it. Copy the file again, or let the "
-                "program finish writing it."
-            )
-            yield Anomaly("no-gpu-activity", message, True)
-        elif not any(anomaly.code in _EXPLAINS_NO_GPU for anomaly in trace.anomalies):
-            seen = f"{len(launches):,} launches but no GPU work" if len(launches) else "no GPU activity"
-            advice = (
-                _HOW_TO_RECORD_GPU if trace.framework == "torch" else "Profile a run on a GPU, with CUPTI installed."
-            )
-            yield Anomaly("no-gpu-activity", f"The trace has {seen}. {advice}", True)
-        return
     if not len(work.linked):
-        yield Anomaly("no-launches", "No GPU work is linked to a host call, so the host's part cannot be told.", True)
+        if not any(anomaly.reason for anomaly in trace.anomalies):
+            yield _unlinked(trace, work, len(launches))
         return
 
     if orphans := len(work.orphans):
@@ -45,7 +26,7 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
     if after_last > 0.02 * len(launches):
         message = (
             f"GPU recording stops early: the last {after_last:,} launches have no kernels, and their steps are left "
-            "out. Record fewer steps, or raise ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in the file that KINETO_CONFIG names."
+            f"out. {trace.profiler.to_record_longer}"
         )
         yield Anomaly("gpu-recording-stopped", message, True)
     else:
@@ -62,8 +43,17 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
         message = f"The GPU's clock was {work.clock_shift_ns / 1000:,.0f} µs off the host's, and was aligned with it."
         yield Anomaly("clock-skew", message, True)
     if not ((trace.kind == Kind.OP) | (trace.kind == Kind.ANNOTATION)).any():
-        message = "The trace has no CPU operators, so syncs have no names. Add ProfilerActivity.CPU to the activities."
+        message = f"The trace has no CPU operators, so syncs have no names. {trace.profiler.to_record_operators}"
         yield Anomaly("no-operators", message)
+
+
+def _unlinked(trace: Trace, work: Work, launches: int) -> Anomaly:
+    if len(work):
+        message = "No GPU work is linked to a host call, so the host's part cannot be told."
+        return Anomaly("no-launches", message, True, "none of its GPU work is linked to a launch on the host")
+    seen = f"{launches:,} launches but no GPU work" if launches else "no GPU activity"
+    reason = "it has no GPU activity, so record again on a GPU, with its activity switched on"
+    return Anomaly("no-gpu-activity", f"The trace has {seen}. {trace.profiler.to_record_gpu}", True, reason)
 
 
 def step_anomalies(steps: Steps) -> Iterator[Anomaly]:

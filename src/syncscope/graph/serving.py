@@ -8,7 +8,7 @@ from syncscope.graph.arrays import NONE
 from syncscope.graph.nesting import Nesting, named
 from syncscope.graph.spans import Spans
 from syncscope.graph.threads import Threads
-from syncscope.trace import NS_PER_MS, Kind, Role, Trace
+from syncscope.trace import NS_PER_MS, Ints, Kind, Role, Trace
 
 _SERVER_CODE = re.compile(
     r"(^|/)(vllm|sglang|tensorrt_llm|text_generation_server|uvicorn|fastapi|flask|grpc|litserve|bentoml|ts)/"
@@ -24,6 +24,10 @@ _ENGINE_PASS = re.compile(r"execute_\w*context_\d|step\[(DECODE|EXTEND|PREFILL|M
 _SCHEDULING_NS = 50 * NS_PER_MS
 
 
+def engine_passes(trace: Trace) -> Ints:
+    return np.flatnonzero(named(trace, _ENGINE_PASS.match) & trace.is_region)
+
+
 def find_request_waits(trace: Trace, nesting: Nesting, threads: Threads) -> Spans:
     waits = Spans(NONE, NONE)
     if len(trace.with_role(Role.BACKWARD, Role.DATA_LOAD)):
@@ -33,7 +37,7 @@ def find_request_waits(trace: Trace, nesting: Nesting, threads: Threads) -> Span
         listening = np.flatnonzero(named(trace, _LISTENING.search) & (trace.kind == Kind.FRAME) & on_main)
         listening = listening[trace.end[listening] - trace.start[listening] > NS_PER_MS]
         waits = Spans.union(trace.start[listening], trace.end[listening])
-    elif len(passes := np.flatnonzero(named(trace, _ENGINE_PASS.match) & trace.is_region & on_main)) > 1:
+    elif len(passes := engine_passes(trace)) > 1:
         busy = np.concatenate([passes, nesting.operators, np.flatnonzero((trace.kind == Kind.API) & on_main)])
         working = Spans.union(trace.start[busy], trace.end[busy])
         long = working.start[1:] - working.end[:-1] > _SCHEDULING_NS

@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from syncscope.graph.arrays import NONE, median, pick
+from syncscope.graph.arrays import NONE, distinct, median, pick
 from syncscope.graph.nesting import Nesting, named
 from syncscope.graph.repetition import find_iterations
+from syncscope.graph.serving import engine_passes
 from syncscope.graph.spans import Spans
 from syncscope.graph.syncs import SyncKind, Syncs
 from syncscope.graph.threads import Threads
@@ -20,6 +21,7 @@ StepSource = Literal["annotations", "repetition", "none"]
 
 # Operators that a model runs once for each pass, where its layers repeat the others.
 _ONCE_A_PASS = ("aten::embedding", "aten::argmax", "aten::multinomial", "aten::cross_entropy_loss")
+_LAYER_LABEL = re.compile(r"(?i)(block|layer)s?[._ ]?\d")
 _STEP_NUMBER = re.compile(r"#(\d{1,12})$")
 
 
@@ -87,9 +89,11 @@ def step_number(name: str) -> int | None:
 
 
 def _annotated(trace: Trace, nesting: Nesting, threads: Threads, activity: Ints) -> tuple[Ints, int]:
-    marks = trace.with_role(Role.STEP)
+    marks = trace.with_role(Role.STEP) if len(trace.with_role(Role.STEP)) else engine_passes(trace)
     marks = marks[trace.lane[marks] == threads.main]
-    marks = marks[~np.isin(nesting.parent[marks], marks)]
+    is_mark = np.zeros(len(trace), dtype=bool)
+    is_mark[marks] = True
+    marks = marks[nesting.nearest_to(nesting.parent[marks], is_mark) < 0]
     marks = marks[np.diff(trace.start[marks], prepend=-1) > 0]
     # Leaving the profiler just after `step()` opens one more annotation, with nothing in it.
     if len(marks) > 1 and len(activity) and trace.start[activity].max() < trace.start[marks[-1]]:
@@ -119,7 +123,7 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
     events = np.concatenate([nesting.operators, np.flatnonzero(is_optimizer)])
     events = np.sort(events[trace.lane[events] == threads.main])
     tokens = trace.name[events]
-    if len(events) < 2 or trace.framework != "torch":
+    if len(events) < 2 or not trace.profiler.runs_eagerly:
         rows = work.linked[threads.in_foreground(work.thread[work.linked])]
         rows = rows[np.argsort(work.call[rows], kind="stable")]
         events, tokens = work.call[rows], trace.name[work.event[rows]]
@@ -145,6 +149,13 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
 def _is_loop(bounds: Ints, trace: Trace, nesting: Nesting, work: Work, syncs: Syncs, is_optimizer: Mask) -> bool:
     """The layers of one forward pass repeat too. A loop has a mark of its own in each turn, or leaves nothing out."""
     steps = Steps(bounds, "repetition", range(0))
+    of_layers = np.flatnonzero(named(trace, _LAYER_LABEL.search) & trace.is_region)
+    # In a loop over the model, each layer's label comes back in every turn.
+    if (
+        len(distinct(steps.at(trace.start[of_layers]))) > 2
+        and median(np.bincount(trace.name[of_layers])[trace.name[of_layers]]) < len(steps) / 2
+    ):
+        return False
     once_a_pass = nesting.operators[named(trace, _ONCE_A_PASS.__contains__)[nesting.operators]]
     marks = [
         trace.with_role(Role.DATA_LOAD, Role.GRAPH_LAUNCH, Role.BACKWARD),

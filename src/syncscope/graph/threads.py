@@ -50,7 +50,7 @@ def classify_threads(trace: Trace, nesting: Nesting, work: Work) -> Threads:
     main = next((int(clue.argmax()) for clue in clues if clue.any()), 0)
 
     duty = np.where(launching > 0, Duty.WORKER, Duty.BACKGROUND)
-    if trace.framework == "torch":
+    if trace.profiler.runs_eagerly:
         own = np.flatnonzero((trace.lane == main) & (trace.kind == Kind.API))
         own = np.concatenate([own, nesting.operators[trace.lane[nesting.operators] == main]])
         alongside = Spans.union(trace.start[own], trace.end[own]).holds(trace.start[launches])

@@ -28,7 +28,8 @@ def unseen_waits(trace: Trace, work: Work, threads: Threads, syncs: Syncs, steps
             "The trace lacks the calls that launched part of its GPU work, so it may lack syncs too. Record again, "
             "and keep the cuda_runtime and cuda_driver events if you filter the file."
         )
-        yield Anomaly(MISSING_CALLS, message)
+        reason = "most of its GPU work has no launch on the host" if 2 * len(work.orphans) > len(work) else None
+        yield Anomaly(MISSING_CALLS, message, reason=reason)
     copies = work.event[work.orphans]
     if downloads := int(
         ((trace.role[copies] == Role.TO_HOST) & (trace.host_memory[copies] != HostMemory.PINNED)).sum()

@@ -76,3 +76,9 @@ def shortened(name: str, most: int = 60) -> str:
         bare = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)::", ""), maxsplit=1)[0]
         name = bare.rpartition("::")[2] or name
     return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """From zero to the highest value."""
+    top = max(values, default=0) or 1
+    return "".join("▁▂▃▄▅▆▇█"[max(min(int(8 * value / top), 7), 0)] for value in values)

@@ -11,6 +11,7 @@ from syncscope.findings.report import IdleCause, TraceReport, Transfer
 from syncscope.findings.units import ms, size
 from syncscope.render.plain import shortened, speedup_text
 from syncscope.render.terminal import heading, table
+from syncscope.render.text_parts import part_tables
 
 _ROWS = 6
 _MOST_RANKS = 16
@@ -33,6 +34,7 @@ def evidence_tables(trace: TraceReport, everything: bool) -> Iterator[Renderable
     whole = sum(max(step.duration_ms, step.period_ms or 0) for step in trace.step_details)
     notable = 0 if everything else _NOTABLE_SHARE * whole
     yield from _step_kinds(trace)
+    yield from part_tables(trace, everything)
     if trace.verdict.bound != "unknown" and (everything or (trace.gpu_idle_share or 0) > _NOTABLE_SHARE):
         yield from _idle(trace, most)
 

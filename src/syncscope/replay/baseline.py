@@ -17,7 +17,7 @@ from syncscope.replay.wiring import checked_wiring
 from syncscope.trace import Ints
 
 # The profiler's cost is known to about this factor, unless the trace has timings from before it attached.
-OVERHEAD_DOUBT = 1.4
+_OVERHEAD_DOUBT = 1.4
 _TIMING_NOISE = 0.03
 # Below 0, the host was slower while it was timed than under the profiler.
 _SCALES = (-0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
@@ -107,12 +107,15 @@ def _step_ns(script: Script, scale: float | None) -> float:
 def _calibrated_scale(script: Script, timed_ns: int) -> float:
     """Moves the scale towards that at which the replay matches the steps timed before the profiler attached.
 
-    It goes only part of the way where the overhead moves the step little, beside the noise of those timings.
+    It goes only part of the way where the overhead moves the step little, beside the noise of those timings and of
+    the recorded steps.
     """
     if not timed_ns:
         return 1.0
     steps = {scale: _step_ns(script, scale) for scale in reversed(_SCALES)}
     matching = float(np.interp(timed_ns, list(steps.values()), list(steps)))
-    estimate_doubt = (steps[0.5] - steps[1.5]) * (OVERHEAD_DOUBT - 1)
-    trust = estimate_doubt**2 / (estimate_doubt**2 + (_TIMING_NOISE * timed_ns) ** 2)
-    return 1 + trust * (matching - 1)
+    estimate_doubt = (steps[0.5] - steps[1.5]) * (_OVERHEAD_DOUBT - 1)
+    periods = script.graph.periods[script.steps.start : script.steps.stop]
+    noise = np.hypot(_TIMING_NOISE, periods.std() / max(periods.mean(), 1) / np.sqrt(len(periods)))
+    trust = estimate_doubt**2 / (estimate_doubt**2 + (noise * timed_ns) ** 2)
+    return float(1 + trust * (matching - 1))

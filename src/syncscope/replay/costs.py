@@ -151,10 +151,7 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     own = look_up(device.work, np.arange(len(device)), graph.syncs.own_work[syncs])
     gone, own = np.concatenate([own[drops & (own >= 0)], moved[moved >= 0]]), own[own >= 0]
     gone = np.append(gone, np.flatnonzero(np.isin(device.host_row, unlaunched)))
-    copies = graph.work.event[device.work[own]]
-    pageable = graph.trace.host_memory[copies] == HostMemory.PAGEABLE
-    pinned_ns = np.where(pageable & (graph.trace.nbytes[copies] > 0), graph.trace.nbytes[copies], np.inf)
-    duration[own] = np.minimum(duration[own], pinned_ns / pinned_rate(graph) + 1_000)
+    duration[own] = np.minimum(duration[own], pinned_ns(graph, device.work[own]))
     after_launch[own] = np.minimum(after_launch[own], device.usual_latency)
     after_previous[own] = np.minimum(after_previous[own], 2_000)
     duration[gone], after_previous[gone] = 0, np.minimum(after_previous[gone], 0)
@@ -175,7 +172,18 @@ def _operator_time_around(graph: Graph, syncs: Ints) -> Ints:
     return np.where((op >= 0) & (first == last), around, 0)
 
 
-def pinned_rate(graph: Graph) -> float:
+def pinned_ns(graph: Graph, rows: Ints) -> Floats:
+    """How long these copies would take from pinned memory."""
+    trace, work = graph.trace, graph.work
+    nbytes = trace.nbytes[work.event[rows]]
+    pageable = (trace.host_memory[work.event[rows]] == HostMemory.PAGEABLE) & (nbytes > 0)
+    time: Floats = np.minimum(
+        work.end[rows] - work.start[rows], np.where(pageable, nbytes / _pinned_rate(graph) + 1_000, np.inf)
+    )
+    return time
+
+
+def _pinned_rate(graph: Graph) -> float:
     """GB/s, which is bytes per nanosecond."""
     trace = graph.trace
     copies = trace.with_role(Role.TO_DEVICE, Role.TO_HOST)

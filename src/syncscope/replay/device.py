@@ -69,6 +69,9 @@ def device_rows(graph: Graph, host: HostRows, steps: range) -> DeviceRows:
     idle_slack = slack - work.busy.within(start - slack, start)
     opens_recording = (work.previous[rows] < 0) & (graph.steps.at(work.launched[rows]) == 0)
     backlog = np.where(opens_recording & (idle_slack > _EXPLAINED_NS), slack, 0)
+    # What such work waited for is not in the trace, so a guess at it is wrong.
+    seen = backlog[target] == 0
+    source, target, exact, after_wait = source[seen], target[seen], exact[seen], after_wait[seen]
     joined_source, joined_target, joined_exact = _waits_across_the_join(graph, rows, steps)
 
     def kept(recorded: Ints, usual: int, slack: Ints) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 from syncscope.findings.report import Confidence, Doubts
 from syncscope.graph.arrays import distinct, pick
 from syncscope.graph.links import Link
-from syncscope.replay.baseline import OVERHEAD_DOUBT, Baseline
+from syncscope.replay.baseline import Baseline
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.replay.doubts import step_spread, weigh
 from syncscope.replay.engine import Floats
@@ -21,7 +21,7 @@ Scenario = Collection[str]  # The keys of the remedies that it applies
 _Outcome = Literal["likely", "worst", "best"]
 
 _MOST_RANGES = 24
-_CALIBRATED_DOUBT = 1.15
+_OVERHEAD_DOUBT, _CALIBRATED_DOUBT = 1.2, 1.1  # On the profiler's share, without and with timings
 _MODEL_DOUBT = 0.05
 _HOST_DOUBT, _MOST_HOST_DOUBT = 1.12, 1.3  # A shared host's speed drifts by the first between runs
 _NEW_OVERLAP = 0.02
@@ -136,14 +136,16 @@ class Replay:
 
     @cached_property
     def _other_hosts(self) -> tuple[_Host, _Host]:
-        overhead = _CALIBRATED_DOUBT if len(self.baseline.timings) else OVERHEAD_DOUBT
+        overhead = _CALIBRATED_DOUBT if len(self.baseline.timings) else _OVERHEAD_DOUBT
         pace = min(max(_HOST_DOUBT, 1 + step_spread(self.baseline)), _MOST_HOST_DOUBT)
         return _Host(1 / overhead, pace), _Host(overhead, 1 / pace)
 
     def _gain(self, keys: Scenario, edit: Edit | None, figures: list[float], traced: bool) -> Gain:
         baseline, (speedup, low, high) = self.baseline, figures
-        margin = model_margin(speedup, baseline.error)
-        low, high = low * (1 - margin), high * (1 + margin)
+        # An estimate's own range holds the model's doubt.
+        margin = 0 if self._estimated(keys) and high > 1.2 * low else model_margin(speedup, baseline.error)
+        margin += abs(baseline.replayed_ns / baseline.step_ns - 1) * min(abs(speedup - 1), 1)
+        low, high = low / (1 + margin), high * (1 + margin)
         # A guess can miss a wait, and streams that never overlapped in the recording may then still take turns.
         if_in_turns = baseline.replayed_ns / max(baseline.gpu_step_ns, 1)
         shortens_work = self._estimated(keys) or (edit and edit.work)

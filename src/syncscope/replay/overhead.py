@@ -37,14 +37,19 @@ class Overhead:
 
 def estimate_overhead(graph: Graph, host: HostRows, call_ns: Ints) -> Overhead:
     trace = graph.trace
-    share = _XLA_SHARE if trace.framework != "torch" else SHAPES_SHARE if trace.has_shapes else OPERATOR_SHARE
+    shares = {
+        "callbacks": SHAPES_SHARE if trace.has_shapes else OPERATOR_SHARE,
+        "timestamps": _XLA_SHARE,
+        "unmeasured": 0,
+    }
+    share = shares[trace.profiler.host_cost]
     # Older traces show a buffer request only as one slow launch.
     stalls = graph.spans(trace.with_role(Role.PROFILER_STALL)) | graph.one_off
     excess = np.maximum(call_ns - graph.queue.typical_launch_ns, 0)
     stall_call = np.minimum(stalls.within(host.begin, host.finish), excess) * (host.kind == Row.CALL)
     launches = np.isin(trace.role[host.event], (Role.LAUNCH, Role.COPY_ASYNC, Role.FILL)) & (host.kind != Row.RETURN)
     return Overhead(
-        gap=_in_gaps(graph, host, share),
+        gap=_in_gaps(graph, host, share) if share else np.zeros(len(host)),
         call=share * np.minimum(call_ns - stall_call, OPERATOR_REACH_NS) * launches,
         stall_gap=(_between_steps(graph) | graph.awaiting_requests).within(host.free_since, host.begin),
         stall_call=stall_call,
@@ -54,7 +59,7 @@ def estimate_overhead(graph: Graph, host: HostRows, call_ns: Ints) -> Overhead:
 def _between_steps(graph: Graph) -> Spans:
     """`profiler.step()` runs between the annotations that it writes."""
     trace, marks = graph.trace, graph.trace.with_role(Role.STEP)
-    if trace.framework != "torch":
+    if not trace.profiler.works_between_steps:
         return graph.spans(marks[:0])
     start, end = trace.end[marks[:-1]], trace.start[marks[1:]]
     return Spans.union(start, np.minimum(end, start + _LONGEST_PROFILER_STEP_NS))

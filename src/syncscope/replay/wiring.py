@@ -8,7 +8,7 @@ import numpy as np
 from syncscope.graph.arrays import changes, pick, run_numbers, runs
 from syncscope.graph.links import Link
 from syncscope.graph.threads import Duty
-from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs
+from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs, pinned_ns
 from syncscope.replay.engine import ORIGIN, CycleError, Floats, Program
 from syncscope.replay.folding import Folding
 from syncscope.replay.script import Script
@@ -50,6 +50,7 @@ def wire(
     wirer.add_streams()
     wirer.add_syncs()
     wirer.add_queue(edit.queue_depth, queue_fix)
+    wirer.add_copy_engine([remedy.off_stream for remedy in remedies])
     return Wiring(wirer.program(), folding.host_node, folding.device_node, now, fixed, fix)
 
 
@@ -203,6 +204,20 @@ class _Wirer:
             launcher = device.host_row[checked]
             weights = _unless_fixed(self._host_rest[0, launcher])
             self._add(Link.QUEUE, source, self._folding.host_node[launcher], weights, np.full(len(checked), fix))
+
+    def add_copy_engine(self, moved: Sequence[Ints]) -> None:
+        """Copies that leave the compute stream still take their time, one after another."""
+        fix = np.flatnonzero([len(rows) for rows in moved])
+        if not len(fix):
+            return
+        graph, node = self._script.graph, self._nodes + np.arange(len(fix))
+        self._nodes += len(fix)
+        inside = [moved[each][np.isin(moved[each], self._script.device.work)] for each in fix.tolist()]
+        time = np.array([pinned_ns(graph, rows).sum() for rows in inside])
+        source = _Source(
+            node if self._loops else np.full(len(fix), ORIGIN), np.full(len(fix), self._loops), np.zeros(len(fix))
+        )
+        self._add(Link.STREAM, source, node, np.array([np.zeros(len(fix)), time]), fix)
 
     def program(self) -> Program:
         source, target, wraps, link, weight, fix, fixed = (

@@ -13,17 +13,22 @@ from syncscope.rules.data_dependent_shape import DataDependentShape
 from syncscope.rules.data_parallel import DataParallel
 from syncscope.rules.explicit_synchronize import ExplicitSynchronize
 from syncscope.rules.exposed_communication import ExposedCommunication
+from syncscope.rules.fp32_products import Fp32Products
 from syncscope.rules.grad_scaler import GradScaler
 from syncscope.rules.host_constant import HostConstant
 from syncscope.rules.launch_blocking import LaunchBlocking
 from syncscope.rules.launch_queue_full import LaunchQueueFull
+from syncscope.rules.layout_conversions import LayoutConversions
 from syncscope.rules.linalg_check import LinalgCheck
+from syncscope.rules.looped_average import LoopedAverage
 from syncscope.rules.operator_sync import OperatorSync
+from syncscope.rules.outside_graphs import OutsideGraphs
 from syncscope.rules.pageable_copy import PageableCopy
 from syncscope.rules.pinned_allocation import PinnedAllocation
 from syncscope.rules.polling_loop import PollingLoop
 from syncscope.rules.scalar_read import ScalarRead
 from syncscope.rules.serial_devices import SerialDevices
+from syncscope.rules.shape_stall import ShapeStall
 from syncscope.rules.slow_data_loader import SlowDataLoader
 from syncscope.rules.slow_host_work import SlowHostWork
 from syncscope.rules.slow_step import SlowStep
@@ -31,6 +36,8 @@ from syncscope.rules.straggler import Straggler
 from syncscope.rules.tensor_as_bool import TensorAsBool
 from syncscope.rules.tensor_print import TensorPrint
 from syncscope.rules.tiny_kernels import TinyKernels
+from syncscope.rules.unfused_attention import UnfusedAttention
+from syncscope.rules.unfused_optimizer import UnfusedOptimizer
 from syncscope.rules.warm_up import WarmUp
 
 __all__ = ["RULES", "SYNC_RULES", "TRACE_RULES"]
@@ -66,7 +73,14 @@ TRACE_RULES: tuple[TraceRule, ...] = (
     ExposedCommunication(),
     WarmUp(),
     SlowStep(),
+    ShapeStall(),
+    UnfusedOptimizer(),
+    LoopedAverage(),
+    Fp32Products(),
+    LayoutConversions(),
+    UnfusedAttention(),
     TinyKernels(),
+    OutsideGraphs(),
     SlowHostWork(),
     CpuContention(),
 )

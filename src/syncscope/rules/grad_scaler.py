@@ -1,7 +1,9 @@
 from syncscope.advice import reads
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.optimizer import unfused_update
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.replay.costs import Estimate, Remedy
 from syncscope.trace import Ints
 
 
@@ -15,7 +17,6 @@ class GradScaler(SyncRule):
     name = "grad-scaler"
     title = "GradScaler reads its overflow flag"
     recipes = (reads.FUSE_FOR_SCALER,)
-    drops_copy = True
 
     def matches(self, site: Site) -> bool:
         if site.op != "aten::item":
@@ -35,3 +36,9 @@ class GradScaler(SyncRule):
             "pass.",
             reads.FUSE_FOR_SCALER(),
         )
+
+    def remedy(self, context: Context, syncs: Ints) -> Remedy:
+        """A fused update also takes the host less time."""
+        update = unfused_update(context)
+        estimate = Estimate.of([(update.spans, update.host_factors)]) if update else None
+        return Remedy(syncs=syncs, drops_copy=True, estimate=estimate)

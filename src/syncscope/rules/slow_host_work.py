@@ -53,7 +53,7 @@ class SlowHostWork(TraceRule):
             longest = idle.start[2 * (idle.end - idle.start) > (idle.end - idle.start).max()]
             following = np.searchsorted(graph.trace.start[time.launches], longest)
             events = distinct(time.launches[following[following < len(time.launches)]])
-        halved = Edit(host=[(graph.steady - time.issuing - graph.blocked - graph.loading, 0.5)])
+        halved = Edit(host=[(graph.steady - time.issuing - time.stalling - graph.blocked - graph.loading, 0.5)])
         yield Diagnosis(
             rule=self,
             advice=Advice(cause, _fix(context, place), evidence),
@@ -67,7 +67,7 @@ class SlowHostWork(TraceRule):
 
 def _fix(context: Context, place: Place) -> Fix:
     trace, frame = context.graph.trace, place.library_frame
-    if frame and not place.ops and not is_wrapper(frame.file, frame.function, trace.framework):
+    if frame and not place.ops and not is_wrapper(frame.file, frame.function, trace.profiler.keeps_folders):
         how = f"That is {library_of(frame.file)}'s own code. Give each call more to do, such as a larger batch."
     elif context.has_loader and not place.backward_of:
         how = (

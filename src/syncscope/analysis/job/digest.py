@@ -111,5 +111,7 @@ def _replay(study: Study, numbers: tuple[int, ...]) -> RankReplay | None:
     on_host = pick(wiring.host_node, look_up(script.host.event[done], done, collectives.event))
     on_gpu = look_up(script.device.work, wiring.device_node, collectives.work)
     steps = numbers[script.steps.start : script.steps.stop]
-    findings = tuple(key if not remedy.estimate else None for key, remedy in replay.remedies.items())
+    findings = tuple(
+        None if remedy.estimate and not len(remedy.syncs) else key for key, remedy in replay.remedies.items()
+    )
     return RankReplay(wiring.program.bare(), steps, np.maximum(on_host, on_gpu), findings)

@@ -1,0 +1,83 @@
+"""What a CUDA graph could hold of a step, what it holds already, and what stands in its way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.diagnosis.context import Context
+from syncscope.graph.arrays import NONE, distinct, groups
+from syncscope.graph.nesting import named
+from syncscope.graph.phases import LAYER_OR_LOSS, has_phases
+from syncscope.graph.spans import Spans
+from syncscope.trace import Ints, Role
+
+_CHOOSES_TOKEN = ("aten::multinomial", "aten::argmax")
+_VARYING = 0.06
+
+
+@dataclass(frozen=True)
+class Capture:
+    model: Spans  # The model's forward and backward passes
+    calls: float  # Such passes in a step
+    blocking_syncs: Ints
+    graph_launches: Ints
+    compiled_regions: int
+    accumulates: bool
+    decodes: bool
+    shapes_vary: bool
+
+
+def plan_capture(context: Context) -> Capture:
+    graph, trace, steps = context.graph, context.graph.trace, context.graph.steps
+    model, calls, accumulates = _model_passes(context) if has_phases(graph) else (graph.steady, 1.0, False)
+    regions = np.flatnonzero(named(trace, lambda name: name.startswith("Torch-Compiled Region")) & trace.on_host)
+    in_steady = {trace.names[name] for name in distinct(trace.name[context.steady(graph.nesting.operators)])}
+    has_cache = "aten::cat" in in_steady and "aten::embedding" in in_steady
+    gpu_time = np.bincount(steps.at(graph.work.launched) + 1, graph.work.end - graph.work.start, len(steps) + 1)[1:]
+    gpu_time = gpu_time[steps.steady.start : steps.steady.stop]
+    syncs = np.flatnonzero(graph.syncs.counted & graph.threads.in_foreground(graph.syncs.thread))
+    return Capture(
+        model=model,
+        calls=calls,
+        blocking_syncs=syncs[model.holds(graph.syncs.start[syncs])],
+        graph_launches=context.steady(trace.with_role(Role.GRAPH_LAUNCH)),
+        compiled_regions=len(distinct(trace.name[context.steady(regions)])),
+        accumulates=accumulates,
+        decodes=has_cache and not in_steady.isdisjoint(_CHOOSES_TOKEN) and not len(trace.with_role(Role.BACKWARD)),
+        shapes_vary=bool(gpu_time.std() > _VARYING * gpu_time.mean()),
+    )
+
+
+def _model_passes(context: Context) -> tuple[Spans, float, bool]:
+    graph, trace, phases = context.graph, context.graph.trace, context.phases
+    backward, steps = phases.backward_passes, len(graph.steps.steady)
+    if len(backward):
+        updates = np.searchsorted(np.sort(trace.end[phases.optimizer_steps]), backward.start)
+        accumulates = len(phases.optimizer_steps) > 0 and bool((np.diff(updates) == 0).any())
+        # Autograd still hands over each parameter's gradient by itself.
+        handing_over = graph.spans(np.flatnonzero(named(trace, lambda name: name.endswith("AccumulateGrad"))))
+        layers = _layers(context, phases.spans["forward"], backward.start)
+        return (layers | phases.spans["backward"]) - handing_over, 2 * len(backward) / steps, accumulates
+    layers = _layers(context, phases.spans["forward"], graph.steps.bounds)
+    # A turn of a decode loop also picks a token. Any other step of inference is the model.
+    chooses = named(trace, _CHOOSES_TOKEN.__contains__)[context.steady(graph.nesting.operators)].any()
+    return (layers if chooses else phases.spans["forward"]), 1, False
+
+
+def _layers(context: Context, forward: Spans, cuts: Ints) -> Spans:
+    """Between each two cuts, from the first layer's operator to the last. The loss and the sampling are outside."""
+    trace, operators = context.graph.trace, context.graph.nesting.operators
+    layers = operators[
+        named(trace, lambda name: "loss" not in name and LAYER_OR_LOSS.match(name))[operators]
+        & forward.holds(trace.start[operators])
+    ]
+    ends = [layers[rows[[0, -1]]] for _, rows in groups(np.searchsorted(cuts, trace.start[layers], side="right"))]
+    first, last = np.array(ends).T if ends else (NONE, NONE)
+    return Spans.union(trace.start[first], trace.end[last]) & forward if ends else forward
+
+
+def uses_library(context: Context, path: str) -> bool:
+    """Whether any stack in the trace passes through a file with this in its path."""
+    trace = context.graph.trace
+    recorded = (frame for site in trace.recording.sites for frame in site.stack) if trace.recording else ()
+    return any(path in frame.file.replace("\\", "/") for frame in (*trace.frames.values(), *recorded))

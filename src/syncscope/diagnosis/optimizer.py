@@ -1,0 +1,52 @@
+"""How the optimizer updates its parameters, and what a fused one would save."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from syncscope.diagnosis.context import Context
+from syncscope.graph.nesting import named
+from syncscope.graph.phases import launched_in
+from syncscope.graph.spans import Spans
+from syncscope.replay.costs import Factors
+from syncscope.trace import Ints
+
+_MANY_LAUNCHES = 40
+# What is left of the host's time and of the GPU's once it is fused. docs/replay.md has the timings behind these.
+HOST_OF_LOOP, HOST_OF_FOREACH = Factors(0.1, 0.25, 0.03), Factors(0.4, 0.7, 0.2)
+GPU_OF_LOOP, GPU_OF_FOREACH = Factors(0.35, 0.7, 0.15), Factors(0.5, 0.9, 0.3)
+
+
+@dataclass(frozen=True)
+class Update:
+    """The steady steps' calls of `Optimizer.step`, without a closure."""
+
+    name: str
+    labels: Ints
+    spans: Spans
+    work: Ints
+    loops: bool  # An operator for each parameter, where foreach has one for all
+
+    @property
+    def host_factors(self) -> Factors:
+        return HOST_OF_LOOP if self.loops else HOST_OF_FOREACH
+
+
+def unfused_update(context: Context) -> Update | None:
+    graph, trace = context.graph, context.graph.trace
+    labels = context.steady(context.phases.optimizer_steps)
+    if not len(labels):
+        return None
+    spans = graph.spans(labels) & context.phases.spans["optimizer"]
+    rows = launched_in(graph, spans)
+    operators = graph.nesting.outer_op[graph.work.call[rows]]
+    rows, operators = rows[operators >= 0], operators[operators >= 0]
+    if (
+        not len(rows)
+        or named(trace, lambda name: "fused" in name.lower() or not name.startswith("aten::"))[operators].any()
+    ):
+        return None
+    single = rows[~named(trace, lambda name: name.startswith("aten::_foreach_"))[operators]]
+    [(name, _)] = Counter(trace.name_of(label).partition("#")[2].removesuffix(".step") for label in labels).most_common(
+        1
+    )
+    return Update(name, labels, spans, rows, context.launches(single) >= _MANY_LAUNCHES)

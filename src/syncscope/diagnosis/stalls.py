@@ -1,0 +1,47 @@
+"""Time in which the host plans, tunes or compiles for a shape that it has not seen."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from syncscope.diagnosis.context import Context
+from syncscope.graph.arrays import distinct
+from syncscope.graph.nesting import named
+from syncscope.trace import NS_PER_MS, Ints, Kind, Role
+
+_PLANNERS = {
+    "attention": re.compile(r"aten::_\w*cudnn_attention").match,
+    "convolution": re.compile(r"aten::((cudnn|miopen)_convolution|convolution_backward)").match,
+}
+# A call with its plan at hand takes well under a millisecond.
+_PLANNING_NS = 5 * NS_PER_MS
+
+
+@dataclass(frozen=True)
+class Stalls:
+    kind: str  # A key of _PLANNERS, or "compilation"
+    events: Ints
+
+
+def find_stalls(context: Context) -> list[Stalls]:
+    """Only those that come back after warm-up."""
+    graph, trace = context.graph, context.graph.trace
+    long = np.flatnonzero((trace.end - trace.start > _PLANNING_NS) & trace.on_host & (trace.role != Role.STEP))
+    waiting = graph.spans(np.concatenate([graph.work.call[graph.queue.stalled], trace.with_role(Role.PROFILER_STALL)]))
+    long = long[trace.end[long] - trace.start[long] - waiting.within(trace.start[long], trace.end[long]) > _PLANNING_NS]
+    on_gpu = long[trace.kind[long] == Kind.OP]
+    on_gpu = on_gpu[
+        graph.work.by_thread.count_until(trace.lane[on_gpu], trace.end[on_gpu])
+        > graph.work.by_thread.count_until(trace.lane[on_gpu], trace.start[on_gpu] - 1)
+    ]
+    candidates = {kind: on_gpu[named(trace, fits)[on_gpu]] for kind, fits in _PLANNERS.items() if len(on_gpu)}
+    found = []
+    for kind, events in (candidates | {"compilation": long[trace.role[long] == Role.COMPILE]}).items():
+        step = graph.steps.at(trace.start[events])
+        recurring = np.isin(step, graph.steps.warm) & (step > 0)
+        if len(distinct(step[recurring])) > 1:
+            spans = graph.spans(events[recurring])
+            outermost = events[recurring][np.searchsorted(trace.start[events[recurring]], spans.start)]
+            found.append(Stalls(kind, outermost))
+    return found

@@ -1,0 +1,63 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from syncscope.advice import kernels
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.kernel_time import kernel_ms, kernel_share, on_kernels
+from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
+from syncscope.findings.units import ms
+from syncscope.graph.arrays import NONE, pick
+from syncscope.graph.code_units import with_backward
+from syncscope.graph.nesting import named
+from syncscope.graph.phases import launched_in
+from syncscope.graph.spans import Spans
+from syncscope.replay.costs import Factors
+
+_LEAST_SHARE = 0.15
+_PRODUCTS = ("aten::matmul", "aten::bmm", "aten::baddbmm", "aten::einsum")
+_REACH = 8  # Operators between a product and the softmax: scaling, a mask, casts, dropout and views
+_OF_ATTENTION = Factors(0.25, 0.8, 0.08)
+
+
+class UnfusedAttention(TraceRule):
+    """Attention written as a product, a softmax and another product stores every score, and reads it several times.
+    The scores grow with the square of the length. A fused kernel never writes them out.
+    """
+
+    name = "unfused-attention"
+    title = "Attention runs as separate kernels"
+    category = "gpu-work"
+    recipes = (kernels.FUSE_ATTENTION, kernels.FIT_FUSED_ATTENTION)
+    shown = Shown.IF_IT_PAYS
+    bound = "gpu"
+    problem = "The GPU writes out every attention score"
+    action = "use fused attention"
+
+    def check(self, context: Context) -> Iterator[Diagnosis]:
+        graph, trace = context.graph, context.graph.trace
+        fallback = graph.spans(np.flatnonzero(named(trace, "aten::_scaled_dot_product_attention_math".__eq__)))
+        by_hand = _written_by_hand(context)
+        if not len(fallback) and not len(by_hand):
+            return
+        rows = launched_in(graph, with_backward(graph, fallback | by_hand) & graph.steady)
+        if (share := kernel_share(context, rows)) < _LEAST_SHARE:
+            return
+        time = kernel_ms(context, rows)
+        cause = (
+            f"Products with a softmax between them take {ms(time)} {context.each_step}, {share:.0%} of the GPU's work."
+        )
+        fix = kernels.FUSE_ATTENTION() if by_hand.total > fallback.total else kernels.FIT_FUSED_ATTENTION()
+        advice = Advice(cause, fix, {"gpu_ms": time, "gpu_share": share})
+        yield from on_kernels(self, context, advice, [(rows, _OF_ATTENTION)])
+
+
+def _written_by_hand(context: Context) -> Spans:
+    """From the product before each softmax to the product after it."""
+    trace, operators = context.graph.trace, context.graph.nesting.operators
+    softmax = np.flatnonzero(named(trace, "aten::softmax".__eq__)[operators])
+    products = np.flatnonzero(named(trace, _PRODUCTS.__contains__)[operators]) if len(softmax) else NONE
+    position = np.searchsorted(products, softmax)
+    before, after = pick(products, position - 1), pick(products, np.where(position < len(products), position, -1))
+    near = (before >= 0) & (after >= 0) & (softmax - before <= _REACH) & (after - softmax <= _REACH)
+    return Spans.union(trace.start[operators[before[near]]], trace.end[operators[after[near]]])
