@@ -45,7 +45,7 @@ def test_two_syncs_that_pay_only_together_are_one_stage(tmp_path):
 def test_the_plan_takes_the_larger_gain_first(traces):
     report = study_file(traces / "two_sites/before.pt.trace.json.gz").report
     ops = {each.id: each.op for each in report.findings}
-    assert [[ops[each] for each in stage.findings] for stage in report.plan] == [["aten::nonzero"], ["aten::item"]]
+    assert [[ops[each] for each in stage.findings] for stage in report.plan[:2]] == [["aten::nonzero"], ["aten::item"]]
 
 
 def test_hundreds_of_sites_all_get_a_figure_and_a_short_plan(tmp_path):

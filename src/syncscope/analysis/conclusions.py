@@ -40,6 +40,7 @@ def _candidate(keys: Keys, diagnoses: Diagnoses, predictions: Predictions | None
         owner=first.advice.fix.owner,
         leads=first.rule.leads or is_unpriced_limit or bool(first.advice.caveat),
         lost_ms=sum(diagnoses[key].lost_ns for key in keys) / NS_PER_MS,
+        is_the_limit=first.rule.bound == bound or (bound == "host" and first.rule.bound == "sync"),
         hint=predictions.trials.get(keys[0], 0) if predictions else 0,
     )
 

@@ -20,13 +20,22 @@ class Candidate:
     owner: FixOwner
     leads: bool
     lost_ms: float
+    is_the_limit: bool = False  # Its rule speaks for the verdict's bound
     hint: float = 0  # In place of a gain
 
 
 def numbered(candidates: Iterable[Candidate]) -> list[Item]:
     def urgency(each: Candidate) -> tuple[object, ...]:
         speedup = round(max(each.gain.speedup, 1), 4) if each.gain else each.hint
-        return each.harmless, not each.leads, _REACH[each.owner], -speedup, -each.lost_ms, each.findings
+        return (
+            each.harmless,
+            not each.leads,
+            _REACH[each.owner],
+            not each.is_the_limit,
+            -speedup,
+            -each.lost_ms,
+            each.findings,
+        )
 
     items = []
     for number, each in enumerate(sorted(candidates, key=urgency), start=1):

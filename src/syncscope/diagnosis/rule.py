@@ -82,7 +82,7 @@ class Rule:
     action: ClassVar[str | None] = None
     leads: ClassVar[bool] = False  # It is the main finding even where the replay cannot price it
     is_ceiling: ClassVar[bool] = False  # Its gain is the most that one can expect
-    comes_last: ClassVar[bool] = False  # The plan tries all else first
+    comes_last: ClassVar[bool] = False  # It is hard, or changes the numbers, so the plan tries all else first
 
     @property
     def why(self) -> str:

@@ -12,8 +12,8 @@ from syncscope.replay.costs import Factors
 _LEAST_SHARE = 0.2
 _WITHOUT_TENSOR_CORES = r"sgemm|gemm_f32f32_f32f32_f32.*ffma"
 _NO_TF32 = re.compile(r"V100|\bT4\b|P100|P40|K80|GTX|TITAN|RTX 20|Quadro RTX")
-# A short product is bound by memory or by its launch, and gains less.
-_LONG_NS = 100_000
+# A short product is bound by memory or by its launch, and gains less or nothing.
+_SHORT_NS, _LONG_NS = 20_000, 100_000
 _OF_LONG, _OF_SHORT = Factors(0.17, 0.3, 0.12), Factors(0.6, 1.1, 0.3)
 
 
@@ -30,6 +30,7 @@ class Fp32Products(TraceRule):
     category = "gpu-work"
     recipes = (kernels.ALLOW_TF32,)
     shown = Shown.IF_IT_PAYS
+    comes_last = True
     bound = "gpu"
     problem = "The GPU multiplies in fp32, without its tensor cores"
     action = "allow TF32"
@@ -40,6 +41,7 @@ class Fp32Products(TraceRule):
             return
         rows = kernels_named(context, _WITHOUT_TENSOR_CORES)
         rows = rows[context.work_classes[rows] == KERNEL_CLASSES.index("products")]
+        rows = rows[work.end[rows] - work.start[rows] > _SHORT_NS]
         if (share := kernel_share(context, rows)) < _LEAST_SHARE:
             return
         time = kernel_ms(context, rows)

@@ -30,6 +30,7 @@ class LayoutConversions(TraceRule):
     category = "gpu-work"
     recipes = (kernels.CHANNELS_LAST,)
     shown = Shown.IF_IT_PAYS
+    comes_last = True
     bound = "gpu"
     problem = "The GPU converts the layout around each convolution"
     action = "use channels_last"

@@ -30,6 +30,7 @@ class UnfusedAttention(TraceRule):
     category = "gpu-work"
     recipes = (kernels.FUSE_ATTENTION, kernels.FIT_FUSED_ATTENTION)
     shown = Shown.IF_IT_PAYS
+    comes_last = True
     bound = "gpu"
     problem = "The GPU writes out every attention score"
     action = "use fused attention"

@@ -122,7 +122,7 @@ def _candidate(keys: Keys, shared: Mapping[str, _Shared], gain: Gain | None, har
     first = shared[keys[0]].worst
     lost_ms = sum(shared[key].worst.blocked_ms for key in keys)
     return Candidate(
-        keys, gain, harmless, first.fix_owner, RULES[first.rule].leads, lost_ms, first.predicted_speedup or 0
+        keys, gain, harmless, first.fix_owner, RULES[first.rule].leads, lost_ms, hint=first.predicted_speedup or 0
     )
 
 
