@@ -19,6 +19,7 @@ def _words(*alternatives: str) -> str:
 
 
 _EVALUATING = _words("eval", "evaluate", "evaluation", "val", "valid", "validate", "validation", "test")
+_EVALUATION_LOOP = r"^for .* in .*" + _words("(eval|val|valid|validation|test)_?(data_?)?(loader|batches|set|data|dl)")
 
 # Each is searched for in "file:function" of a library's frame, the name of a user's function, or the user's statement.
 _IN_LIBRARIES: dict[StallKind, str] = {
@@ -37,7 +38,7 @@ _IN_FUNCTIONS: dict[StallKind, str] = {
 }
 _IN_STATEMENTS: dict[StallKind, str] = {
     "garbage-collection": r"\bgc\.collect\(",
-    "evaluation": _words("(eval|val|valid|validation|test)_?(data_?)?(loader|batches|set|data|loss)"),
+    "evaluation": _words("(eval|val|valid|validation|test)_?(loss|acc|accuracy)"),
     "checkpoint": r"\b(torch\.save|pickle\.dump)\(",
     "logging": r"\bprint\(|\blog(ger|ging|_?file)?\.\w+\(|\bwriter\.\w+\(",
 }
@@ -47,27 +48,29 @@ def user_frame(stack: Stack) -> SourceFrame | None:
     return next((frame for frame in reversed(stack) if not is_library(frame.file, "torch")), None)
 
 
-def kind_of(place: SampledPlace, usual_functions: Collection[tuple[str, str]]) -> StallKind:
-    """The outermost telling frame decides, since an evaluation also loads data and logs.
+def kind_of(place: SampledPlace, usual_functions: Collection[tuple[str, str]]) -> tuple[StallKind, SourceFrame | None]:
+    """With the user's line. The outermost telling frame decides, since an evaluation also loads data and logs.
 
     A user's function that the usual step runs in too, such as `train_and_evaluate`, tells nothing.
     """
     if place.collecting:
-        return "garbage-collection"
+        return "garbage-collection", user_frame(tuple(f for f in place.stack if "gc.collect(" in (f.text or "")))
     own = user_frame(place.stack)
     statement = (own.statement if isinstance(own, StatementFrame) else own.text) if own else None
     by_statement = _first_match(_IN_STATEMENTS, statement or "")
-    for frame in place.stack:
+    for depth, frame in enumerate(place.stack):
         if is_library(frame.file, "torch"):
-            kind = _first_match(_IN_LIBRARIES, f"{frame.file}:{frame.function}")
-        elif (frame.file, frame.function) in usual_functions:
-            kind = None
-        else:
-            kind = _first_match(_IN_FUNCTIONS, frame.function)
-        if kind or (frame is own and by_statement == "evaluation"):
-            return kind or "evaluation"
+            if kind := _first_match(_IN_LIBRARIES, f"{frame.file}:{frame.function}"):
+                # A loader calls the user's dataset, but it is the loop over it that restarts.
+                return kind, own if kind == "evaluation" else user_frame(place.stack[:depth])
+        elif (frame.file, frame.function) not in usual_functions and (
+            kind := _first_match(_IN_FUNCTIONS, frame.function)
+        ):
+            return kind, own
+        elif re.search(_EVALUATION_LOOP, frame.text or ""):
+            return "evaluation", own
     calls_module = bool(place.stack) and place.stack[-1].file.endswith("torch/nn/modules/module.py")
-    return by_statement or ("inference" if calls_module and "call_impl" in place.stack[-1].function else "other")
+    return by_statement or ("inference" if calls_module and "call_impl" in place.stack[-1].function else "other"), own
 
 
 def _first_match(patterns: dict[StallKind, str], text: str) -> StallKind | None:

@@ -7,7 +7,7 @@ its part of as many usual steps.
 from dataclasses import dataclass, field
 
 from syncscope.cadence import Beat, find_beat, slow_beats
-from syncscope.graph.stall_kinds import StallKind, kind_of, user_frame
+from syncscope.graph.stall_kinds import StallKind, kind_of
 from syncscope.trace import SourceFrame
 from syncscope.watched import SampledPlace, Stack, WatchedRun
 
@@ -16,23 +16,29 @@ _LEAST_SAMPLES = 3
 _LEAST_OWN_EXCESS = 0.6  # A line that is only somewhat slower in slow steps is the machine's noise.
 _LEAST_TOGETHER = 0.8
 _USUAL_FUNCTION_SHARE = 0.25
+_PLACES_TRIED = 3
 
 
 @dataclass(frozen=True)
 class Stall:
     kind: StallKind
     stack: Stack  # The one that most samples found
-    location: SourceFrame | None  # Its innermost frame in the user's code; None for an automatic garbage collection
+    location: SourceFrame | None  # The user's line; None for an automatic garbage collection
     count: int  # Steps that had it
     period: int | None  # In steps, where it keeps one
     lost_ns: float  # Over the timed steps
     share: float  # Of their time
-    in_window: bool  # Whether the trace has a step with it
+    window_steps: tuple[int, ...]  # The trace's steps that have it
+
+    @property
+    def in_window(self) -> bool:
+        return bool(self.window_steps)
 
 
 @dataclass
 class _Cause:
     kind: StallKind
+    line: SourceFrame | None
     places: list[tuple[float, float, SampledPlace]] = field(default_factory=list)  # Excess, time in slow steps
 
     @property
@@ -40,8 +46,8 @@ class _Cause:
         return sum(excess for excess, _, _ in self.places)
 
     @property
-    def main(self) -> SampledPlace:
-        return max(self.places, key=lambda each: each[0])[2]
+    def heaviest(self) -> list[SampledPlace]:
+        return [place for _, _, place in sorted(self.places, key=lambda each: -each[0])[:_PLACES_TRIED]]
 
     @property
     def steps(self) -> list[int]:
@@ -79,9 +85,8 @@ def _causes(run: WatchedRun) -> list[_Cause]:
     for place in run.places:
         slow = run.slow.total_ns * place.slow_ns / max(in_slow, 1)
         expected = (run.slow.total_ns - run.slow.excess_ns) * place.usual_ns / max(in_usual, 1)
-        kind = kind_of(place, usual_functions)
-        line = None if kind == "garbage-collection" else user_frame(place.stack)
-        causes.setdefault((kind, line), _Cause(kind)).places.append((slow - expected, slow, place))
+        kind, line = kind_of(place, usual_functions)
+        causes.setdefault((kind, line), _Cause(kind, line)).places.append((slow - expected, slow, place))
     for (kind, line), restart in list(causes.items()):
         # The wait for an epoch's first batch is part of the restart.
         if kind == "loader-restart" and restart.lost_ns > 0 and (wait := causes.pop(("data-loading", line), None)):
@@ -102,7 +107,7 @@ def _joined(run: WatchedRun, causes: list[_Cause], beats: list[Beat]) -> list[_C
     order = {"evaluation": 0, "inference": 1, "other": 2}
     leads: list[tuple[_Cause, set[int], Beat | None]] = []
     for cause in sorted((each for each in causes if each.kind in order), key=lambda each: order[each.kind]):
-        steps, beat = cause.steps, _beat(run, cause.steps, beats)
+        steps, beat = cause.steps, _beat(run, cause, beats)
         for lead, lead_steps, lead_beat in leads:
             together = sum(lead_beat.falls_on(step) if lead_beat else step in lead_steps for step in steps)
             if lead.kind != "other" and together >= _LEAST_TOGETHER * len(steps) and beat in (None, lead_beat):
@@ -113,28 +118,34 @@ def _joined(run: WatchedRun, causes: list[_Cause], beats: list[Beat]) -> list[_C
     return [*(lead for lead, _, _ in leads), *(each for each in causes if each.kind not in order)]
 
 
-def _beat(run: WatchedRun, steps: list[int], beats: list[Beat]) -> Beat | None:
-    """Samples miss a short stall in some of its steps, but the clocks, which gave `beats`, do not."""
-    fitting = [each for each in beats if sum(map(each.falls_on, steps)) >= max(_LEAST_TOGETHER * len(steps), 2)]
-    return max(fitting, key=lambda each: each.period, default=None) or find_beat(steps, run.end_step, run.untimed)
+def _beat(run: WatchedRun, cause: _Cause, beats: list[Beat]) -> Beat | None:
+    """Samples miss a short stall in some of its steps, but the clocks, which gave `beats`, do not.
+
+    They also find a line that every step runs in unrelated slow steps, so single places are tried as well.
+    """
+    for steps in (cause.steps, *(place.latest for place in cause.heaviest)):
+        fitting = [each for each in beats if sum(map(each.falls_on, steps)) >= max(_LEAST_TOGETHER * len(steps), 2)]
+        found = filter(None, (*fitting, find_beat(steps, run.end_step, run.untimed)))
+        if beat := max(found, key=lambda each: each.period, default=None):
+            return beat
+    return None
 
 
 def _stall(run: WatchedRun, cause: _Cause, beats: list[Beat]) -> Stall:
-    beat, main = _beat(run, cause.steps, beats), cause.main
+    beat = _beat(run, cause, beats)
     count = max(len(cause.steps), *(place.slow_steps for _, _, place in cause.places), 1)
     if beat:
         due = beat.count_in(range(run.stretches[0].first_step, run.end_step))
         count = max(min(due - sum(map(beat.count_in, run.untimed)), run.slow.count), 1)
-    location = user_frame(main.stack)
-    automatic = cause.kind == "garbage-collection" and not (location and "collect(" in (location.text or ""))
+    automatic = cause.kind == "garbage-collection" and cause.line is None
     lost_ns = min(cause.lost_ns, run.slow.excess_ns)
     return Stall(
         kind=cause.kind,
-        stack=() if automatic else main.stack,
-        location=None if automatic else location,
+        stack=() if automatic else cause.heaviest[0].stack,
+        location=cause.line,
         count=count,
         period=beat.period if beat else None,
         lost_ns=lost_ns,
         share=lost_ns / sum(each.total_ns for each in run.stretches),
-        in_window=bool(beat and slow_in_window(run, beat, lost_ns / count)),
+        window_steps=tuple(slow_in_window(run, beat, lost_ns / count)) if beat else (),
     )

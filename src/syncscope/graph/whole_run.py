@@ -12,7 +12,7 @@ from syncscope.read.recorded import MarkedRecording
 from syncscope.trace import Recording, SourceFrame
 from syncscope.watched import CountedSync, Stack, WatchedRun
 
-_LEAST_PERIODIC_SHARE = 0.01
+_LEAST_SHARE = 0.01
 _WARM_UP_FACTOR = 1.25
 _LEAST_STRETCHES = 9  # To tell warm-up from the rest
 
@@ -54,7 +54,7 @@ class WholeRun:
     on_gpu: bool  # Whether the times follow the GPU too, or only the host
     series: tuple[Point, ...]
     warm_up_steps: int  # The number of the first step at the steady pace, or 0
-    warm_up_share: float  # Of the timed steps' time, beyond that pace
+    warm_up_share: float  # Of the timed steps' time, beyond that pace and apart from stalls
     period: int | None  # The longest at which slow steps or syncs come back
     slow_share: float  # What all slow steps lost, with a known cause or none
     stalls: tuple[Stall, ...]  # Largest first
@@ -73,9 +73,10 @@ def whole_run(recording: Recording | None) -> WholeRun | None:
     beats = {
         beat: excess
         for beat, excess in slow_beats(run.slow.latest, run.end_step, run.untimed).items()
-        if excess / beat.period >= _LEAST_PERIODIC_SHARE * total_ns / steps
+        if excess / beat.period >= _LEAST_SHARE * total_ns / steps
     }
     stalls = find_stalls(run)
+    timed_slow = [step for beat, excess in beats.items() for step in slow_in_window(run, beat, excess)]
     marks = Counter(mark.site for thread in recording.threads for mark in thread.marks)
     syncs = [_sync(each, run, steps, recording, marks) for each in run.syncs if each.count and run.counted_steps]
     periods = [*(beat.period for beat in beats), *(each.period for each in stalls), *(each.period for each in syncs)]
@@ -96,7 +97,7 @@ def whole_run(recording: Recording | None) -> WholeRun | None:
         counts_syncs=run.counted_steps > 0,
         syncs=tuple(sorted(syncs, key=lambda each: -each.count_per_step)),
         window=run.window,
-        slow_in_window=tuple(sorted({step for each in beats.items() for step in slow_in_window(run, *each)})),
+        slow_in_window=tuple(sorted({*timed_slow, *(step for each in stalls for step in each.window_steps)})),
     )
 
 
@@ -112,7 +113,9 @@ def _warm_up(run: WatchedRun) -> tuple[int, float]:
     votes = [0, *accumulate(1 if mean > _WARM_UP_FACTOR * pace else -1 for mean in means[:last_third])]
     count = votes.index(max(votes))
     excess = sum(each.total_ns - each.steps * pace for each in stretches[:count])
-    return (stretches[count].first_step, excess) if excess > 0 else (0, 0)
+    excess -= sum(stalled for step, stalled in run.slow.latest if step < stretches[count].first_step)
+    matters = excess >= _LEAST_SHARE * sum(each.total_ns for each in stretches)
+    return (stretches[count].first_step, excess) if matters else (0, 0)
 
 
 def _sync(sync: CountedSync, run: WatchedRun, timed: int, recording: Recording, marks: Counter[int]) -> RunSync:

@@ -35,6 +35,7 @@ class MarkedRecording(Recording):
 
     clock: tuple[int, ...] = ()  # Reading N was taken inside the annotation "syncscope::clock#N"
     threads: tuple[ThreadMarks, ...] = ()
+    timed_after_profiler: bool = False  # Then `unprofiled_step_ns` includes what a stopped profiler adds to launches.
     run: WatchedRun | None = None
     run_is_damaged: bool = False
 
@@ -59,6 +60,7 @@ class _Stored(msgspec.Struct):
     other_busy_cores: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
     involuntary_switches: Count | None = None
     environment: dict[str, str] = {}
+    timed_after_profiler: bool = False
     run: object = None  # Parsed apart, so that damage to it costs no exact line
 
 
@@ -86,6 +88,7 @@ def parse_recording(value: object) -> Recording | None:
         environment=stored.environment,
         clock=stored.clock,
         threads=stored.threads,
+        timed_after_profiler=stored.timed_after_profiler,
         run=run,
         run_is_damaged=run is None and stored.run is not None,
     )
