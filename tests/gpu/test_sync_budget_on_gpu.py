@@ -1,3 +1,4 @@
+import os
 from xml.etree import ElementTree
 
 import pytest
@@ -57,7 +58,10 @@ def failures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     write_script(folder, TESTS, "test_model.py")
     (folder / "pyproject.toml").write_text('[[tool.syncscope.accept]]\nop = "aten::nonzero"\nreason = "needed"\n')
-    result = python("-m", "pytest", "-W", "error", "--strict-markers", "--junitxml=result.xml", cwd=folder)
+    # Other plugins may warn, which is an error here.
+    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    options = ["-p", "syncscope.pytest_plugin", "-W", "error", "--strict-markers", "--junitxml=result.xml"]
+    result = python("-m", "pytest", *options, cwd=folder, env=environment)
     print(result.stdout, result.stderr)
     cases = ElementTree.parse(folder / "result.xml").iter("testcase")
     return {case.get("name"): "".join(problem.text for problem in case) for case in cases}

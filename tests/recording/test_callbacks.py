@@ -1,3 +1,4 @@
+import importlib
 import pickle
 
 import pytest
@@ -58,6 +59,16 @@ def test_lightning_fit_records_optimizer_steps(lightning_run, tmp_path):
     assert (report_of(callback.path).steps, count(callback.path, "aten::linear")) == (3, 6)
 
 
+def test_lightnings_own_profiler_and_the_recorder_both_get_a_trace(lightning_run, tmp_path):
+    trainer, model, _, callback = lightning_run
+    profilers = importlib.import_module(f"{type(trainer).__module__.removesuffix('.trainer.trainer')}.profilers")
+    schedule = torch.profiler.schedule(wait=10, warmup=4, active=3)
+    trainer.profiler = profilers.PyTorchProfiler(tmp_path / "theirs", schedule=schedule)
+    trainer.fit(model, torch.utils.data.DataLoader(torch.ones(40, 2)))
+    assert list((tmp_path / "theirs").glob("*.pt.trace.json"))
+    assert report_of(callback.path).steps == 3
+
+
 def test_lightning_predict_records_batches(lightning_run):
     trainer, model, batches, callback = lightning_run
     trainer.predict(model, batches)
@@ -72,7 +83,7 @@ def test_lightning_keeps_the_trace_after_an_exception(lightning_run):
     assert report_of(callback.path).steps == 2
 
 
-def test_hugging_face_records_optimizer_steps(tmp_path):
+def test_hugging_face_records_optimizer_steps_and_prints_the_report(tmp_path, capfd):
     pytest.importorskip("accelerate")
     transformers = pytest.importorskip("transformers")
     from syncscope.huggingface import SyncscopeCallback
@@ -84,10 +95,11 @@ def test_hugging_face_records_optimizer_steps(tmp_path):
     arguments = transformers.TrainingArguments(
         tmp_path / "model", max_steps=11, gradient_accumulation_steps=2, save_strategy="no", report_to=[], use_cpu=True
     )
-    callback = SyncscopeCallback(tmp_path / "out", steps=3)
+    callback = SyncscopeCallback(tmp_path / "out", steps=3, report=True)
     transformers.Trainer(
         Model(2, 2), arguments, train_dataset=[{"x": torch.ones(2)}] * 256, callbacks=[callback]
     ).train()
     assert callback.path == only_trace(tmp_path / "out")
     assert (report_of(callback.path).steps, count(callback.path, "aten::linear")) == (3, 6)
+    assert " ".join(capfd.readouterr().out.split()).count("3 steps") == 1
     assert pickle.loads(pickle.dumps(callback)).path is None

@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import pickle
 import signal
@@ -8,6 +9,7 @@ import warnings
 
 import pytest
 from programs import content_of, only_trace, report_of
+from recording.loops import record, sites_of, step_names, warn_of_sync
 
 import syncscope
 from syncscope.read import read_trace
@@ -15,32 +17,7 @@ from syncscope.read import read_trace
 torch = pytest.importorskip("torch")
 
 
-def warn_of_sync():
-    """What sync debug mode does on a GPU."""
-    warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
-
-
-def record(folder, work=lambda: torch.ones(2) + 1, loops=12, **options):
-    with syncscope.capture(folder, **options) as recording:
-        for _ in range(loops):
-            work()
-            recording.step()
-    return recording.path
-
-
-def sites_of(folder, work, **options):
-    with syncscope.capture(folder, steps=None, **options) as recording:
-        work()
-    return read_trace(recording.path).recording.sites
-
-
-def step_names(path):
-    return sorted(
-        event["name"] for event in content_of(path)["traceEvents"] if event["name"].startswith("ProfilerStep")
-    )
-
-
-def test_the_default_window(tmp_path, capsys):
+def test_the_first_window(tmp_path, capsys):
     path = record(tmp_path / "new" / "out", loops=20)
     assert path == only_trace(tmp_path / "new" / "out")
     assert path.name.endswith(".pt.trace.json.gz")
@@ -174,6 +151,32 @@ def test_a_site_has_calling_lines_text_and_its_module(tmp_path, monkeypatch, nat
     assert not [frame for frame in site.stack if "syncscope/" in frame.file or "runpy" in frame.file]
 
 
+def test_the_users_frames_hold_their_whole_statement(tmp_path):
+    def work():
+        if max(
+            0,  # A comment
+            warn_of_sync() or 0,
+        ):
+            raise AssertionError
+
+    [site] = sites_of(tmp_path, lambda: torch.no_grad()(work)())
+    library, header, call = site.stack[-3:]
+    first = work.__code__.co_firstlineno + 1
+    assert (header.line, header.statement_line) == (first + 2, first)
+    assert (
+        header.statement == "        if max(\n            0,  # A comment\n            warn_of_sync() or 0,\n        ):"
+    )
+    assert (call.statement, call.statement_line) == (f"    {call.text}", call.line)
+    assert not hasattr(library, "statement")
+
+
+def test_shapes_and_memory_can_be_switched_on(tmp_path):
+    plain = read_trace(record(tmp_path / "plain"))
+    full = read_trace(path := record(tmp_path / "full", record_shapes=True, profile_memory=True))
+    assert (plain.has_shapes, full.has_shapes) == (False, True)
+    assert any(event["name"] == "[memory]" for event in content_of(path)["traceEvents"])
+
+
 def test_source_text_can_be_left_out(tmp_path):
     [site] = sites_of(tmp_path, Net(), source_text=False)
     assert {frame.text for frame in site.stack} == {None}
@@ -231,16 +234,20 @@ def test_tensor_subclasses_see_the_original_methods(tmp_path):
     assert seen == [original]
 
 
-def test_everything_is_restored(tmp_path):
+@pytest.mark.parametrize("loops", [4, 9, 20])
+def test_everything_is_restored(tmp_path, loops):
+    from syncscope.recording.signals import native_handler
+
     def state():
-        owners = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream, torch.autograd.profiler.profile, warnings)
-        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        profilers = (torch.autograd.profiler.profile, torch.autograd.profiler.emit_nvtx)
+        owners = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream, torch._C, *profilers, warnings, threading.Thread)
+        handlers = [(signal.getsignal(number), native_handler(number)) for number in (signal.SIGINT, signal.SIGTERM)]
         attributes = [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
-        return attributes, list(warnings.filters), handlers, torch.autograd._profiler_enabled()
+        return attributes, list(warnings.filters), handlers, list(gc.callbacks), torch.autograd._profiler_enabled()
 
     record(tmp_path)  # Imports add filters of their own.
     before = state()
-    record(tmp_path, loops=9)
+    record(tmp_path, loops=loops)
     assert state() == before
 
 
@@ -252,35 +259,6 @@ def test_results_are_unchanged(tmp_path):
         return copy.deepcopy(model[0].weight.grad)
 
     assert torch.equal(weights(lambda step: record(tmp_path, step)), weights(lambda step: [step() for _ in range(12)]))
-
-
-def test_compiled_code_is_neither_broken_nor_compiled_again(tmp_path):
-    graphs = []
-
-    def backend(graph, _inputs):
-        graphs.append(graph)
-        return graph
-
-    whole = torch.compile(lambda x: x.to(torch.float16, non_blocking=True) + 1, backend=backend, fullgraph=True)
-    record(tmp_path, lambda: whole(torch.ones(2)))
-    late = torch.compile(lambda x: x.to(torch.float64, non_blocking=True).copy_(x), backend=backend, fullgraph=True)
-    sites_of(tmp_path, lambda: late(torch.ones(2)))
-    late(torch.ones(2))
-    assert len(graphs) == 2
-
-
-def test_it_stays_out_of_the_way_of_a_running_profiler(tmp_path, capsys):
-    with torch.profiler.profile() as profiler:
-        assert record(tmp_path) is None
-    assert "can have only one" in capsys.readouterr().err
-    assert sum(event.name == "aten::add" for event in profiler.events()) == 12
-
-
-def test_it_gives_way_to_a_later_profiler(tmp_path):
-    with syncscope.capture(tmp_path, steps=None) as recording, torch.profiler.profile() as profiler:
-        torch.ones(2) + 1
-    assert recording.path.exists()
-    assert "aten::add" in [event.name for event in profiler.events()]
 
 
 def test_a_missing_private_option_is_told(monkeypatch, capsys):

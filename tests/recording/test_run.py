@@ -3,10 +3,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from click.testing import CliRunner
 from programs import content_of, only_trace, python, report_of, run_script, write_script
+from recording.loops import step_names
 
 from syncscope.cli import main
 
@@ -93,13 +95,56 @@ def test_a_signal_keeps_what_was_recorded(tmp_path, number):
     assert "aten::neg" in str(content_of(only_trace(tmp_path / "out")))
 
 
-def test_under_torchrun_each_rank_has_a_file_and_one_reports(tmp_path):
+WATCHED = """
+    import ctypes, multiprocessing, os, signal, sys, threading, time, torch
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    model = torch.nn.Linear(2, 2)
+    for _ in range(40):
+        model(torch.ones(2))
+    for thread in threading.enumerate()[1:]:
+        thread.join()
+    if (child := os.fork()) == 0:
+        time.sleep(100)
+    os.kill(child, signal.SIGTERM)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    if sys.argv[1] == "SIGTERM":  # As in a collective that hangs, Python never runs again.
+        mutex = ctypes.create_string_buffer(64)
+        for _ in range(2):
+            ctypes.CDLL(None).pthread_mutex_lock(mutex)
+    time.sleep(100)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX signals and fork")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_after_the_window_keeps_the_whole_run(tmp_path, number):
+    def steps_saved():
+        return content_of(next((tmp_path / "out").glob("[!.]*")))["syncscope"]["run"]["end_step"]
+
+    script = write_script(tmp_path, WATCHED)
+    command = [sys.executable, "-m", "syncscope", "run", "-o", "out", "--skip", "2", script, number.name]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == f"{-signal.SIGTERM}\n"
+            deadline = time.monotonic() + 60
+            while number == signal.SIGKILL and steps_saved() < 40 and time.monotonic() < deadline:
+                time.sleep(0.1)
+            process.send_signal(number)
+            process.communicate(timeout=90)
+        finally:
+            process.kill()
+    assert (process.returncode, steps_saved()) == (-number, 40)
+
+
+def test_under_torchrun_all_ranks_record_the_same_steps_and_one_reports(tmp_path):
     source = """
-        import torch
+        import itertools, time, torch
 
         torch.distributed.init_process_group("gloo")
         model = torch.nn.Linear(2, 2)
-        while True:
+        for step in itertools.count():
+            time.sleep(0.1 if step % 13 == 0 and torch.distributed.get_rank() == 0 else 0)
             torch.distributed.all_reduce(model(torch.ones(2)).detach())
     """
     write_script(tmp_path, source)
@@ -108,6 +153,8 @@ def test_under_torchrun_each_rank_has_a_file_and_one_reports(tmp_path):
     assert result.returncode == 0, result.stderr
     paths = sorted((tmp_path / "out").iterdir())
     assert [(path.name[:5], report_of(path).rank) for path in paths] == [("rank0", 0), ("rank1", 1)]
+    assert step_names(paths[0]) == step_names(paths[1])
+    assert "ProfilerStep#7" not in step_names(paths[0])
     assert result.stdout.split() == python("-m", "syncscope", "analyze", "out", cwd=tmp_path).stdout.split()
 
 
@@ -117,6 +164,20 @@ def test_a_script_with_no_steps_is_explained(tmp_path):
     result = run_script(tmp_path, "print('hello')")
     assert (result.returncode, result.stdout) == (0, "hello\n")
     assert "no trace to report on" in result.stderr
+
+
+def test_a_jax_script_is_told_how_to_record_itself(tmp_path, monkeypatch):
+    write_script(tmp_path, "", "jax.py")
+    result = run_script(tmp_path, "import jax")
+    assert "cannot record JAX" in result.stderr
+    assert "jax.profiler.trace" in result.stderr
+    assert "--step-on" not in result.stderr
+
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    without_torch = CliRunner().invoke(main, ["run", str(tmp_path / "train.py")])
+    assert without_torch.exit_code == 2
+    assert "cannot record JAX" in without_torch.output
 
 
 @pytest.mark.parametrize(

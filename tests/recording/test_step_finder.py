@@ -1,4 +1,5 @@
 import collections
+import functools
 
 import pytest
 from programs import content_of, only_trace
@@ -13,8 +14,10 @@ def find_steps(tmp_path):
     from syncscope.recording.settings import Settings
     from syncscope.recording.step_finder import StepFinder
 
+    torch.compiler.reset()  # As in a new process
+
     def run(program, step_on="auto", stop=False):
-        finder = StepFinder(Recorder(Settings(tmp_path, steps=2)), step_on, stop)
+        finder = StepFinder(Recorder(Settings(tmp_path, steps=2, stop=stop)), step_on, stop)
         try:
             program()
         finally:
@@ -115,6 +118,46 @@ def test_a_loop_that_is_over_does_not_record_without_bound(find_steps, monkeypat
 
     with pytest.raises(SystemExit):
         find_steps(program)
+
+
+def test_training_takes_the_place_of_a_pass_over_the_data(tmp_path):
+    from syncscope.recording.recorder import Recorder
+    from syncscope.recording.settings import Settings
+    from syncscope.recording.step_finder import StepFinder
+
+    finder = StepFinder(Recorder(Settings(tmp_path, adapts=True)), "auto", False)
+    list(batches(20))
+    optimizer = new_optimizer()
+    for _ in range(15):
+        optimizer.step()
+    list(batches(100))
+    finder.finish()
+    content = content_of(only_trace(tmp_path))
+    assert sum(event["name"] == "aten::neg" for event in content["traceEvents"]) == 5
+    assert content["syncscope"]["run"]["end_step"] == 15
+
+
+@pytest.mark.parametrize("compiled", ["nothing", "the model", "its caller"])
+def test_after_the_window_only_the_models_class_is_hooked_and_nothing_compiles_again(find_steps, tmp_path, compiled):
+    class Model(torch.nn.Sequential):
+        pass
+
+    graphs, plain_call = [], torch.nn.Module.__call__
+    compile_whole = functools.partial(torch.compile, backend=lambda graph, _: graphs.append(1) or graph, fullgraph=True)
+
+    def program():
+        model = Model(torch.nn.Linear(2, 2))
+        called = compile_whole(model) if compiled == "the model" else model
+        for _ in range(20):
+            called(torch.ones(2))
+        assert (torch.nn.Module.__call__ is plain_call) == (compiled != "the model")
+        if compiled == "its caller":
+            compile_whole(lambda x: model(x))(torch.ones(2))
+        torch.fx.symbolic_trace(torch.nn.Sequential(model))(torch.ones(2))
+
+    find_steps(program)
+    assert len(graphs) == (compiled != "nothing")
+    assert content_of(only_trace(tmp_path))["syncscope"]["run"]["end_step"] >= 20
 
 
 def test_stop_ends_the_program_and_the_hooks_are_gone(find_steps, tmp_path):

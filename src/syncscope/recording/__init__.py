@@ -1,11 +1,13 @@
 """Records traces that hold what a diagnosis needs. Needs only torch, which is imported when a recording begins."""
 
 import os
+import time
 from pathlib import Path
 from typing import Self
 
 from syncscope.errors import SyncscopeError
-from syncscope.recording.settings import Settings, require_torch
+from syncscope.recording.reporting import is_reporting_rank, print_report
+from syncscope.recording.settings import Settings, Steps, require_torch
 
 __all__ = ["capture"]
 
@@ -13,11 +15,13 @@ __all__ = ["capture"]
 class Capture:
     """What `capture` returns."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, report: bool) -> None:
         require_torch()
         from syncscope.recording.recorder import Recorder
 
         self._recorder = Recorder(settings)
+        self._report = report
+        self._began_ns = time.time_ns()
 
     @property
     def path(self) -> Path | None:
@@ -38,16 +42,22 @@ class Capture:
 
     def __exit__(self, *_exception: object) -> None:
         self._recorder.finish()
+        if self._report and self.path and is_reporting_rank():
+            print_report(self.path.parent, self._began_ns)
 
 
 def capture(
     directory: str | os.PathLike[str],
     *,
-    steps: int | None = Settings.steps,
-    skip: int = Settings.skip,
-    timed: int = Settings.timed,
+    steps: Steps = "auto",
+    skip: int | None = None,
+    timed: int | None = None,
     source_text: bool = True,
     with_stack: bool = False,
+    record_shapes: bool = False,
+    profile_memory: bool = False,
+    whole_run: bool = True,
+    report: bool = False,
 ) -> Capture:
     """Record a few steps of a loop into a new file in `directory`, with the source line of each sync.
 
@@ -56,10 +66,23 @@ def capture(
                 train(batch)
                 c.step()
 
-    The first `skip` steps are left alone, the next `timed` are timed with no profiler attached, one warms the
-    profiler up, and `steps` are recorded. `steps=None` records the whole block instead.
+    The first `skip` steps (2) are left alone, the next `timed` (4) are timed with no profiler attached, one warms
+    the profiler up, and `steps` (5) are recorded. Unless you give one of the three, later steps take their place
+    if they show the program better. `steps=None` records the whole block instead.
 
-    `source_text=False` keeps the text of your code out of the file. `with_stack=True` adds every Python call,
-    which slows the steps.
+    A light watch times every step of the block and counts its syncs, unless `whole_run=False`.
+    `source_text=False` keeps the text of your code out of the file. `with_stack`, `record_shapes` and
+    `profile_memory` are torch.profiler's, and slow the recorded steps. `report=True` prints the report at the end.
     """
-    return Capture(Settings(Path(directory), steps, skip, timed, source_text, with_stack))
+    settings = Settings.chosen(
+        Path(directory),
+        steps,
+        skip,
+        timed,
+        source_text=source_text,
+        with_stack=with_stack,
+        record_shapes=record_shapes,
+        profile_memory=profile_memory,
+        whole_run=whole_run,
+    )
+    return Capture(settings, report)

@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import time
 from pathlib import Path
 
 from syncscope.recording.recorder import Recorder
-from syncscope.recording.settings import Settings, make_directory
+from syncscope.recording.reporting import is_reporting_rank, print_report
+from syncscope.recording.settings import Settings, Steps, make_directory
 
 
 class RecordingCallback:
@@ -15,13 +17,29 @@ class RecordingCallback:
         self,
         directory: str | os.PathLike[str],
         *,
-        steps: int | None = Settings.steps,
-        skip: int = Settings.skip,
-        timed: int = Settings.timed,
+        steps: Steps = "auto",
+        skip: int | None = None,
+        timed: int | None = None,
         source_text: bool = True,
         with_stack: bool = False,
+        record_shapes: bool = False,
+        profile_memory: bool = False,
+        whole_run: bool = True,
+        report: bool = False,
     ) -> None:
-        self._settings = Settings(make_directory(Path(directory)), steps, skip, timed, source_text, with_stack)
+        self._settings = Settings.chosen(
+            make_directory(Path(directory)),
+            steps,
+            skip,
+            timed,
+            source_text=source_text,
+            with_stack=with_stack,
+            record_shapes=record_shapes,
+            profile_memory=profile_memory,
+            whole_run=whole_run,
+        )
+        self._report = report
+        self._unreported_since_ns: int | None = None
         self._recorder: Recorder | None = None
 
     @property
@@ -35,6 +53,7 @@ class RecordingCallback:
     def _start(self) -> None:
         self._finish()
         self._recorder = Recorder(self._settings)
+        self._unreported_since_ns = time.time_ns() if self._report else None
         # Not every trainer tells its callbacks of an exception.
         atexit.register(self._recorder.finish)
         self._recorder.start()
@@ -47,3 +66,6 @@ class RecordingCallback:
         if self._recorder:
             self._recorder.finish()
             atexit.unregister(self._recorder.finish)
+        began_ns, self._unreported_since_ns = self._unreported_since_ns, None
+        if began_ns and self.path and is_reporting_rank():
+            print_report(self._settings.directory, began_ns)

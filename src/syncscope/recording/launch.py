@@ -11,37 +11,40 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from syncscope.recording.settings import TRACE_SUFFIX, Settings, say
+from syncscope.errors import SyncscopeError
+from syncscope.recording.other_frameworks import advice_for
+from syncscope.recording.reporting import is_reporting_rank, print_report
+from syncscope.recording.settings import NO_CUDA_YET, PLAN_VARIABLE, Settings, say
 
-_VARIABLE = "SYNCSCOPE_RUN"
 _BOOT = Path(__file__).with_name("boot")
-_OTHER_RANKS_SECONDS = 30
 
 
 def environment_for(settings: Settings, step_on: str, stop: bool) -> dict[str, str]:
-    plan = {"settings": asdict(settings), "step_on": step_on, "stop": stop, "began_ns": time.time_ns()}
+    # A program that is to be stopped must get that far even if it never uses the GPU.
+    settings = replace(settings, stop=stop, waits_for_cuda=settings.adapts and not stop)
+    plan = {"settings": asdict(settings), "step_on": step_on, "began_ns": time.time_ns()}
     python_path = os.pathsep.join(filter(None, (str(_BOOT), os.environ.get("PYTHONPATH"))))
-    return {**os.environ, "PYTHONPATH": python_path, _VARIABLE: json.dumps(plan, default=str)}
+    return {**os.environ, "PYTHONPATH": python_path, PLAN_VARIABLE: json.dumps(plan, default=str)}
 
 
 def install() -> None:
-    if _VARIABLE not in os.environ:
+    if PLAN_VARIABLE not in os.environ:
         return
-    plan = json.loads(os.environ[_VARIABLE])
+    plan = json.loads(os.environ[PLAN_VARIABLE])
     settings = Settings(**{**plan["settings"], "directory": Path(plan["settings"]["directory"])})
     if plan.setdefault("first_process", os.getpid()) == os.getpid():
-        os.environ[_VARIABLE] = json.dumps(plan)
-        atexit.register(_report, settings.directory, plan["began_ns"], os.getpid())
+        os.environ[PLAN_VARIABLE] = json.dumps(plan)
+        atexit.register(_report, settings, plan["began_ns"], os.getpid())
     elif settings.steps is None:
         return
     # Not now: a program may set OMP_NUM_THREADS or CUDA_VISIBLE_DEVICES before it imports torch.
-    sys.meta_path.insert(0, _AfterTorch(lambda: _watch(settings, plan["step_on"], plan["stop"])))
+    sys.meta_path.insert(0, _AfterTorch(lambda: _watch(settings, plan["step_on"])))
 
 
 class _AfterTorch:
@@ -69,47 +72,46 @@ class _AfterTorch:
         return spec
 
 
-def _watch(settings: Settings, step_on: str, stop: bool) -> None:
+def _watch(settings: Settings, step_on: str) -> None:
+    from syncscope.recording.devices import cuda_is_yet_to_start, when_cuda_starts
     from syncscope.recording.recorder import Recorder
     from syncscope.recording.step_finder import StepFinder
 
-    recorder = Recorder(settings)
-    if settings.steps is None:
-        recorder.start()
-        atexit.register(recorder.finish)
+    try:
+        recorder = Recorder(settings)
+    except SyncscopeError as error:  # The program's import of torch must not fail.
+        say(str(error))
+        return
+    if settings.steps is not None:
+        atexit.register(StepFinder(recorder, step_on, settings.stop).finish)
+        return
+    if cuda_is_yet_to_start():
+        when_cuda_starts(recorder.start)
     else:
-        atexit.register(StepFinder(recorder, step_on, stop).finish)
+        recorder.start()
+    atexit.register(recorder.finish)
 
 
-def _report(directory: Path, began_ns: int, process: int) -> None:
-    """Under torchrun each rank has a command of its own, and the first on each machine reports for all."""
-    import subprocess
-
-    if process != os.getpid() or os.environ.get("LOCAL_RANK", "0") != "0":
+def _report(settings: Settings, began_ns: int, process: int) -> None:
+    """Under torchrun each rank has a command of its own."""
+    if process != os.getpid() or not is_reporting_rank():
         return
     with contextlib.suppress(KeyboardInterrupt):
-        ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "")
-        # After an exception the other ranks may be stuck until this one exits.
-        expected = int(ranks) if ranks.isdecimal() and not hasattr(sys, "last_value") else 1
-        deadline = time.monotonic() + _OTHER_RANKS_SECONDS
-        while 0 < len(traces := _traces_since(directory, began_ns)) < expected and time.monotonic() < deadline:
-            time.sleep(0.1)
-        if not traces:
-            say(
-                "there is no trace to report on. If the program is short, or its loop has no torch optimizer, "
-                "data loader or module, `--step-on none` records it whole."
-            )
-            return
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-        os.environ.pop(_VARIABLE, None)
-        # A process of its own, in which nothing that the program imported or patched is in the way.
-        subprocess.run([sys.executable, "-P", "-m", "syncscope", "analyze", *traces], check=False)
+        if not print_report(settings.directory, began_ns):
+            say(f"there is no trace to report on. {_why_no_trace(settings)}".strip())
 
 
-def _traces_since(directory: Path, began_ns: int) -> list[str]:
-    stamps = {
-        path: path.name.removesuffix(TRACE_SUFFIX).rpartition(".")[2] for path in directory.glob(f"*{TRACE_SUFFIX}")
-    }
-    traces = sorted(path for path, stamp in stamps.items() if stamp.isdecimal() and int(stamp) >= began_ns)
-    return [str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in traces]
+def _why_no_trace(settings: Settings) -> str:
+    if "torch" not in sys.modules:
+        return advice_for(sys.modules) or "The program never imported torch."
+    from syncscope.recording.devices import cuda_is_yet_to_start
+
+    # A JAX program may use torch for its data, but TensorFlow comes along with TensorBoard.
+    if "jax" in sys.modules and not sys.modules["torch"].cuda.is_initialized():
+        return advice_for({"jax"}) or ""
+    if settings.steps is None:
+        return f"Recording begins with CUDA, and {NO_CUDA_YET}" if cuda_is_yet_to_start() else ""
+    return (
+        "If the program is short, or its loop has no torch optimizer, data loader or module, "
+        "`--step-on none` records it whole."
+    )

@@ -22,6 +22,10 @@ class PortablePaths(dict[str, str | None]):
     def __missing__(self, file: str) -> str | None:
         return self.setdefault(file, self._portable(file))
 
+    def is_users(self, file: str) -> bool:
+        portable = self[file]
+        return portable is not None and not portable.startswith(("site-packages/", "lib/python3.", "<frozen "))
+
     def _portable(self, file: str) -> str | None:
         """None for the files that only start or record the program."""
         if file.startswith("<"):

@@ -3,20 +3,26 @@
 import importlib.util
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Self
 
 from syncscope.errors import FileError, SyncscopeError, missing_extra
 
+Steps = int | Literal["auto"] | None
+
 TRACE_SUFFIX = ".pt.trace.json.gz"
 STEP_SOURCES = ("optimizer", "loader", "forward")  # The best first
-
-_PROFILER_WARM_UP_STEPS = 1
+PLAN_VARIABLE = "SYNCSCOPE_RUN"
+NO_CUDA_YET = (
+    "the program never used the GPU through torch. To record its work on the CPU, hide the GPU: CUDA_VISIBLE_DEVICES=''"
+)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `capture`. Steps are numbered from 0."""
+    """Steps are numbered from 0."""
 
     directory: Path
     steps: int | None = 5
@@ -24,6 +30,24 @@ class Settings:
     timed: int = 4
     source_text: bool = True
     with_stack: bool = False
+    record_shapes: bool = False
+    profile_memory: bool = False
+    whole_run: bool = True
+    adapts: bool = False  # A later window may take the first one's place.
+    stop: bool = False  # The recording is over as soon as its trace is good enough.
+    waits_for_cuda: bool = False
+
+    @classmethod
+    def chosen(cls, directory: Path, steps: Steps, skip: int | None, timed: int | None, **options: bool) -> Self:
+        """From the user's arguments. Any of `steps`, `skip` and `timed` fixes the window."""
+        return cls(
+            directory,
+            cls.steps if steps == "auto" else steps,
+            cls.skip if skip is None else skip,
+            cls.timed if timed is None else timed,
+            adapts=(steps, skip, timed) == ("auto", None, None) and options.get("whole_run", True),
+            **options,
+        )
 
     def __post_init__(self) -> None:
         counts = (
@@ -41,7 +65,17 @@ class Settings:
 
     @property
     def record_at(self) -> int:
-        return 0 if self.steps is None else self.attach_at + _PROFILER_WARM_UP_STEPS
+        return self.attach_at + self.warm_up_steps
+
+    @property
+    def warm_up_steps(self) -> int:
+        """Of the profiler."""
+        return 0 if self.steps is None else 1
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether there is more to do once a trace is written."""
+        return self.steps is not None and self.whole_run and (self.adapts or not self.stop)
 
 
 def require_torch() -> None:
@@ -61,5 +95,6 @@ def make_directory(directory: Path) -> Path:
 
 def say(message: str) -> None:
     # One write, so that the lines of several ranks do not mix.
-    sys.stderr.write(f"syncscope: {message}\n")
-    sys.stderr.flush()
+    with suppress(OSError, ValueError, AttributeError):  # The program may have closed or removed the stream.
+        sys.stderr.write(f"syncscope: {message}\n")
+        sys.stderr.flush()

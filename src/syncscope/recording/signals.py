@@ -1,15 +1,20 @@
 """Keeps a recording when the program is told to end."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+# The address of a signal's handler, or None. `signal.getsignal` knows only of those that Python code has set.
+native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+
 
 @contextmanager
 def _handling(number: int, handler: Callable[..., None]) -> Iterator[None]:
     previous = signal.getsignal(number)
-    if previous is None or threading.current_thread() is not threading.main_thread():
+    cannot_restore = previous is None or (previous is signal.SIG_DFL and native_handler(number))
+    if cannot_restore or threading.current_thread() is not threading.main_thread():
         yield
         return
     signal.signal(number, handler)

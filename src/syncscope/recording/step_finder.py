@@ -5,6 +5,7 @@ annotations that torch puts around the first two, so that the steps nest properl
 """
 
 import functools
+import sys
 import threading
 import time
 from collections import Counter
@@ -24,7 +25,7 @@ _LONGEST_STEP_SECONDS = 30
 
 
 class StepFinder:
-    """Follows one optimizer, loader or module. Another may take over until the profiler is attached."""
+    """Follows one optimizer, loader or module. Another may take over while no profiler is attached."""
 
     def __init__(self, recorder: Recorder, step_on: str, stop: bool) -> None:
         self._recorder = recorder
@@ -36,9 +37,9 @@ class StepFinder:
         self._calls_since_leader: Counter[tuple[str, int]] = Counter()
         self._step_began = time.monotonic()
         self._awaits_optimizer = False
+        self._has_trace = False
 
         self._hooks, self._forward_hook = ExitStack(), ExitStack()
-        self._hooks.push(self._forward_hook)
         if "optimizer" in self._sources:
             self._hook_optimizers()
         if "loader" in self._sources:
@@ -51,8 +52,9 @@ class StepFinder:
 
     def finish(self) -> None:
         self._hooks.close()
+        self._forward_hook.close()
         self._recorder.finish()
-        if self._awaits_optimizer and self._leader is None:
+        if self._awaits_optimizer and self._leader is None and not self._recorder.path:
             say("the program made an optimizer but took no step with it; try --step-on loader or --step-on forward")
 
     def _hook_optimizers(self) -> None:
@@ -63,7 +65,7 @@ class StepFinder:
             # Its step is the true period: batches may be accumulated, or an evaluation may come first.
             if not self._recorder.attached and not self._awaits_optimizer:
                 self._awaits_optimizer, self._leader = True, None
-                self._forward_hook.close()
+                self._unhook_forward()
             return self._counted("optimizer", wrap(step), lambda optimizer: optimizer)
 
         self._hooks.enter_context(patched(torch.optim.Optimizer, "profile_hook_step", staticmethod(wrap_and_count)))
@@ -86,9 +88,10 @@ class StepFinder:
 
     @uncompiled(callees=True)
     def _is_watching(self) -> bool:
+        if self._recorder.over:
+            return False
         # The profiler follows one thread.
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        return on_main_thread and not self._recorder.over and get_worker_info() is None
+        return threading.current_thread() is threading.main_thread() and get_worker_info() is None
 
     @uncompiled(callees=True)
     def _returned(self, source: str, identity: Callable[[Any], object], instance: object) -> None:
@@ -101,19 +104,42 @@ class StepFinder:
         elif self._recorder.attached:
             # The loop is over or paused, and the trace would grow without bound.
             if time.monotonic() - self._step_began > _LONGEST_STEP_SECONDS:
-                self._recorder.finish()
+                self._recorder.cut_window()
         elif self._takes_over(caller):
             self._leader, self._leader_calls = caller, 0
             self._count_leader()
             if source != "forward":
-                self._forward_hook.close()
+                self._unhook_forward()
             self._recorder.start(first_step=1)
+        if self._recorder.path and not self._has_trace and caller == self._leader:
+            self._has_trace = True
+            say(f"each step ends where the {source} returns; --step-on changes that")
+            if source == "forward" and self._unhook_forward():
+                self._follow_only(type(owner))
         if self._recorder.over:
             self._hooks.close()
-            if self._leader and self._recorder.path:
-                say(f"each step ends where the {self._leader[0]} returns; --step-on changes that")
+            self._unhook_forward()
             if self._stop:
                 raise SystemExit(0 if self._recorder.path else 2)
+
+    def _unhook_forward(self) -> bool:
+        """Not once torch.compile has run: its graphs depend on the hook, and would be compiled again."""
+        if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
+            return False
+        self._forward_hook.close()
+        return True
+
+    def _follow_only(self, kind: Any) -> None:
+        """A wrapper round the call of every module would cost too much for a whole run."""
+
+        # Looked up at each call, since torch.fx, for one, patches Module's too.
+        @uncompiled(callees=False)
+        def inherited(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            base: Any = super(kind, module)
+            return base.__call__(*args, **kwargs)
+
+        call = vars(kind).get("__call__", inherited)
+        self._forward_hook.enter_context(patched(kind, "__call__", self._counted("forward", call, _model)))
 
     def _count_leader(self) -> None:
         self._leader_calls += 1
@@ -125,8 +151,10 @@ class StepFinder:
             return False
         if self._leader is None:
             return True
-        if caller[0] != self._leader[0]:
-            return STEP_SOURCES.index(caller[0]) < STEP_SOURCES.index(self._leader[0])
+        if STEP_SOURCES.index(caller[0]) > STEP_SOURCES.index(self._leader[0]):
+            return False
+        if caller[0] != self._leader[0] and not self._has_trace:
+            return True
         # An encoder that ran once gives way to the decoder's loop.
         self._calls_since_leader[caller] += 1
         return self._calls_since_leader[caller] >= max(_TAKEOVER_CALLS, self._leader_calls + 1)

@@ -1,35 +1,94 @@
 """Times steps with no profiler attached and no sync added."""
 
-from itertools import pairwise
+import time
+from collections import deque
+from collections.abc import Iterator
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import torch
+
+from syncscope.recording.devices import gpu_in_use
 from syncscope.recording.patching import cuda
 
+_Label = TypeVar("_Label")
+_POLL_SECONDS = 0.001
+_BATCH, _BATCH_NS = 8, 250_000_000
 
-class StepTimer:
-    """Reads the host's clock and the GPU's at each step's edge.
 
-    A host that runs ahead gets through its steps too fast, and so does a GPU that works off a backlog. The slower
-    of the two sets the pace.
-    """
+class Timings(NamedTuple):
+    """What the steps of a window would take with no profiler."""
+
+    step_ns: list[int]
+    follows_profiler: bool = False  # One that has stopped still slows each launch.
+
+
+class _Edge(NamedTuple):
+    host_ns: int
+    event: Any = None  # None with no GPU in use
+    stream: Any = None
+
+
+class StepTimer(Generic[_Label]):
+    """Reads the host's clock and the GPU's at each step's edge. A step's times are known once the GPU is through it."""
 
     def __init__(self) -> None:
-        self._host_ns: list[int] = []
-        self._events: list[Any] = []
+        self._began: _Edge | None = None
+        self._pending: deque[tuple[_Label, _Edge, _Edge]] = deque()
+        self._spare_events: list[Any] = []
+        self._device: int | None = None
+        self._stream_id: object = None
         self._stream: Any = None
 
-    def tick(self) -> None:
-        if not self._host_ns and cuda.is_initialized():
-            self._stream = cuda.current_stream()
-        if self._stream is not None:
-            self._events.append(self._stream.record_event(cuda.Event(enable_timing=True)))
-        self._host_ns.append(perf_counter_ns())
+    @property
+    def is_running(self) -> bool:
+        return self._began is not None
 
-    def step_ns(self) -> list[int]:
-        """Waits for the GPU to finish the timed steps."""
-        if self._events:
-            self._events[-1].synchronize()
-        on_host = [after - before for before, after in pairwise(self._host_ns)]
-        on_gpu = [round(before.elapsed_time(after) * 1e6) for before, after in pairwise(self._events)]
-        return [max(duration, 1) for duration in max(on_host, on_gpu, key=sum)]
+    @property
+    def is_worth_asking(self) -> bool:
+        """Asking the GPU about several steps at once costs less."""
+        if not self._pending:
+            return False
+        oldest, newest = self._pending[0][1], self._pending[-1][2]
+        return oldest.event is None or len(self._pending) >= _BATCH or newest.host_ns - oldest.host_ns > _BATCH_NS
+
+    def start(self) -> None:
+        self._began = self._edge()
+
+    def stop(self) -> None:
+        """The step under way is not timed."""
+        self._began = None
+
+    def lap(self, label: _Label) -> None:
+        if self._began:
+            began, self._began = self._began, self._edge()
+            self._pending.append((label, began, self._began))
+
+    def finished(self, patience_s: float = 0) -> Iterator[tuple[_Label, int, int | None]]:
+        """Each step's label, and its time on the host and on the GPU."""
+        deadline = time.monotonic() + patience_s
+        while self._pending:
+            label, began, ended = self._pending[0]
+            gpu_ns = None
+            if began.event is not None:
+                if not (ended.event.query() and (began.stream is ended.stream or began.event.query())):
+                    if time.monotonic() >= deadline:
+                        return
+                    time.sleep(_POLL_SECONDS)
+                    continue
+                gpu_ns = max(round(began.event.elapsed_time(ended.event) * 1e6), 1)
+                self._spare_events.append(began.event)
+            self._pending.popleft()
+            yield label, max(ended.host_ns - began.host_ns, 1), gpu_ns
+
+    def _edge(self) -> _Edge:
+        if self._device is None:
+            self._device = gpu_in_use()
+        if self._device is None:
+            return _Edge(perf_counter_ns())
+        # Making a Stream object costs more than all the rest.
+        if (stream_id := torch._C._cuda_getCurrentStream(self._device)) != self._stream_id:
+            self._stream_id, self._stream = stream_id, cuda.current_stream(self._device)
+        event = self._spare_events.pop() if self._spare_events else cuda.Event(enable_timing=True)
+        event.record(self._stream)
+        return _Edge(perf_counter_ns(), event, self._stream)

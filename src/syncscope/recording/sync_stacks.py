@@ -5,24 +5,22 @@ therefore wait until the file is written.
 """
 
 import ctypes
-import linecache
 import sys
 import threading
 import traceback
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
-from syncscope.recording.paths import PortablePaths
+from syncscope.recording.stored_frames import Frame, FrameTable, Sources
+from syncscope.recording.sync_ends import SyncEnds
 
-_Frame = tuple[str, int, str]  # File, line, function
 _Mark = tuple[str, Any, int, int, int]  # Kind, raw stack, id of the innermost module or 0, start, end
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
-_LONGEST_TEXT = 200
 
 # The engine holds its threads' warnings back, and raises them in one of these once the whole pass is over.
 _RUNS_BACKWARD = {
@@ -32,7 +30,7 @@ _RUNS_BACKWARD = {
 }
 
 
-def _stack_takers() -> tuple[Callable[..., Any], Callable[[list[Any]], list[list[_Frame]]]]:
+def _stack_takers() -> tuple[Callable[..., Any], Callable[[list[Any]], list[list[Frame]]]]:
     """One function takes a raw stack, the other turns many into frames, innermost first. torch's pair is in C++."""
     native: Any = torch._C._profiler
     if not hasattr(native, "gather_traceback"):
@@ -56,8 +54,10 @@ class _ThreadMarks(threading.local):
         native_ids.add(threading.get_native_id())
 
 
-class SiteLog:
+class SyncStacks:
     """Marks, by thread. syncscope.graph.recorded_sites says what each kind means."""
+
+    wants_warnings = True
 
     def __init__(self) -> None:
         self._take_stack, self._read_stacks = _stack_takers()
@@ -65,9 +65,8 @@ class SiteLog:
         self._thread = _ThreadMarks(self._threads)
         self._running_modules: dict[int, list[weakref.ref[torch.nn.Module]]] = {}
 
-    def mark(self, kind: Literal["around", "after"], start: int, end: int) -> None:
+    def synced(self, kind: str, frame: FrameType | None, start: int, end: int) -> None:
         module = 0
-        frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame.f_code is not _MODULE_CALL:
             frame = frame.f_back
         if frame is not None and (module := id(frame.f_locals["self"])) not in self._running_modules:
@@ -79,35 +78,25 @@ class SiteLog:
         for _, marks in tuple(self._threads.values()):
             marks.clear()
 
-    def stored(self, source_text: bool) -> dict[str, Any]:
-        paths, modules = PortablePaths(), self._module_paths()
-        site_numbers: dict[tuple[tuple[_Frame, ...], str | None], int] = {}
+    def stored(self, sources: Sources, sync_ends: SyncEnds) -> dict[str, Any]:
+        paths, modules = sources.paths, self._module_paths()
+        site_numbers: dict[tuple[tuple[Frame, ...], str | None], int] = {}
         threads = []
         for handle, (native_ids, live_marks) in tuple(self._threads.items()):
-            marks, rows = tuple(live_marks), []
+            marks, ids, rows = tuple(live_marks), _trace_ids(handle, native_ids), []
             stacks = self._read_stacks([mark[1] for mark in marks])
             for (kind, _, module, start, end), frames in zip(marks, stacks, strict=True):
+                if kind == "before":
+                    kind, end = "around", sync_ends.first_after(ids, start)
                 stack = tuple(frame for frame in reversed(frames) if paths[frame[0]])
                 in_backward = stack and (paths[stack[-1][0]], stack[-1][2]) in _RUNS_BACKWARD
                 site = site_numbers.setdefault((stack, modules.get(module)), len(site_numbers))
                 rows.append(("backward" if in_backward else kind, site, start, end))
-            threads.append({"ids": _trace_ids(handle, native_ids), "marks": rows})
+            threads.append({"ids": ids, "marks": rows})
 
-        frame_numbers: dict[_Frame, int] = {}
-        sites = [
-            {"stack": [frame_numbers.setdefault(frame, len(frame_numbers)) for frame in stack], "module": module}
-            for stack, module in site_numbers
-        ]
-        stored_frames = [
-            {
-                "file": paths[file],
-                "line": max(line, 0),
-                "function": name,
-                "text": _text(file, line) if source_text else None,
-            }
-            for file, line, name in frame_numbers
-        ]
-        return {"frames": stored_frames, "sites": sites, "threads": threads}
+        table = FrameTable(sources)
+        sites = [{"stack": table.numbers(stack), "module": module} for stack, module in site_numbers]
+        return {"frames": table.stored(), "sites": sites, "threads": threads}
 
     def _module_paths(self) -> dict[int, str]:
         """Each module by its name in the outermost running module that owns it: Net.encoder.layers.3."""
@@ -127,7 +116,3 @@ def _trace_ids(handle: int, native_ids: set[int]) -> list[int]:
     """Kineto names a thread that it has not met by the low half of its pthread handle, later without the sign."""
     low_half = ctypes.c_int32(handle).value
     return sorted({*native_ids, low_half, abs(low_half)})
-
-
-def _text(file: str, line: int) -> str | None:
-    return linecache.getline(file, line).strip()[:_LONGEST_TEXT] or None

@@ -1,0 +1,57 @@
+"""Marks `non_blocking` copies, which wait without a warning when the host's memory is pageable."""
+
+import functools
+import importlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import MethodType
+from typing import Any
+
+import torch
+
+from syncscope.recording.patching import AnyFunction, patched, uncompiled
+from syncscope.recording.sync_hooks import OnSync, marked
+
+_COPIES = ("to", "cuda", "copy_")
+
+
+@contextmanager
+def marking_copies(on_sync: OnSync) -> Iterator[None]:
+    """Until torch.compile begins to compile, since it must find Tensor's methods as they are."""
+    compiler = getattr(importlib.import_module("torch._dynamo"), "callback_handler", None)
+    if compiler is None:
+        yield
+        return
+    with ExitStack() as undo:
+
+        def withdraw(*_: object) -> None:
+            undo.close()
+
+        for name in _COPIES:
+            undo.enter_context(patched(torch.Tensor, name, _CopyMethod(getattr(torch.Tensor, name), on_sync)))
+        compiler.register_start_callback(withdraw)
+        try:
+            yield
+        finally:
+            with suppress(ValueError):
+                compiler.remove_start_callback(withdraw)
+
+
+class _CopyMethod:
+    """`torch.Tensor.to` itself stays the original, since tensor subclasses compare it with what they stored."""
+
+    def __init__(self, method: AnyFunction, on_sync: OnSync) -> None:
+        marked_method = marked(method, on_sync)
+
+        @functools.wraps(method)
+        @uncompiled(callees=True)
+        def copy(*args: Any, **kwargs: Any) -> Any:
+            non_blocking = kwargs.get("non_blocking") or args[-1] is True
+            return (marked_method if non_blocking else method)(*args, **kwargs)
+
+        self._method = method
+        self._copy = copy
+
+    @uncompiled(callees=True)
+    def __get__(self, tensor: object, owner: type | None = None) -> AnyFunction:
+        return self._method if tensor is None else MethodType(self._copy, tensor)
