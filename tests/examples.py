@@ -15,7 +15,7 @@ import syncscope.advice
 from syncscope.advice.recipe import Recipe
 
 TURNS = 5
-SHORT_DELAY, LONG_DELAY = 20_000_000, 400_000_000  # GPU cycles: about 10 ms and 0.2 s
+SHORT_DELAY, LONG_DELAY = 60_000_000, 400_000_000  # GPU cycles: about 30 ms and 0.2 s
 
 
 def all_recipes():
@@ -69,6 +69,8 @@ def settings_restored():
     import torch
 
     threads = torch.get_num_threads()
+    # On a crowded machine, a CPU operator with many threads can take longer than the delay.
+    torch.set_num_threads(1)
     try:
         yield
     finally:

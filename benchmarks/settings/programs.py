@@ -129,9 +129,7 @@ def attention_fp32():
 
 
 def with_graph(run, build, *arguments):
-    compiled = build()
-    compiled.compile(mode="reduce-overhead")
-    return run(build(), *arguments), run(compiled, *arguments)
+    return run(build(), *arguments), run(torch.compile(build(), mode="reduce-overhead"), *arguments)
 
 
 @program("tiny-kernels")

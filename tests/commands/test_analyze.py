@@ -75,7 +75,7 @@ def test_what_is_no_trace_exits_2_with_its_name(content, tmp_path):
 
 def test_a_harmless_finding_still_shows_its_source_line():
     report = decode_report(run("analyze", EXACT_LINES, "--format", "json").stdout_bytes, "report")
-    harmless = report.traces[0].findings[1]
+    harmless = [each for each in report.traces[0].findings if each.category == "host-sync"][1]
     harmless.harmless, report.traces[0].plan = True, []
     _, _, listed = render_text(report).partition("Harmless")
     assert harmless.location.source in " ".join(listed.split())

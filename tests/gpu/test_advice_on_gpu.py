@@ -61,3 +61,12 @@ def test_the_delay_shows_the_race_that_a_safeguard_prevents(name, safeguard):
     unsafe = replace(example, after=example.after.replace(safeguard, "pass"))
     with pytest.raises(AssertionError):
         assert_same(RECIPES[name], result_of(example, False, "cuda"), result_of(unsafe, True, "cuda", "current"))
+
+
+@pytest.mark.parametrize("name", ["CAPTURE", "CAPTURE_WITH_ACCUMULATION"])
+def test_the_advice_on_graphs_makes_a_graph(name):
+    import torch
+
+    with torch.profiler.profile() as profiler:
+        result_of(EXAMPLES[name], True, "cuda")
+    assert any(event.name == "cudaGraphLaunch" for event in profiler.events())

@@ -30,7 +30,7 @@ def report_on(folder, body, **environment):
 
 def test_a_fresh_pinned_allocation(tmp_path):
     report = report_on(tmp_path, "kept.append(torch.empty(1 << 22, pin_memory=True))")
-    assert only(report.findings, category="host-sync").rule == "pinned-allocation"
+    assert "release-pinned-tensors" in {each.fix_kind for each in report.findings}
 
 
 def test_empty_cache_under_expandable_segments(tmp_path):

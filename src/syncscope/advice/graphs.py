@@ -11,27 +11,35 @@ _STEP = f"{_PASS.format('x')}\noptimizer.step()\noptimizer.zero_grad()"
 _MICRO_BATCHES = (
     "for part in x.chunk(2):\n    {}" + _PASS.format("part").replace("\n", "\n    ") + "\noptimizer.step()\n"
 )
-_COMPILE = 'model.compile(mode="reduce-overhead")'
+# Not model.compile(), which does nothing for a model made of torch.nn's own containers.
+_COMPILE = 'compiled = torch.compile(model, mode="reduce-overhead")'
+_HOW = (
+    "{first}Run the network through `" + _COMPILE + "`, which replays its launches as a CUDA graph. Go on saving model."
+)
 _ROUNDING = "Some rounding and the random stream differ, and the first steps take a minute or so to compile."
 
 CAPTURE = Recipe(
     kind="cuda-graph",
-    sentence=(
-        "{first}Call `" + _COMPILE + "` on the network, which replays its launches as a CUDA graph. Each call "
-        "overwrites the last one's output, so `.clone()` what you keep. A larger batch helps too."
-    ),
+    sentence=_HOW
+    + " Each call overwrites the last one's output, so `.clone()` what you keep. A larger batch helps too.",
     defaults={"first": ""},
     gives_up=_ROUNDING,
-    example=Example(setup=_MODEL, once=_COMPILE, before=_STEP, after=_STEP, result="[losses, *model.parameters()]"),
+    example=Example(
+        setup=_MODEL,
+        once=_COMPILE,
+        before=_STEP,
+        after=_STEP.replace("model(", "compiled("),
+        result="[losses, *model.parameters()]",
+    ),
 )
 
 CAPTURE_WITH_ACCUMULATION = Recipe(
     kind="cuda-graph-with-accumulation",
-    sentence=(
-        "{first}Call `" + _COMPILE + "` on the network, which replays its launches as a CUDA graph. You accumulate "
-        "gradients, which that alone breaks: give each parameter `parameter.grad = torch.zeros_like(parameter)` once, "
-        "use `zero_grad(set_to_none=False)`, and call `torch.compiler.cudagraph_mark_step_begin()` before each "
-        "forward pass."
+    sentence=_HOW
+    + (
+        " You accumulate gradients, which that alone breaks: give each parameter `parameter.grad = "
+        "torch.zeros_like(parameter)` once, use `zero_grad(set_to_none=False)`, and call "
+        "`torch.compiler.cudagraph_mark_step_begin()` before each forward pass."
     ),
     defaults={"first": ""},
     gives_up=f"{_ROUNDING} A parameter that gets no gradient is updated with zeros.",
@@ -39,7 +47,7 @@ CAPTURE_WITH_ACCUMULATION = Recipe(
         setup=_MODEL,
         once=f"{_COMPILE}\nfor parameter in model.parameters():\n    parameter.grad = torch.zeros_like(parameter)",
         before=_MICRO_BATCHES.format("") + "optimizer.zero_grad()",
-        after=_MICRO_BATCHES.format("torch.compiler.cudagraph_mark_step_begin()\n    ")
+        after=_MICRO_BATCHES.format("torch.compiler.cudagraph_mark_step_begin()\n    ").replace("model(", "compiled(")
         + "optimizer.zero_grad(set_to_none=False)",
         result="[losses, *model.parameters()]",
     ),

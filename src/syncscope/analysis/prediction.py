@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -178,13 +179,12 @@ def _plan(replay: Replay, diagnoses: Diagnoses, items: list[Keys], gains: Mappin
     def step_times(sets: Sequence[Sequence[str]]) -> np.ndarray:
         return replay.steps_ns([findings(firsts) for firsts in sets])
 
-    plan: list[Stage] = []
-    for stage in make_plan(step_times, [first for first in promising if first not in last], last):
-        done = {key for earlier in plan for key in earlier.fixes}
-        plan.append(
-            Stage(tuple(key for key in findings(stage.fixes) if key not in done), stage.step_ns, stage.best_alone)
-        )
-    return plan
+    stages = make_plan(step_times, [first for first in promising if first not in last], last)
+    fixed = [findings(firsts) for firsts in accumulate(stage.fixes for stage in stages)]
+    return [
+        Stage(tuple(key for key in now if key not in before), gain.step_ns, stage.best_alone)
+        for stage, before, now, gain in zip(stages, [(), *fixed], fixed, replay.gains(fixed), strict=False)
+    ]
 
 
 def _beyond_reach(

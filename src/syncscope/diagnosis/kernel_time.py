@@ -1,15 +1,18 @@
 """What the rules on the GPU's own time share."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, Rule
 from syncscope.graph.nesting import named
+from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import NS_PER_MS, Ints
 
+FP32_PRODUCTS = r"sgemm|gemm_f32f32_f32f32_f32.*ffma"  # Without tensor cores
 # The factors were timed on these cards. On others, a finding has no gain.
 _CHECKED_CARDS = re.compile(r"\bG?H[128]00\b")
 _MOSTLY_BUSY = 0.7
@@ -37,7 +40,13 @@ def kernel_share(context: Context, rows: Ints) -> float:
     )
 
 
-def on_kernels(rule: Rule, context: Context, advice: Advice, work: list[tuple[Ints, Factors]]) -> list[Diagnosis]:
+def on_kernels(
+    rule: Rule,
+    context: Context,
+    advice: Advice,
+    work: Sequence[tuple[Ints, Factors]],
+    host: Sequence[tuple[Spans, Factors]] = (),
+) -> list[Diagnosis]:
     """The finding is about the first kernels of `work`. With no gain to go by, the GPU must be the limit."""
     graph, rows = context.graph, work[0][0]
     is_checked = _CHECKED_CARDS.search(" ".join(graph.trace.device_names.values()))
@@ -50,6 +59,6 @@ def on_kernels(rule: Rule, context: Context, advice: Advice, work: list[tuple[In
         events=calls,
         place=context.places.at(int(calls[0])),
         lost_ns=int((graph.work.end[rows] - graph.work.start[rows]).sum()),
-        remedy=Remedy(estimate=Estimate.of(work=work)) if is_checked else None,
+        remedy=Remedy(estimate=Estimate.of(host, work)) if is_checked else None,
     )
     return [diagnosis]

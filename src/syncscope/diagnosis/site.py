@@ -31,6 +31,7 @@ class Site:
     in_background: bool
     on_compute_stream: bool
     in_print: bool
+    unmaps: bool  # A stream sync with which the allocator hands back expandable segments
 
     def within(self, *ops: str) -> bool:
         """Whether the wait is inside an operator whose name starts with one of these, without `aten::`."""

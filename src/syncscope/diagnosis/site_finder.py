@@ -11,6 +11,7 @@ from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, Timetable, groups, pick
 from syncscope.graph.places import mix
 from syncscope.graph.recorded_sites import site_of_calls
+from syncscope.graph.remapping import seem_to_unmap
 from syncscope.graph.syncs import SyncKind
 from syncscope.graph.threads import Duty
 from syncscope.trace import Ints, Kind, Role
@@ -35,6 +36,7 @@ def find_sites(context: Context) -> Iterator[tuple[Site, Ints]]:
     background = graph.threads.duty[syncs.thread[rows]] == Duty.BACKGROUND
     on_compute = np.isin(pick(work.stream, syncs.awaited[rows]), graph.compute_streams)
     in_print = np.isin(op, printing_operators(graph))
+    unmaps = seem_to_unmap(graph, rows)
     before, after = _neighbours(graph, np.where(op >= 0, op, call), syncs.end[rows])
 
     likeness = mix(context.places.path_hashes(call), context.places.path_hashes(forward))
@@ -63,6 +65,10 @@ def find_sites(context: Context) -> Iterator[tuple[Site, Ints]]:
             in_background=bool(background[at]),
             on_compute_stream=bool(on_compute[at]),
             in_print=bool(in_print[at]),
+            unmaps=bool(
+                kind[at] == SyncKind.STREAM
+                and (place.calls("empty_cache", "_cuda_emptyCache") if place.stack else unmaps[at])
+            ),
         )
         yield site, rows[members]
 

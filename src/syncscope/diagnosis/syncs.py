@@ -73,7 +73,7 @@ def _former_names(sites: Sequence[Site], rows: Sequence[Ints], rules: Sequence[S
     as_then = [
         replace(site, kind=SyncKind.STREAM, api=site.first_api)
         if site.kind == SyncKind.FREE and "Synchronize" in site.first_api
-        else replace(site, custom_op=None)
+        else replace(site, custom_op=None, unmaps=False)
         for site in sites
     ]
     if as_then == sites:

@@ -189,12 +189,14 @@ class _Finder:
         return opens
 
     def pinned_allocations(self) -> Ints:
-        """Those that spent most of their time behind GPU work. Pinning is slow in itself, so that alone is no wait."""
+        """Those that spent much of their time behind GPU work, until it ran out.
+
+        Pinning is slow in itself, so that alone is no wait."""
         trace = self._trace
         calls = trace.with_role(Role.HOST_MALLOC)
         pending_end = pick(self._work.end, self.waits.for_device(calls, calls)[0], -NEVER)
         waited, after = pending_end - trace.start[calls], trace.end[calls] - pending_end
-        blocks: Mask = (waited > _CLEAR_WAIT_NS) & (after >= -10_000) & (after < waited)
+        blocks: Mask = (waited > _CLEAR_WAIT_NS) & (after >= -10_000) & (after < 3 * waited)
         return calls[blocks]
 
     def polling_loops(self) -> tuple[Ints, Ints]:

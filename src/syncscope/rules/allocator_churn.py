@@ -36,6 +36,8 @@ class AllocatorChurn(TraceRule):
         released = len(context.steady(frees)) / len(steady)
         # In a single step, a growing cache looks the same as warm-up.
         recurs = (len(steady) > 1 and (counts > 0).mean() > 0.7) or released >= _MANY_CALLS
+        # Pinning takes milliseconds, so it need not happen in every step to matter.
+        recurs |= len(steady) > 1 and bool((trace.role[context.steady(mallocs)] == Role.HOST_MALLOC).any())
         costly = context.share(allocating) >= _LEAST_SHARE and not released
         if not recurs or not (counts.mean() >= _MANY_CALLS or costly):
             return

@@ -7,6 +7,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
 from syncscope.graph.arrays import pick
+from syncscope.graph.remapping import slow_allocations
 from syncscope.graph.syncs import SyncKind
 from syncscope.replay.costs import Remedy
 from syncscope.trace import Ints, Role
@@ -25,7 +26,7 @@ class AllocatorRelease(SyncRule):
     recipes = (waits.KEEP_THE_CACHE, waits.RELIEVE_ALLOCATOR)
 
     def matches(self, site: Site) -> bool:
-        return site.kind == SyncKind.FREE
+        return site.kind == SyncKind.FREE or site.unmaps
 
     def identity(self, site: Site) -> Hashable:
         # Where the allocator frees by itself, the line is an accident and the fix is the same.
@@ -40,10 +41,15 @@ class AllocatorRelease(SyncRule):
             )
         if _asked_for(site):
             likely = "" if site.place.stack else ", most likely"
-            is_expandable = site.first_api != site.api and "Synchronize" in site.first_api
+            is_expandable = "Synchronize" in site.first_api
+            doubt = (
+                ""
+                if site.place.stack or not site.unmaps
+                else " If the program calls stream.synchronize() here, it is that instead."
+            )
             return Advice(
                 f"{'Unmapping memory' if is_expandable else site.api} waits for the GPU. It comes from "
-                f"torch.cuda.empty_cache(){likely}, and the memory has to be allocated again afterwards.",
+                f"torch.cuda.empty_cache(){likely}, and the memory has to be allocated again afterwards.{doubt}",
                 waits.KEEP_THE_CACHE(instead="lower the batch size instead")
                 if is_expandable
                 else waits.KEEP_THE_CACHE(),
@@ -57,6 +63,8 @@ class AllocatorRelease(SyncRule):
     def remedy(self, context: Context, syncs: Ints) -> Remedy:
         """What was not freed need not be allocated again."""
         graph = context.graph
+        if (graph.syncs.kind[syncs] == SyncKind.STREAM).all():
+            return Remedy(syncs=syncs, host=graph.spans(slow_allocations(graph)))
         mallocs, frees = graph.trace.with_role(Role.MALLOC), np.flatnonzero(graph.syncs.kind == SyncKind.FREE)
         last_free = pick(frees, np.searchsorted(graph.syncs.call[frees], mallocs) - 1, int(frees[-1]))
         return Remedy(syncs=syncs, calls=mallocs[np.isin(last_free, syncs)])

@@ -3,18 +3,17 @@ from collections.abc import Iterator
 
 from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.kernel_time import kernel_ms, kernel_share, kernels_named, on_kernels
+from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
 from syncscope.graph.kernel_classes import KERNEL_CLASSES
 from syncscope.replay.costs import Factors
 
 _LEAST_SHARE = 0.2
-_WITHOUT_TENSOR_CORES = r"sgemm|gemm_f32f32_f32f32_f32.*ffma"
 _NO_TF32 = re.compile(r"V100|\bT4\b|P100|P40|K80|GTX|TITAN|RTX 20|Quadro RTX")
 # A short product is bound by memory or by its launch, and gains less or nothing.
 _SHORT_NS, _LONG_NS = 20_000, 100_000
-_OF_LONG, _OF_SHORT = Factors(0.17, 0.3, 0.12), Factors(0.6, 1.1, 0.3)
+_OF_LONG, _OF_SHORT = Factors(0.15, 0.3, 0.1), Factors(0.6, 1.1, 0.3)
 
 
 class Fp32Products(TraceRule):
@@ -39,7 +38,7 @@ class Fp32Products(TraceRule):
         trace, work = context.graph.trace, context.graph.work
         if trace.framework != "torch" or _NO_TF32.search(" ".join(trace.device_names.values())):
             return
-        rows = kernels_named(context, _WITHOUT_TENSOR_CORES)
+        rows = kernels_named(context, FP32_PRODUCTS)
         rows = rows[context.work_classes[rows] == KERNEL_CLASSES.index("products")]
         rows = rows[work.end[rows] - work.start[rows] > _SHORT_NS]
         if (share := kernel_share(context, rows)) < _LEAST_SHARE:

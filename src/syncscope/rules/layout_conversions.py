@@ -13,9 +13,11 @@ from syncscope.replay.costs import Factors
 from syncscope.trace import Ints
 
 _LEAST_SHARE = 0.05
-# PyTorch's own batch norm serves 16-bit images in the default layout. With channels last, far faster kernels do.
-_PLANAR_NORM = r"batch_norm_(backward|collect_statistics|transform_input)_kernel<.*(Half|BFloat16)"
-_OF_CONVERSIONS, _OF_NORMS, _OF_CONVOLUTIONS = Factors(0.05, 0.3, 0), Factors(0.4, 0.8, 0.25), Factors(1, 1.2, 0.6)
+# In training, batch normalization and pooling have far faster kernels for channels last.
+_PLANAR_NORM = (
+    r"batch_norm_(backward|collect_statistics|transform_input)_kernel<|bn_(fw_tr|bw)_1C11|max_pool_backward_nchw"
+)
+_OF_CONVERSIONS, _OF_NORMS, _OF_CONVOLUTIONS = Factors(0.05, 0.3, 0), Factors(0.35, 0.7, 0.2), Factors(1, 1.2, 0.6)
 
 
 class LayoutConversions(TraceRule):
@@ -47,7 +49,9 @@ class LayoutConversions(TraceRule):
             "of the GPU's work."
         )
         if len(norms):
-            cause += f" Batch normalization, which is slower in this layout, takes {ms(kernel_ms(context, norms))}."
+            cause += (
+                f" Normalization and pooling, which are slower in this layout, take {ms(kernel_ms(context, norms))}."
+            )
         convolutions = np.flatnonzero(context.work_classes == KERNEL_CLASSES.index("convolution"))
         work = [(rows, _OF_CONVERSIONS), (norms, _OF_NORMS), (convolutions, _OF_CONVOLUTIONS)]
         yield from on_kernels(

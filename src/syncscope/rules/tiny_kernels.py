@@ -16,9 +16,9 @@ from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Estimate, Factors, Remedy
 
 # Of the captured host time, this is left; and each call of a compiled model costs the second, in guards and copies.
-_HOST_LEFT, _CALL_MS = Factors(0.05, 0.3, 0), Factors(0.15, 0.4, 0.01)
+_HOST_LEFT, _CALL_MS = Factors(0.05, 0.15, 0), Factors(0.15, 0.4, 0.01)
 # The compiler fuses these, and a bare graph does not.
-_FUSABLE, _FUSED = ("elementwise", "normalization"), Factors(0.8, 1.05, 0.45)
+_FUSABLE, _FUSED = ("elementwise", "normalization", "layout"), Factors(0.8, 1.05, 0.5)
 
 
 class TinyKernels(TraceRule):

@@ -4,7 +4,7 @@ import numpy as np
 
 from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.kernel_time import kernel_ms, kernel_share, on_kernels
+from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
 from syncscope.graph.arrays import NONE, pick
@@ -17,7 +17,8 @@ from syncscope.replay.costs import Factors
 _LEAST_SHARE = 0.15
 _PRODUCTS = ("aten::matmul", "aten::bmm", "aten::baddbmm", "aten::einsum")
 _REACH = 8  # Operators between a product and the softmax: scaling, a mask, casts, dropout and views
-_OF_ATTENTION = Factors(0.25, 0.8, 0.08)
+# In fp32 the products are most of the time, and they stay.
+_OF_HALF, _OF_FP32, _OF_HOST = Factors(0.25, 0.6, 0.1), Factors(0.75, 1.05, 0.5), Factors(0.4, 0.8, 0.2)
 
 
 class UnfusedAttention(TraceRule):
@@ -41,7 +42,8 @@ class UnfusedAttention(TraceRule):
         by_hand = _written_by_hand(context)
         if not len(fallback) and not len(by_hand):
             return
-        rows = launched_in(graph, with_backward(graph, fallback | by_hand) & graph.steady)
+        spans = with_backward(graph, fallback | by_hand) & graph.steady
+        rows = launched_in(graph, spans)
         if (share := kernel_share(context, rows)) < _LEAST_SHARE:
             return
         time = kernel_ms(context, rows)
@@ -50,7 +52,8 @@ class UnfusedAttention(TraceRule):
         )
         fix = kernels.FUSE_ATTENTION() if by_hand.total > fallback.total else kernels.FIT_FUSED_ATTENTION()
         advice = Advice(cause, fix, {"gpu_ms": time, "gpu_share": share})
-        yield from on_kernels(self, context, advice, [(rows, _OF_ATTENTION)])
+        is_fp32 = np.isin(rows, kernels_named(context, FP32_PRODUCTS)).any()
+        yield from on_kernels(self, context, advice, [(rows, _OF_FP32 if is_fp32 else _OF_HALF)], [(spans, _OF_HOST)])
 
 
 def _written_by_hand(context: Context) -> Spans:
