@@ -182,8 +182,8 @@ def _plan(replay: Replay, diagnoses: Diagnoses, items: list[Keys], gains: Mappin
     stages = make_plan(step_times, [first for first in promising if first not in last], last)
     fixed = [findings(firsts) for firsts in accumulate(stage.fixes for stage in stages)]
     return [
-        Stage(tuple(key for key in now if key not in before), gain.step_ns, stage.best_alone)
-        for stage, before, now, gain in zip(stages, [(), *fixed], fixed, replay.gains(fixed), strict=False)
+        Stage(tuple(key for key in now if key not in before), stage.step_ns, stage.best_alone)
+        for stage, before, now in zip(stages, [(), *fixed], fixed, strict=False)
     ]
 
 

@@ -12,7 +12,7 @@ from syncscope.trace import Ints
 
 _MANY_LAUNCHES = 40
 # What is left of the host's time and of the GPU's once it is fused. docs/replay.md has the timings behind these.
-HOST_OF_LOOP, HOST_OF_FOREACH = Factors(0.1, 0.25, 0.03), Factors(0.4, 0.7, 0.2)
+_HOST_OF_LOOP, _HOST_OF_FOREACH = Factors(0.27, 0.45, 0.03), Factors(0.4, 0.7, 0.2)
 GPU_OF_LOOP, GPU_OF_FOREACH = Factors(0.35, 0.7, 0.15), Factors(0.5, 0.9, 0.3)
 
 
@@ -28,7 +28,7 @@ class Update:
 
     @property
     def host_factors(self) -> Factors:
-        return HOST_OF_LOOP if self.loops else HOST_OF_FOREACH
+        return _HOST_OF_LOOP if self.loops else _HOST_OF_FOREACH
 
 
 def unfused_update(context: Context) -> Update | None:

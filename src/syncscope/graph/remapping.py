@@ -33,7 +33,7 @@ def _silence_after(graph: Graph, syncs: Ints) -> tuple[Ints, Ints]:
 
 def seem_to_unmap(graph: Graph, syncs: Ints) -> Mask:
     """For a trace with no stacks. The pattern must be in nearly every step, so that one slow moment is not enough."""
-    bare = (graph.syncs.kind[syncs] == SyncKind.STREAM) & (graph.nesting.outer_op[graph.syncs.call[syncs]] < 0)
+    bare: Mask = (graph.syncs.kind[syncs] == SyncKind.STREAM) & (graph.nesting.outer_op[graph.syncs.call[syncs]] < 0)
     steady = graph.steps.steady
     if not bare.any() or len(steady) < 2:
         return np.zeros(len(syncs), dtype=bool)

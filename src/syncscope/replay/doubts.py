@@ -13,8 +13,8 @@ from syncscope.replay.baseline import Baseline
 POOR_REPLAY = 0.04
 _BAD_REPLAY = 0.15
 _UNEVEN = 0.12
-NOTABLE_OVERHEAD, _LARGE_OVERHEAD, _LARGE_TIMED_OVERHEAD = 0.1, 0.25, 0.45
-_HOST_MATTERS = 1.12  # A range this wide hangs on the host's speed
+_NOTABLE_OVERHEAD, _LARGE_OVERHEAD, _LARGE_TIMED_OVERHEAD = 0.1, 0.25, 0.45
+_HOST_MATTERS = 1.08  # A range this wide hangs on the host's speed
 DISAGREEMENT = 0.08
 _WIDE_RANGE = 1.35
 
@@ -68,7 +68,7 @@ def _coverage(baseline: Baseline) -> Iterator[str]:
 def _model(baseline: Baseline, figures: Doubts, width: float) -> Iterator[str]:
     if figures.step_spread > _UNEVEN:
         yield f"step times vary by {figures.step_spread:.0%}"
-    untimed_limit = NOTABLE_OVERHEAD if width > _HOST_MATTERS else _LARGE_OVERHEAD
+    untimed_limit = _NOTABLE_OVERHEAD if width > _HOST_MATTERS else _LARGE_OVERHEAD
     if figures.overhead_share > (_LARGE_TIMED_OVERHEAD if len(baseline.timings) else untimed_limit):
         yield f"{figures.overhead_share:.0%} of the recorded step was the profiler"
     if abs(figures.timing_disagreement or 0) > DISAGREEMENT:

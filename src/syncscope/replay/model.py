@@ -12,7 +12,7 @@ from syncscope.graph.arrays import distinct, pick
 from syncscope.graph.links import Link
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.costs import Edit, Remedy
-from syncscope.replay.doubts import NOTABLE_OVERHEAD, step_spread, weigh
+from syncscope.replay.doubts import step_spread, weigh
 from syncscope.replay.engine import Floats
 from syncscope.replay.wiring import Wiring, checked_wiring, wire
 from syncscope.trace import Mask
@@ -123,7 +123,6 @@ class Replay:
         estimated = [at for at, keys in enumerate(sets) if self._estimated(keys)]
         if tried:
             ends[:, tried] = [self._speedups([sets[at] for at in tried], edit, host) for host in self._other_hosts]
-        central = np.exp(np.log([speedups, speedups, *ends]).mean(axis=0)) if self._host_is_estimated else speedups
         below, above = np.log(speedups / ends.min(axis=0)).clip(min=0), np.log(ends.max(axis=0) / speedups).clip(min=0)
         if estimated:
             # Independent doubts seldom go wrong together, so they add as squares.
@@ -132,14 +131,8 @@ class Replay:
                 for outcome in ("worst", "best")
             )
             below[estimated], above[estimated] = np.hypot(below[estimated], worst), np.hypot(above[estimated], best)
-        figures = np.column_stack([central, speedups / np.exp(below), speedups * np.exp(above)]).tolist()
+        figures = np.column_stack([speedups, speedups / np.exp(below), speedups * np.exp(above)]).tolist()
         return [self._gain(keys, edit, figures[at], traced=at < _MOST_RANGES) for at, keys in enumerate(sets)]
-
-    @property
-    def _host_is_estimated(self) -> bool:
-        """A gain can peak just where the host and the GPU are even. With the host's speed in doubt, take the mean."""
-        baseline = self.baseline
-        return not len(baseline.timings) and baseline.step_ns < (1 - NOTABLE_OVERHEAD) * baseline.recorded_step_ns
 
     @cached_property
     def _other_hosts(self) -> tuple[_Host, _Host]:

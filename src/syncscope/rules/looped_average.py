@@ -4,14 +4,15 @@ import numpy as np
 
 from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.optimizer import GPU_OF_LOOP, HOST_OF_LOOP
+from syncscope.diagnosis.optimizer import GPU_OF_LOOP
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
 from syncscope.graph.phases import launched_in
 from syncscope.graph.spans import Spans
-from syncscope.replay.costs import Estimate, Remedy
+from syncscope.replay.costs import Estimate, Factors, Remedy
 
 _BETWEEN_TURNS_NS = 400_000
+_HOST_LEFT = Factors(0.05, 0.25, 0)
 
 
 class LoopedAverage(TraceRule):
@@ -50,5 +51,5 @@ class LoopedAverage(TraceRule):
             place=context.places.at(int(operators[0])),
             lost_ns=spans.total,
             op=op,
-            remedy=Remedy(estimate=Estimate.of([(spans, HOST_OF_LOOP)], [(rows, GPU_OF_LOOP)])),
+            remedy=Remedy(estimate=Estimate.of([(spans, _HOST_LEFT)], [(rows, GPU_OF_LOOP)])),
         )
