@@ -6,7 +6,7 @@ import pytest
 from built import Program, item_loop
 
 from syncscope.findings.report import ranked
-from syncscope.findings.units import ms
+from syncscope.findings.units import ms, size
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -101,6 +101,20 @@ def test_items_keep_the_reports_order_and_a_librarys_syncs_are_one_row(page, ope
     expect(page.locator(".finding-detail .chip")).to_have_text("Edit your code")
     page.get_by_role("button", name="Inside torchvision").click()
     expect(page.locator(".finding-detail .places .source")).to_have_count(len(library.findings))
+
+
+def test_phases_modules_kernels_products_and_memory_are_shown(page, open_file, traces):
+    (report,) = open_file(traces / "profiler_modes" / "everything_on.pt.trace.json.gz").report.traces
+    for title, name, time in [
+        ("Where the time goes", report.phases[0].name, report.phases[0].host_ms),
+        ("Modules", report.modules[0].name, report.modules[0].gpu_ms),
+        ("Functions", report.functions[0].name, report.functions[0].host_ms),
+        ("Kernels by class", report.kernel_classes[0].name, report.kernel_classes[0].gpu_ms),
+        ("Matrix products", report.products[0].shape, report.products[0].gpu_ms),
+    ]:
+        cells = page.get_by_role("region", name=title, exact=True).locator("tbody tr").first.locator("td")
+        assert {name, ms(time)} <= set(cells.all_inner_texts())
+    expect(page.get_by_role("img", name=f"Memory: Peak {size(report.memory.peak_bytes)}")).to_be_visible()
 
 
 def test_a_predicted_timeline_keeps_the_gpus_backlog(page, open_file, drawn, shared):

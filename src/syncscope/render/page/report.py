@@ -6,6 +6,7 @@ from syncscope.findings.report import TraceReport
 from syncscope.findings.units import ms
 from syncscope.render.page.breakdown import idle_card
 from syncscope.render.page.findings import finding_list, plan_steps, reported_gains
+from syncscope.render.page.parts import memory_chart, part_tables
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
 from syncscope.render.page.tables import trace_tables
 from syncscope.render.page.traces import TraceLabel, trace_labels, traces_by_interest
@@ -40,6 +41,7 @@ def _trace(report: Report, trace: TraceReport, label: TraceLabel) -> Json:
         "plan": plan_steps(trace, per),
         "gains": reported_gains(trace),
         "idle": idle_card(trace),
+        "breakdown": [*part_tables(trace), *([memory_chart(trace.memory)] if trace.memory else [])],
         "tables": trace_tables(trace),
     }
 

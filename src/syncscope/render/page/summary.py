@@ -11,6 +11,8 @@ from syncscope.view.entries import entries_of
 
 Fact = tuple[str, str]
 
+_ESTIMATED = "Estimated for a run with no profiler."
+
 
 def trace_summary(trace: TraceReport, warnings: Sequence[Notice]) -> Json:
     summary = _summary(trace.verdict, list(_facts(trace)), [*warnings, *trace.warnings], trace.confidence == "low")
@@ -38,9 +40,7 @@ def job_summary(job: Job, warnings: Sequence[Notice], per: str) -> Json:
     # A job has no plan, and its best fix may be no sync.
     gains = [entry.about.predicted_speedup or 1 for entry in entries_of(job) if entry.can_tick]
     factor = max([job.reachable_speedup or 1, *gains])
-    return summary | {
-        "gain": _gain(job.step_ms, factor, "after fixing", f"Times are {per}, without the profiler.", per)
-    }
+    return summary | {"gain": _gain(job.step_ms, factor, "after fixing", _ESTIMATED, per)}
 
 
 def _summary(verdict: Verdict, facts: list[Fact], warnings: Sequence[Notice], doubtful: bool) -> Json:
@@ -74,7 +74,7 @@ def _trace_gain(trace: TraceReport) -> Json | None:
         hint = "As recorded. This trace allows no prediction."
         return {"figure": ms(trace.recorded_step_ms), "caption": per, "hint": hint} if trace.recorded_step_ms else None
     is_timed = trace.doubts is not None and trace.doubts.timing_disagreement is not None
-    hint = "The step now was timed with no profiler." if is_timed else "Estimated for a run with no profiler."
+    hint = "The step now was timed with no profiler." if is_timed else _ESTIMATED
     planned = trace.plan[-1].cumulative_speedup if trace.plan else 1
     if round(planned, 2) > round(reachable, 2):
         return _gain(

@@ -1,6 +1,7 @@
 // One trace's findings, timeline and graph, kept in step with each other.
 import { toAddress } from "./address.js";
 import { idleCard } from "./breakdown.js";
+import { chartCard } from "./chart.js";
 import { Combiner } from "./combining.js";
 import { button, card, el, fill, problem, prose } from "./dom.js";
 import { FindingList, planCard } from "./findings.js";
@@ -10,6 +11,11 @@ import { Timeline } from "./timeline.js";
 
 const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
 const NO_VIEW = "This file holds the timelines of a few traces only. `syncscope serve` shows all of them.";
+
+function grid(parts) {
+  const cards = parts.map((part) => (part.points ? chartCard(part) : tableCard(part)));
+  return el(".pair", cards);
+}
 
 export class Explorer {
   constructor(trace, index, source) {
@@ -38,11 +44,9 @@ export class Explorer {
       planCard(trace, onplan),
       this.timelineCard,
       this.graph,
+      grid(trace.breakdown),
       idleCard(trace.idle, { onstep }),
-      el(
-        ".pair",
-        trace.tables.map((each) => tableCard(each)),
-      ),
+      grid(trace.tables),
     ];
   }
 
