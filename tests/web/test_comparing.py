@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 from built import Program, write_job
@@ -49,7 +50,8 @@ def test_it_says_what_diff_says_in_both_directions(page, server, pair, drawn):
     page.get_by_label("Compare sites-after").check()
     page.get_by_role("button", name="Compare two").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(changes.diff_headline(diff_of(*pair)))
-    expect(page.locator(".changes .chip.good")).to_have_count(2)
+    fixed = sum(change.status == "fixed" for change in diff_of(*pair).changes)
+    expect(page.locator(".changes .chip.good")).to_have_text(["Fixed"] * max(fixed, 2))
     assert drawn(page, "Before", "wait") > 0.1
     assert drawn(page, "After", "wait") == 0
     assert drawn(page, "After", "kernel") > 0.1
@@ -68,7 +70,7 @@ def test_cannot_tell_shows_no_count_and_changed_says_what(page, server, pair, tm
     ]
     blind = server.upload(("blind.json", json.dumps(trace).encode()))
     page.goto(f"{server.url}/compare/{server.upload(pair[0])}/{blind}")
-    expect(page.locator(".changes tr", has_text="Cannot tell").first).to_contain_text("1 → ?")
+    expect(page.locator(".changes tr", has_text="read back")).to_contain_text(re.compile(r"Cannot tell.*1 → \?"))
 
     once, twice = (server.upload(loop_with_items(tmp_path / f"{items}.json", items)) for items in (1, 2))
     page.goto(f"{server.url}/compare/{once}/{twice}")

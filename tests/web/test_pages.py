@@ -8,6 +8,7 @@ import pytest
 
 from syncscope.analysis import analyze_paths
 from syncscope.findings.report import ranked
+from syncscope.view.entries import entries_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -24,7 +25,7 @@ def two_sites(traces):
 def test_the_file_leads_with_the_verdict_and_draws_the_chosen_finding(page, drawn, open_file, two_sites):
     (report,) = open_file(two_sites).report.traces
     expect(page.get_by_role("heading", level=1)).to_have_text(report.verdict.summary)
-    expect(page.locator(".headline strong")).to_have_text(f"{report.plan[-1].cumulative_speedup:.2f}x")
+    expect(page.locator(".headline strong")).to_have_text(f"{report.reachable_speedup:.2f}x")
 
     page.get_by_role("button", name="Whole trace").click()
     whole = position(page)
@@ -38,7 +39,7 @@ def test_the_file_leads_with_the_verdict_and_draws_the_chosen_finding(page, draw
         assert drawn(page, "Recorded", style) > 0.05
     assert drawn(page, "Predicted", "wait") > 0  # The other sync is still there.
 
-    for box in page.locator(".finding-list input:enabled").all():
+    for box in page.locator(".finding-list input:enabled").all()[:2]:
         box.check()
     expect(page.locator(".combined")).to_contain_text(f"{report.predicted_speedup:.2f}x with 2 findings fixed")
     assert drawn(page, "Predicted", "wait") == 0
@@ -152,15 +153,18 @@ def test_an_upload_opens_at_a_permanent_link_and_replays_any_set(page, drawn, se
     page.reload()
     assert drawn(page, "Recorded", "kernel") > 0
 
-    # The last two are no step of the plan, so only the server can tell their gain.
-    tickable = [finding.id for finding in study.report.findings if finding.predicted_speedup is not None]
-    assert len(tickable) > 2
-    with page.expect_response(lambda response: response.url.count("fix=") == 2 and "what-if" in response.url):
+    # The last two are in no stored set, so only the server can tell their gain.
+    tickable = [entry.ids for entry in entries_of(study.report) if entry.can_tick]
+    assert len(tickable) > 12
+    last_two = [*tickable[-2], *tickable[-1]]
+    with page.expect_response(
+        lambda response: response.url.count("fix=") == len(last_two) and "what-if" in response.url
+    ):
         while (ticked := page.locator(".finding-list input:checked")).count():
             ticked.first.click()
         for box in page.locator(".finding-list input:enabled").all()[-2:]:
             box.check()
-    expect(page.locator(".combined")).to_contain_text(f"{study.what_if(tickable[-2:]).speedup:.2f}x with 2 findings")
+    expect(page.locator(".combined")).to_contain_text(f"{study.what_if(last_two).speedup:.2f}x with 2 findings")
     assert drawn(page, "Predicted", "kernel") > 0
 
     with page.expect_download() as saved:

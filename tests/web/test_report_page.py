@@ -92,9 +92,7 @@ def test_space_ticks_after_the_arrow_key_and_every_small_set_has_a_gain(page, op
 def test_items_keep_the_reports_order_and_a_librarys_syncs_are_one_row(page, open_file, shared):
     (report,) = open_file(shared / "cases" / "faster-rcnn.pt.trace.json.zst").report.traces
     (library,) = report.libraries
-    expect(page.locator(".headline strong")).to_have_text(
-        f"{max(report.reachable_speedup, report.plan[-1].cumulative_speedup):.2f}x"
-    )
+    expect(page.locator(".summary")).to_contain_text(f"{report.reachable_speedup:.2f}x")
     names = page.locator(".finding-list .finding-name > span").all_inner_texts()
     own = [item.number for item in report.items if item.findings[0] not in library.findings]
     assert [int(name.partition(".")[0]) for name in names if name != "Inside torchvision"] == own
@@ -119,6 +117,7 @@ def test_phases_modules_kernels_products_and_memory_are_shown(page, open_file, t
 
 def test_a_predicted_timeline_keeps_the_gpus_backlog(page, open_file, drawn, shared):
     open_file(shared / "public" / "deepview-with-stack.json.gz")
+    page.get_by_role("button", name="The launch queue is full").click()
     assert drawn(page, "Predicted", "kernel") > 0.8 * drawn(page, "Recorded", "kernel") > 0.5
 
 

@@ -261,8 +261,8 @@ def test_an_upload_is_renamed(server, small):
     key = server.upload(small)
     for body in ({"name": " "}, {"name": 3}, {"name": "x" * 161}, []):
         assert server.call("PATCH", f"/api/traces/{key}", json=body).status_code == 400
-    assert server.call("PATCH", f"/api/traces/{key}", json={"name": "基线"}).status_code == 204
-    assert server.listed()[key]["name"] == "基线"
+    assert server.call("PATCH", f"/api/traces/{key}", json={"name": "改名"}).status_code == 204
+    assert server.listed()[key]["name"] == "改名"
 
 
 def test_the_time_limit_ends_an_analysis(start_server, bulky):

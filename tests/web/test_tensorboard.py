@@ -87,6 +87,7 @@ assert SyncscopeLoader().load(None) is None"""
 def test_the_tab_under_a_prefix_with_files_that_come_later(tensorboard, page, tmp_path, traces, small, eventually):
     from playwright.sync_api import expect
 
+    page.expected.append("/font-roboto/")  # TensorBoard's own page asks for its fonts without the prefix.
     synced = (traces / "two_sites" / "before.pt.trace.json.gz").read_bytes()
     write(tmp_path / "a", "gpu.node_1", 1, synced)
     (tmp_path / "b").mkdir()
@@ -98,7 +99,7 @@ def test_the_tab_under_a_prefix_with_files_that_come_later(tensorboard, page, tm
         expect(tab.get_by_role("heading", level=1)).to_contain_text("2 places")
         tab.locator(".finding-list button").nth(1).click()
         expect(tab.locator(".graph .picked").last).to_contain_text("aten::item")
-        for box in tab.locator(".finding-list input:enabled").all():
+        for box in tab.locator(".finding-list input:enabled").all()[:2]:
             box.check()
         expect(tab.locator(".combined")).to_contain_text("with 2 findings fixed")
         expect(tab.get_by_role("img", name="Predicted timeline")).to_be_visible()
@@ -111,8 +112,6 @@ def test_the_tab_under_a_prefix_with_files_that_come_later(tensorboard, page, tm
         tab.get_by_label("Compare with").select_option(index=1)
         expect(tab.get_by_role("img", name="After timeline")).to_be_visible()
         page.goto("about:blank")
-    # TensorBoard's own page asks for its fonts without the prefix.
-    page.expected.append("/font-roboto/")
 
 
 def test_a_bad_trace_breaks_nothing_and_the_other_profiler_tab_stays(tensorboard, tmp_path, small, eventually):

@@ -9,6 +9,7 @@ import pytest
 
 from syncscope.analysis.study import study_file
 from syncscope.errors import FileError
+from syncscope.findings.report import ranked
 from syncscope.graph.spans import Spans
 from syncscope.view.detail import Slices, choose_grain, join
 from syncscope.view.perfetto import write_perfetto
@@ -69,7 +70,7 @@ def test_the_timeline_agrees_with_the_report_at_any_detail(study, budget):
     assert sum(len(layer["durations"]) for layer in layers(timeline)) <= budget
     assert (timeline["grain"] > 0) == (budget == 400)
     assert total_ms(layers(timeline, "kernel", "copy")) == pytest.approx(report.gpu_busy_ms, rel=1e-3)
-    for finding in report.findings[:2]:
+    for finding in ranked(report.findings)[:2]:
         waits, gaps = (
             [layer for layer in layers(timeline, style) if layer["finding"] == finding.id]
             for style in ("wait", "idle-sync")
@@ -87,7 +88,7 @@ def test_a_findings_window_holds_one_of_its_waits(study):
 
 
 def test_the_graph_shows_the_kernel_that_the_host_really_waited_for(study):
-    graph = TraceView(study).recorded()["findings"][study.report.findings[0].id]["graph"]
+    graph = TraceView(study).recorded()["findings"][ranked(study.report.findings)[0].id]["graph"]
     nodes = graph["nodes"]
     (wait,) = [edge for edge in graph["edges"] if edge["style"] == "wait"]
     assert nodes[wait["target"]]["name"] == "cudaStreamSynchronize"
@@ -105,7 +106,7 @@ def test_the_export_marks_findings_and_the_critical_path_on_tracks_that_nest(stu
     for event in events:
         by_category[event.get("cat")].append(event)
 
-    first = study.report.findings[0]
+    first = ranked(study.report.findings)[0]
     marks = [event["args"] for event in by_category["finding"] if event["args"]["id"] == first.id]
     assert [mark["fix"] for mark in marks] == [first.fix] * first.count
     assert {event["name"].partition(":")[0] for event in by_category["critical_path"]} == {"Host", "GPU"}

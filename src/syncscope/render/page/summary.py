@@ -76,7 +76,7 @@ def _trace_gain(trace: TraceReport) -> Json | None:
     is_timed = trace.doubts is not None and trace.doubts.timing_disagreement is not None
     hint = "The step now was timed with no profiler." if is_timed else _ESTIMATED
     planned = trace.plan[-1].cumulative_speedup if trace.plan else 1
-    if round(planned, 2) > round(reachable, 2):
+    if pays(planned / reachable) or (pays(planned) and not pays(reachable)):
         return _gain(
             trace.step_ms, planned, "with the whole plan" if len(trace.plan) > 1 else "after fixing", hint, per
         )
