@@ -69,6 +69,12 @@ class Report:
 
         return events_table(self._analysis.study())
 
+    def breakdown(self, by: str = "phase") -> "pd.DataFrame":
+        """Where a step's time goes: by "phase", "module", "function", "kernel-class" or "product"."""
+        from syncscope.analysis.tables import breakdown_table
+
+        return breakdown_table(self._analysis.report.traces[0], by)
+
     def to_networkx(self, finding: str | None = None) -> "nx.MultiDiGraph[int]":
         """The dependency graph, or the part around one finding. Nodes are the index of `events`."""
         from syncscope.analysis.tables import to_networkx
@@ -78,13 +84,14 @@ class Report:
     def what_if(
         self,
         *,
-        fix: str | Iterable[str] = (),
+        fix: int | str | Iterable[int | str] = (),
         host: Mapping[str, float] | None = None,
         kernels: Mapping[str, float] | None = None,
         queue_depth: int | None = None,
     ) -> WhatIf:
         """Replay with findings fixed, and with host regions or kernels taking a factor of their time."""
-        return self._analysis.answer([fix] if isinstance(fix, str) else fix, host or {}, kernels or {}, queue_depth)
+        words = [str(each) for each in ([fix] if isinstance(fix, int | str) else fix)]
+        return self._analysis.answer(words, host or {}, kernels or {}, queue_depth)
 
     def critical_path(self, step: int | None = None) -> CriticalPath:
         """Of a step, counted from 0; by default of a typical one."""

@@ -136,3 +136,69 @@ SPACE_OUT = Recipe(
         result="saved[0]",
     ),
 )
+
+_SAVE = (
+    "import io\n\nsaved = {}\n\ndef save(step, state):\n    torch.save(state, file := io.BytesIO())\n"
+    "    saved[step] = file.getvalue()"
+)
+
+SAVE_IN_BACKGROUND = Recipe(
+    kind="save-in-background",
+    sentence=(
+        "Save less often, or write in another thread: take a copy first, with "
+        '`{{name: value.to("cpu", copy=True) for name, value in state.items()}}`, since training goes on changing the '
+        "originals. Wait for the last write before the next, and before you exit."
+    ),
+    example=Example(
+        setup=_SAVE,
+        once=(
+            "from concurrent.futures import ThreadPoolExecutor\n\nwriter = ThreadPoolExecutor(1)\n"
+            "writing = writer.submit(int)"
+        ),
+        before='state = {"weight": x}\nsave(step, state)\nx.zero_()',
+        after=(
+            'state = {"weight": x}\nwriting.result()\n'
+            'writing = writer.submit(save, step, {name: value.to("cpu", copy=True) for name, value in state.items()})\n'
+            "x.zero_()"
+        ),
+        finish="writing.result()",
+        result='[torch.load(io.BytesIO(file), map_location="cpu") for file in saved.values()]',
+    ),
+)
+
+_EPOCH = "sums.append(sum(each.sum() for each in loader))"
+
+KEEP_WORKERS = Recipe(
+    kind="persistent-workers",
+    sentence="Give the DataLoader `persistent_workers=True`, so that its workers outlive an epoch.",
+    owner="setting",
+    gives_up="Workers keep their copy of the dataset, so a change to it between epochs does not reach them.",
+    example=Example(
+        setup=(
+            "from torch.utils.data import DataLoader\n\ndataset, sums = torch.randn(16, 8), []\n"
+            "loader = DataLoader(dataset, 4, num_workers=1)"
+        ),
+        once="loader = DataLoader(dataset, 4, num_workers=1, persistent_workers=True)",
+        before=_EPOCH,
+        after=_EPOCH,
+        result="sums",
+    ),
+)
+
+FREEZE_GARBAGE = Recipe(
+    kind="freeze-garbage",
+    sentence=(
+        "Call `gc.freeze()` once the model and the data are built, so that a collection skips them. Remove any "
+        "gc.collect() from the loop."
+    ),
+    example=Example(
+        setup="import gc", once="gc.freeze()", before="y = x * 2", after="y = x * 2", finish="gc.unfreeze()", result="y"
+    ),
+)
+
+DO_LESS_OFTEN = Recipe(
+    kind="less-often",
+    sentence="{how}",
+    defaults={"how": "Do it less often, or in another thread."},
+    example=SPACE_OUT.example,
+)

@@ -184,3 +184,7 @@ KEEP_TOKENS = Recipe(
         result="tokens",
     ),
 )
+
+KEEP_IT_RARE = Recipe(
+    kind="keep-it-rare", sentence="It does not happen in every step. Do it less often still, or leave it."
+)

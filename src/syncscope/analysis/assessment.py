@@ -31,11 +31,11 @@ class Assessment:
 def assess(context: Context, on_syncs: Sequence[Diagnosis], is_modelled: bool) -> Assessment:
     rules = [rule for rule in TRACE_RULES if is_modelled or not rule.needs_gpu_work]
     diagnoses = identify([*on_syncs, *(found for rule in rules for found in rule.check(context))])
-    predictions = predict(context.baseline, diagnoses) if context.baseline else None
+    predictions = predict(context, context.baseline, diagnoses) if context.baseline else None
     bound = find_bound(context, predictions)
     trusted = predictions if bound != "unknown" else None
     shown = {key: each for key, each in diagnoses.items() if _stands(key, each, context, trusted)}
-    findings, items = conclude(context.graph, shown, trusted, bound)
+    findings, items = conclude(context, shown, trusted, bound)
     return Assessment(
         context, shown, predictions, trusted, findings, items, judge(context, bound, shown, findings, trusted)
     )

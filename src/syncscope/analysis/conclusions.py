@@ -4,21 +4,29 @@ import numpy as np
 
 from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, items_of, rounded
 from syncscope.analysis.ranking import Candidate, numbered
-from syncscope.diagnosis.rule import Diagnosis
-from syncscope.findings.report import Bound, Finding, Item
+from syncscope.analysis.run_weights import RunWeights
+from syncscope.diagnosis.context import Context
+from syncscope.findings.report import WORTHWHILE, Bound, Finding, Item
 from syncscope.graph import Graph
 from syncscope.replay.model import Gain
 from syncscope.trace import NS_PER_MS
 
 
 def conclude(
-    graph: Graph, diagnoses: Diagnoses, predictions: Predictions | None, bound: Bound
+    context: Context, diagnoses: Diagnoses, predictions: Predictions | None, bound: Bound
 ) -> tuple[list[Finding], list[Item]]:
-    items = numbered(_candidate(keys, diagnoses, predictions, bound) for keys in items_of(diagnoses))
-    findings = [
-        _finding(graph, key, item.number, diagnoses[key], predictions) for item in items for key in item.findings
-    ]
-    return findings, items
+    weights = RunWeights(context, diagnoses, predictions)
+    items = numbered(_candidate(keys, weights, bound) for keys in items_of(diagnoses))
+    return [_finding(key, item.number, weights) for item in items for key in item.findings], items
+
+
+def _is_harmless(keys: Keys, weights: RunWeights) -> bool:
+    predictions = weights.predictions
+    if all(weights.diagnoses[key].run_share is not None for key in keys):
+        return (weights.speedup(keys, None) or 1) < WORTHWHILE
+    return predictions is not None and predictions.harmless.issuperset(
+        key for key in keys if weights.diagnoses[key].run_share is None
+    )
 
 
 def _gain(keys: Keys, predictions: Predictions | None) -> Gain | None:
@@ -29,30 +37,38 @@ def _gain(keys: Keys, predictions: Predictions | None) -> Gain | None:
     )
 
 
-def _candidate(keys: Keys, diagnoses: Diagnoses, predictions: Predictions | None, bound: Bound) -> Candidate:
+def _candidate(keys: Keys, weights: RunWeights, bound: Bound) -> Candidate:
+    diagnoses, predictions = weights.diagnoses, weights.predictions
     first, gain = diagnoses[keys[0]], _gain(keys, predictions)
-    is_unpriced_limit = first.remedy is None and first.trial is None and first.rule.bound == bound
+    is_unpriced_limit = (
+        first.remedy is None and first.trial is None and first.run_share is None and first.rule.bound == bound
+    )
     alone = {key: each.speedup if (each := _gain((key,), predictions)) else 0 for key in keys}
     return Candidate(
         findings=tuple(sorted(keys, key=lambda key: (-alone[key], key))),
         gain=gain,
-        harmless=predictions is not None and predictions.harmless.issuperset(keys),
+        harmless=_is_harmless(keys, weights),
+        run_speedup=weights.speedup(keys, gain),
         owner=first.advice.fix.owner,
         leads=first.rule.leads or is_unpriced_limit or bool(first.advice.caveat),
         lost_ms=sum(diagnoses[key].lost_ns for key in keys) / NS_PER_MS,
-        is_the_limit=first.rule.bound == bound or (bound == "host" and first.rule.bound == "sync"),
+        is_the_limit=first.rule.bound == bound
+        or first.run_share is not None
+        or (bound == "host" and first.rule.bound == "sync"),
         hint=predictions.trials.get(keys[0], 0) if predictions else 0,
     )
 
 
-def _finding(graph: Graph, key: str, number: int, diagnosis: Diagnosis, predictions: Predictions | None) -> Finding:
+def _finding(key: str, number: int, weights: RunWeights) -> Finding:
+    graph, diagnosis, predictions = weights.context.graph, weights.diagnoses[key], weights.predictions
     rule, advice, place = diagnosis.rule, diagnosis.advice, diagnosis.place
     counts = graph.steps.count(graph.trace.start[diagnosis.events])
+    steps_seen, run_rate = int(np.count_nonzero(counts)), weights.count_per_step(key)
     gain = predictions.gains.get((key,)) if predictions else None
     speedup, span = rounded(gain) if gain else (None, None)
     cause, fix, evidence = advice.cause, advice.fix.sentence, dict(advice.evidence)
     if predictions and diagnosis.remedy and key not in predictions.replayed:
-        cause += _where_it_occurs(graph, counts, gain)
+        cause += _where_it_occurs(graph, counts, gain, "the whole run" if run_rate else "all recorded steps")
     if predictions and (trial := diagnosis.trial):
         evidence[trial.evidence] = predictions.trials[key]
         once = ", once the rest is fixed" if predictions.plan else ""
@@ -75,12 +91,12 @@ def _finding(graph: Graph, key: str, number: int, diagnosis: Diagnosis, predicti
         in_backward=place.backward_of is not None,
         count=len(diagnosis.events),
         count_per_step=round(int(counts.sum()) / len(counts), 6),
-        steps_seen=int(np.count_nonzero(counts)),
+        steps_seen=steps_seen,
         blocked_ms=diagnosis.lost_ns / NS_PER_MS,
         waited_for=list(diagnosis.waited_for),
         predicted_speedup=speedup,
         speedup_range=span,
-        harmless=predictions is not None and key in predictions.harmless,
+        harmless=_is_harmless((key,), weights),
         evidence={name: round(float(value), 4) for name, value in evidence.items()},
         number=number,
         confidence=gain.confidence if gain else None,
@@ -90,14 +106,17 @@ def _finding(graph: Graph, key: str, number: int, diagnosis: Diagnosis, predicti
         gives_up=advice.fix.recipe.gives_up,
         library=diagnosis.library,
         formerly=diagnosis.formerly,
+        run_speedup=weights.speedup((key,), gain),
+        run_count_per_step=run_rate,
+        rare=run_rate is not None and 2 * steps_seen < len(counts),
     )
 
 
-def _where_it_occurs(graph: Graph, counts: np.ndarray, gain: Gain | None) -> str:
+def _where_it_occurs(graph: Graph, counts: np.ndarray, gain: Gain | None, scope: str) -> str:
     if not counts.any():
         return " It happens only outside the steps."
     if not counts[graph.steps.warm].any():
         return " It happens only in steps that the figures leave out, such as warm-up."
     if gain is None:
         return " It is not in the replayed steps."
-    return " It is not in the usual step, so its gain is over all recorded steps."
+    return f" It is not in the usual step, so its gain is over {scope}."

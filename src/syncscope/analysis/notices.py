@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from syncscope.diagnosis.context import Context
 from syncscope.findings.report import Notice
 from syncscope.findings.units import counted, ms
-from syncscope.graph import Graph
 from syncscope.graph.arrays import median
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
@@ -13,12 +13,13 @@ from syncscope.trace import NS_PER_MS
 _SKEWED_MEAN = 1.15
 
 
-def notices(graph: Graph, baseline: Baseline | None, lacks_stacks: bool) -> list[Notice]:
+def notices(context: Context, lacks_stacks: bool) -> list[Notice]:
+    graph, baseline = context.graph, context.baseline
     found = [(anomaly.code, anomaly.message) for anomaly in graph.anomalies]
     if lacks_stacks and (how := graph.trace.profiler.to_record_stacks):
         found.append(("no-stacks", f"The trace has no Python stacks, so it names operators and not lines. {how}"))
     if baseline is not None:
-        found += [*_on_steps(baseline), *_on_replay(baseline), *_on_timings(baseline)]
+        found += [*_on_steps(baseline), *_on_replay(baseline), *_on_timings(baseline, context.whole_run is not None)]
     return [Notice(code=code, message=message) for code, message in found]
 
 
@@ -62,7 +63,7 @@ def _on_replay(baseline: Baseline) -> Iterator[tuple[str, str]]:
         )
 
 
-def _on_timings(baseline: Baseline) -> Iterator[tuple[str, str]]:
+def _on_timings(baseline: Baseline, is_watched: bool) -> Iterator[tuple[str, str]]:
     if not len(timings := baseline.timings):
         return
     timed, mean = median(timings), float(timings.mean())
@@ -73,7 +74,7 @@ def _on_timings(baseline: Baseline) -> Iterator[tuple[str, str]]:
             f"{ms(baseline.replayed_ns / NS_PER_MS)}. The report uses the timing; the profiled steps may not be "
             "typical.",
         )
-    if mean > _SKEWED_MEAN * timed:
+    if mean > _SKEWED_MEAN * timed and not is_watched:
         yield (
             "uneven-timings",
             f"The {len(timings)} steps timed before the recording average {ms(mean / NS_PER_MS)}, since the slowest "

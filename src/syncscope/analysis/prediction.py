@@ -6,7 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis, Shown
+from syncscope.diagnosis.run_rates import run_frequency
 from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Bound
 from syncscope.replay.baseline import Baseline, find_baseline
 from syncscope.replay.costs import Edit
@@ -53,7 +55,7 @@ def items_of(diagnoses: Diagnoses) -> list[Keys]:
     return [tuple(keys) for keys in found.values()]
 
 
-def predict(baseline: Baseline, diagnoses: Diagnoses) -> Predictions:
+def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predictions:
     replay = Replay(baseline, {key: each.remedy for key, each in diagnoses.items() if each.remedy})
     certain = [key for key in replay.remedies if diagnoses[key].rule.shown == Shown.ALWAYS]
     host_limits = _host_limits(replay, certain)
@@ -68,7 +70,7 @@ def predict(baseline: Baseline, diagnoses: Diagnoses) -> Predictions:
     reachable = tuple(key for key in syncs if diagnoses[key].advice.fix.is_reachable)
     items = sorted(items_of(replayed), key=lambda keys: -sum(diagnoses[key].lost_ns for key in keys))
     gains = _gains(replay, replayed, [syncs, reachable], items)
-    gains |= _gains_in_other_steps(replay, {key: each for key, each in fixable.items() if key not in replayed})
+    gains |= _gains_in_other_steps(context, replay, {key: each for key, each in fixable.items() if key not in replayed})
 
     plan = _plan(replay, diagnoses, items, gains)
     by_library, telling = _beyond_reach(replay, replayed, reachable, syncs)
@@ -132,8 +134,8 @@ def _gains(replay: Replay, diagnoses: Diagnoses, totals: list[Keys], items: list
     return bounded | dict(zip(sets, replay.gains(sets), strict=True))
 
 
-def _gains_in_other_steps(replay: Replay, diagnoses: Diagnoses) -> dict[Keys, Gain]:
-    """Of findings that the replayed steps lack: what each saves where it occurs, over the time of all warm steps."""
+def _gains_in_other_steps(context: Context, replay: Replay, diagnoses: Diagnoses) -> dict[Keys, Gain]:
+    """Of findings that the replayed steps lack: what each saves where it occurs, over the run or all warm steps."""
     usual, graph = replay.baseline, replay.script.graph
     warm = graph.steps.warm
     steps = {key: graph.steps.at(graph.trace.start[each.events]) for key, each in diagnoses.items()}
@@ -152,7 +154,10 @@ def _gains_in_other_steps(replay: Replay, diagnoses: Diagnoses) -> dict[Keys, Ga
         for key, step_ns in zip(keys, fixed.tolist(), strict=True):
             share_seen = max(float(np.isin(steps[key], window).mean()), 1 / len(steps[key]))
             saved = (baseline.step_ns - step_ns) * len(window) / share_seen
-            speedup = 1 / max(1 - saved / total_ns, 0.01)
+            share, frequency = saved / total_ns, run_frequency(context, diagnoses[key])
+            if context.whole_run and frequency is not None:
+                share = saved / len(graph.steps) * frequency / context.whole_run.mean_step_ns
+            speedup = 1 / max(1 - share, 0.01)
             margin = 2 * model_margin(speedup, baseline.error)
             gains[key,] = Gain(usual.step_ns / speedup, speedup, speedup * (1 - margin), speedup * (1 + margin), "low")
     return gains
@@ -181,9 +186,12 @@ def _plan(replay: Replay, diagnoses: Diagnoses, items: list[Keys], gains: Mappin
 
     stages = make_plan(step_times, [first for first in promising if first not in last], last)
     fixed = [findings(firsts) for firsts in accumulate(stage.fixes for stage in stages)]
+    steps = [stage.step_ns for stage in stages]
+    if replay.baseline.host_is_estimated:
+        steps = [gain.step_ns for gain in replay.gains(fixed)]
     return [
-        Stage(tuple(key for key in now if key not in before), stage.step_ns, stage.best_alone)
-        for stage, before, now in zip(stages, [(), *fixed], fixed, strict=False)
+        Stage(tuple(key for key in now if key not in before), step_ns, stage.best_alone)
+        for stage, before, now, step_ns in zip(stages, [(), *fixed], fixed, steps, strict=False)
     ]
 
 

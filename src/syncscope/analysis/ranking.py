@@ -21,12 +21,13 @@ class Candidate:
     leads: bool
     lost_ms: float
     is_the_limit: bool = False  # Its rule speaks for the verdict's bound
+    run_speedup: float | None = None
     hint: float = 0  # In place of a gain
 
 
 def numbered(candidates: Iterable[Candidate]) -> list[Item]:
     def urgency(each: Candidate) -> tuple[object, ...]:
-        speedup = round(max(each.gain.speedup, 1), 4) if each.gain else each.hint
+        speedup = each.run_speedup or (round(max(each.gain.speedup, 1), 4) if each.gain else each.hint)
         return (
             each.harmless,
             not each.leads,
@@ -40,7 +41,15 @@ def numbered(candidates: Iterable[Candidate]) -> list[Item]:
     items = []
     for number, each in enumerate(sorted(candidates, key=urgency), start=1):
         speedup, span = rounded(each.gain) if each.gain else (None, None)
-        items.append(Item(number=number, findings=list(each.findings), predicted_speedup=speedup, speedup_range=span))
+        items.append(
+            Item(
+                number=number,
+                findings=list(each.findings),
+                predicted_speedup=speedup,
+                speedup_range=span,
+                run_speedup=each.run_speedup,
+            )
+        )
     return items
 
 

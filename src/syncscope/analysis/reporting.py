@@ -10,6 +10,7 @@ from syncscope.analysis.notices import notices
 from syncscope.analysis.prediction import Predictions, rounded, to_ms
 from syncscope.analysis.products import main_products
 from syncscope.analysis.ranking import library_waits
+from syncscope.analysis.run_weights import RunWeights
 from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain
 from syncscope.graph.steps import StepKind
 from syncscope.graph.unseen import MISSING_CALLS
@@ -41,7 +42,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         gpu_busy_ms=to_ms(graph.work.busy.total),
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
         recorded_step_ms=to_ms(recorded_ns),
-        warnings=notices(graph, context.baseline, has_syncs and not has_stacks),
+        warnings=notices(context, has_syncs and not has_stacks),
         findings=by_gain(findings),
         items=usual.items,
         libraries=library_waits(findings, dict(trusted.by_library) if trusted else {}),
@@ -52,6 +53,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         kernel_classes=time_parts.kernel_classes(context),
         products=main_products(graph),
         memory=memory_curve(graph),
+        whole_run=RunWeights(context, usual.diagnoses, trusted).report(findings),
         idle=idle,
         step_details=step_details,
         regions=breakdown.regions(context),

@@ -106,8 +106,9 @@ def study_trace(trace: Trace) -> Study:
     collectives = find_collectives(graph)
     is_modelled = why_not_modelled(graph) is None
     baseline = find_baseline(graph, collectives) if is_modelled else None
-    context = Context(graph, collectives, Places(graph), attribute_idle(graph, collectives), baseline)
-    on_syncs = list(diagnose_syncs(context, SYNC_RULES, catalogue(trace.profiler.keeps_folders)))
+    idle, known = attribute_idle(graph, collectives), catalogue(trace.profiler.keeps_folders)
+    context = Context(graph, collectives, Places(graph), idle, known, baseline)
+    on_syncs = list(diagnose_syncs(context, SYNC_RULES))
     usual = assess(context, on_syncs, is_modelled)
     others = [assess(_within(context, kind.run), on_syncs, is_modelled) for kind in graph.steps.kinds[1:]]
     return Study(context, usual.diagnoses, usual.predictions, trace_report(usual, others))

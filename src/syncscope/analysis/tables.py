@@ -5,10 +5,14 @@ from collections.abc import Sequence
 import networkx as nx
 import numpy as np
 import pandas as pd
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from syncscope.analysis.study import Study
 from syncscope.diagnosis.rule import finding_of_syncs
-from syncscope.findings.report import Finding, ranked
+from syncscope.errors import SyncscopeError
+from syncscope.findings.breakdown import KernelClass, Part, Product
+from syncscope.findings.report import Finding, TraceReport, ranked
 from syncscope.graph.arrays import pick
 from syncscope.graph.edges import typed_edges
 from syncscope.graph.links import EDGE_TYPES
@@ -20,6 +24,13 @@ _FINDING_FIELDS = (
     "id", "rule", "category", "title", "op", "module", "count", "count_per_step", "blocked_ms", "predicted_speedup",
     "harmless", "cause", "fix",
 )  # fmt: skip
+_BREAKDOWNS: dict[str, tuple[str, type[Struct]]] = {
+    "phase": ("phases", Part),
+    "module": ("modules", Part),
+    "function": ("functions", Part),
+    "kernel-class": ("kernel_classes", KernelClass),
+    "product": ("products", Product),
+}
 _LATER_FIELDS = ("number", "fix_owner", "gives_up", "library", "confidence")
 
 
@@ -71,6 +82,13 @@ def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*_FINDING_FIELDS, *place, *_LATER_FIELDS]).astype(
         {"line": "Int64", "predicted_speedup": float}
     )
+
+
+def breakdown_table(report: TraceReport, by: str) -> pd.DataFrame:
+    if by not in _BREAKDOWNS:
+        raise SyncscopeError(f"there is no breakdown by '{by}'; choose from {', '.join(_BREAKDOWNS)}")
+    field, kind = _BREAKDOWNS[by]
+    return pd.DataFrame([astuple(row) for row in getattr(report, field)], columns=list(kind.__struct_fields__))
 
 
 def to_networkx(study: Study, finding: str | None) -> "nx.MultiDiGraph[int]":

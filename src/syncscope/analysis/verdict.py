@@ -149,7 +149,7 @@ class _Summary:
         costly = [each.id for each in reachable if not each.harmless]
         if (
             len(costly) < len(reachable)
-            and self._predictions.replay.steps_ns([costly])[0] > 1.005 * self._predictions.reachable.step_ns
+            and self._predictions.replay.gains([costly])[0].step_ns > 1.005 * self._predictions.reachable.step_ns
         ):
             return [each.id for each in reachable]
         return costly

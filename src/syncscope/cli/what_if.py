@@ -22,17 +22,24 @@ def _factors(_context: click.Context, _parameter: click.Parameter, values: tuple
 @click.command("what-if")
 @click.argument("path")
 @click.option(
-    "--fix", multiple=True, metavar="FINDING", help="A finding's id, a rule, a category, or 'syncs' for all syncs."
+    "--fix",
+    multiple=True,
+    metavar="FINDING",
+    help="A number that the report prints, a finding's id, a rule, a category, or 'syncs' for all syncs.",
 )
 @click.option(
     "--host",
     multiple=True,
     metavar="NAME=FACTOR",
     callback=_factors,
-    help="Scale the host time of a region, function or operator.",
+    help="Scale the host time of a phase, region, module, function or operator.",
 )
 @click.option(
-    "--kernels", multiple=True, metavar="NAME=FACTOR", callback=_factors, help="Scale the time of kernels or copies."
+    "--kernels",
+    multiple=True,
+    metavar="NAME=FACTOR",
+    callback=_factors,
+    help="Scale the time of kernels: by class, by name, or by what launches them.",
 )
 @click.option("--queue-depth", type=click.IntRange(min=1), help="Launches that the queue holds.")
 @format_option

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from syncscope.catalogue import Catalogue
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct
 from syncscope.graph.collectives import Collectives
@@ -10,6 +11,7 @@ from syncscope.graph.kernel_classes import classify_work
 from syncscope.graph.phases import Phases, find_phases
 from syncscope.graph.places import Places
 from syncscope.graph.spans import Spans
+from syncscope.graph.whole_run import WholeRun, whole_run
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.idle import IdleGaps
 from syncscope.trace import NS_PER_MS, Ints
@@ -21,11 +23,16 @@ class Context:
     collectives: Collectives
     places: Places
     idle: IdleGaps
+    catalogue: Catalogue
     baseline: Baseline | None  # None where the trace cannot be replayed
 
     @cached_property
     def phases(self) -> Phases:
         return find_phases(self.graph)
+
+    @cached_property
+    def whole_run(self) -> WholeRun | None:
+        return whole_run(self.graph.trace.recording)
 
     @cached_property
     def work_classes(self) -> Ints:

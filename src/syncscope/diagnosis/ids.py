@@ -47,7 +47,9 @@ def number_alike(signatures: Sequence[Signature]) -> list[str]:
 def identify(diagnoses: Sequence[Diagnosis]) -> dict[str, Diagnosis]:
     """In the given order. A sync that the first release named alike keeps the number that it had there."""
     signatures = [
-        Signature(each.rule.name, each.op if each.rule.category == HOST_SYNC else None, each.related_op, each.place)
+        Signature(
+            each.rule.name, (each.op or "") if each.rule.category == HOST_SYNC else None, each.related_op, each.place
+        )
         for each in diagnoses
     ]
     identified: dict[str, Diagnosis] = {}

@@ -4,12 +4,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
-from syncscope.advice import copies, honest
+from syncscope.advice import copies, honest, reads
 from syncscope.advice.recipe import Fix, Recipe
+from syncscope.advice.user_line import UserLine
 from syncscope.catalogue import Catalogue, Entry
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
-from syncscope.diagnosis.site import Site
+from syncscope.diagnosis.site import Site, calling_library
+from syncscope.graph.places import Place
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -23,18 +25,20 @@ class _CatalogueFix(Fix):
         return self.remedy
 
 
-def advise(
-    rule: SyncRule, site: Site, context: Context, syncs: Ints, catalogue: Catalogue
-) -> tuple[Advice, str | None]:
+def advise(rule: SyncRule, site: Site, context: Context, syncs: Ints) -> tuple[Advice, str | None]:
     """The advice, and the library whose code makes the call."""
     advice = rule.advise(site, context, syncs)
     # No library is at fault where every launch waits, or where the allocator frees by itself.
     if rule.identity(site) is None:
         return advice, None
-    if entry := catalogue.match(site.place.stack, site.place.ops, _kind(site)):
-        return replace(advice, title=entry.title, cause=entry.reason, fix=_known_fix(entry, site)), entry.library
+    if entry := context.catalogue.match(site.place.stack, site.place.ops, _kind(site)):
+        return replace(
+            advice, title=entry.title, cause=entry.reason, fix=_known_fix(entry, site.place, site.library)
+        ), entry.library
     if _is_final_read(site, context, syncs):
         return replace(advice, fix=copies.KEEP_FINAL_READ()), site.library
+    if advice.fix.recipe is reads.LOG_RARELY and 2 * len(syncs) < len(context.graph.steps):
+        advice = replace(advice, fix=reads.KEEP_IT_RARE())
     is_settled = rule.fits_libraries or advice.fix.owner in ("setting", "needed")
     if site.library and site.place.library_frame and not is_settled:
         fix = honest.UNKNOWN_LIBRARY_PLACE(library=site.library, function=site.place.library_frame.function)
@@ -45,13 +49,27 @@ def advise(
     return advice, site.library
 
 
+def advise_by_stack(advice: Advice, place: Place, catalogue: Catalogue) -> tuple[Advice, str | None]:
+    """For a sync of which nothing but its stack is known."""
+    library = calling_library(place)
+    if entry := catalogue.match(place.stack, (), "download") or catalogue.match(place.stack, (), "upload"):
+        return replace(
+            advice, cause=f"{advice.cause} {entry.reason}", fix=_known_fix(entry, place, library)
+        ), entry.library
+    if library and place.library_frame:
+        return replace(
+            advice, fix=honest.UNKNOWN_LIBRARY_PLACE(library=library, function=place.library_frame.function)
+        ), library
+    return replace(advice, fix=UserLine(place.location.source if place.location else None).needed() or advice.fix), None
+
+
 def _kind(site: Site) -> str:
     if site.kind == SyncKind.FREE:
         return "free"
     return {Role.TO_DEVICE: "upload", Role.TO_HOST: "download"}.get(site.direction, "wait")
 
 
-def _known_fix(entry: Entry, site: Site) -> Fix:
+def _known_fix(entry: Entry, place: Place, library: str | None) -> Fix:
     parameters = {"entry": entry.key}
     if setting := entry.setting:
         parameters |= {"targets": " ".join(setting.targets), "keyword": setting.keyword or "", "value": setting.value}
@@ -62,8 +80,8 @@ def _known_fix(entry: Entry, site: Site) -> Fix:
         gives_up=entry.gives_up or None,
     )
     # An operator's argument has to be passed at each call.
-    is_per_call = site.library is None and entry.owner == "user"
-    shared = f"{entry.remedy} {site.place.location}" if is_per_call else entry.remedy
+    is_per_call = library is None and entry.owner == "user"
+    shared = f"{entry.remedy} {place.location}" if is_per_call else entry.remedy
     return _CatalogueFix(recipe, MappingProxyType(parameters), shared)
 
 

@@ -58,6 +58,9 @@ class Diagnosis:
     remedy: Remedy | None = None
     trial: Trial | None = None
     needs_syncs: Ints = field(default_factory=lambda: NONE)  # These must go before its fix can work
+    # From the recorder's watch over the run, for what the replay cannot see:
+    run_share: float | None = None  # Of the run's time, the most that its fix saves
+    run_count_per_step: float | None = None  # Set where the trace lacks it altogether
     # Only for syncs:
     syncs: Ints = field(default_factory=lambda: NONE)
     related_op: str | None = None

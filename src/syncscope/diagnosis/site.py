@@ -52,13 +52,7 @@ class Site:
 
     @cached_property
     def library(self) -> str | None:
-        """The package whose own code makes the call. None where the user's line does, even through a wrapper."""
-        for frame in reversed(self.place.stack):
-            if frame is self.place.location:
-                break
-            if not is_wrapper(frame.file, frame.function, self.keeps_folders):
-                return library_of(frame.file)
-        return None
+        return calling_library(self.place, self.keeps_folders)
 
     @cached_property
     def line(self) -> UserLine:
@@ -66,3 +60,13 @@ class Site:
         frame = self.place.location
         is_own = frame is not None and self.library is None and not self.place.backward_of
         return UserLine(frame.source if frame and is_own else None)
+
+
+def calling_library(place: Place, keeps_folders: bool = True) -> str | None:
+    """The package whose own code makes the call. None where the user's line does, even through a wrapper."""
+    for frame in reversed(place.stack):
+        if frame is place.location:
+            break
+        if not is_wrapper(frame.file, frame.function, keeps_folders):
+            return library_of(frame.file)
+    return None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from syncscope.catalogue import Catalogue
 from syncscope.diagnosis.cat_and_pool import path_note, related_operator
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.ids import Signature, number_alike
@@ -42,13 +41,13 @@ class _Group:
         return Signature(self.rule.name, op or site.api, self.related, site.place if self.has_place else Place())
 
 
-def diagnose_syncs(context: Context, rules: Sequence[SyncRule], catalogue: Catalogue) -> Iterator[Diagnosis]:
+def diagnose_syncs(context: Context, rules: Sequence[SyncRule]) -> Iterator[Diagnosis]:
     found = list(find_sites(context))
     sites, rows = [site for site, _ in found], [syncs for _, syncs in found]
     former = _former_names(sites, rows, rules)
     for group in _grouped(sites, rows, rules):
         name = former[group.members[0]] if former else None
-        yield _diagnose(context, group, [found[at] for at in group.members], catalogue, name)
+        yield _diagnose(context, group, [found[at] for at in group.members], name)
 
 
 def _grouped(sites: Sequence[Site], rows: Sequence[Ints], rules: Sequence[SyncRule]) -> list[_Group]:
@@ -88,11 +87,11 @@ def _former_names(sites: Sequence[Site], rows: Sequence[Ints], rules: Sequence[S
 
 
 def _diagnose(
-    context: Context, group: _Group, members: list[tuple[Site, Ints]], catalogue: Catalogue, former: FormerName | None
+    context: Context, group: _Group, members: list[tuple[Site, Ints]], former: FormerName | None
 ) -> Diagnosis:
     graph, site, syncs = context.graph, group.site, context.graph.syncs
     rows = np.sort(np.concatenate([rows for _, rows in members]))
-    advice, library = advise(group.rule, site, context, rows, catalogue)
+    advice, library = advise(group.rule, site, context, rows)
     place, after_op = group.signature.place, None
     if group.has_place:
         place = replace(place, module=_common_module([member.place for member, _ in members]))

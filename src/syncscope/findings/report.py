@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from syncscope.findings.breakdown import KernelClass, MemoryCurve, Part, Product
+from syncscope.findings.whole_run import RunReport
 
 Bound = Literal["sync", "launch-queue", "input", "host", "communication", "gpu", "unknown"]
 Confidence = Literal["high", "medium", "low"]
@@ -100,6 +101,9 @@ class Finding(Struct, kw_only=True):
     gives_up: str | None = None  # What the fix changes besides the speed
     library: str | None = None  # The package that makes the call, unless it only passes on the user's own
     formerly: FormerName | None = None
+    run_speedup: float | None = None  # Its gain over the whole run, where the recorder watched that
+    run_count_per_step: float | None = None  # For a sync that is not alike in every traced step, its rate over the run
+    rare: bool = False  # Most steps of the run lack this sync. If the trace does too, `count` is 0.
 
 
 class Item(Struct, kw_only=True):
@@ -109,6 +113,7 @@ class Item(Struct, kw_only=True):
     findings: list[str]
     predicted_speedup: float | None = None
     speedup_range: tuple[float, float] | None = None
+    run_speedup: float | None = None
 
 
 class LibraryWaits(Struct, kw_only=True):
@@ -118,6 +123,11 @@ class LibraryWaits(Struct, kw_only=True):
     findings: list[str]
     syncs_per_step: float
     predicted_speedup: float | None = None  # On top of all that the user can fix
+
+
+def rate_of(finding: Finding) -> float:
+    """How often it happens in a step, as well as that is known."""
+    return finding.count_per_step if finding.run_count_per_step is None else finding.run_count_per_step
 
 
 def by_gain(findings: Iterable[Finding]) -> list[Finding]:
@@ -277,3 +287,4 @@ class TraceReport(Struct, kw_only=True):
     kernel_classes: list[KernelClass] = []
     products: list[Product] = []
     memory: MemoryCurve | None = None
+    whole_run: RunReport | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import TraceReport
+from syncscope.findings.report import TraceReport, rate_of
 from syncscope.findings.units import counted
 from syncscope.gate.result import Check, outcome_of
 from syncscope.gate.settings import Settings
@@ -46,9 +46,14 @@ def time_budgets(report: Report, settings: Settings, *, is_whole: bool) -> list[
 
 
 def _syncs_per_step(trace: TraceReport, accepted: Set[str]) -> float:
-    kept = sum(finding.count_per_step for finding in trace.findings if finding.id in accepted)
+    """A rate over the whole run, where there is one, takes the place of that in the few traced steps."""
+    by_run = [each for each in trace.findings if each.run_count_per_step is not None]
+    left_out = sum(
+        each.count_per_step for each in trace.findings if each.id in accepted or each.run_count_per_step is not None
+    )
     steps = max(trace.steps, 1)
-    return max(round((trace.host_syncs_per_step - kept) * steps), 0) / steps
+    in_trace = max(round((trace.host_syncs_per_step - left_out) * steps), 0) / steps
+    return in_trace + sum(rate_of(each) for each in by_run if each.id not in accepted)
 
 
 def _share_budget(name: str, subject: str, limit: float, shares: list[float | None]) -> Check:

@@ -11,6 +11,7 @@ from syncscope.gate.budgets import sync_budget, time_budgets
 from syncscope.gate.evidence import MISSING_RANKS, gaps_in, has_steps
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match
+from syncscope.gate.rare import counts_rare_syncs
 from syncscope.gate.result import Check, GateResult, JudgedSite, SiteStatus, outcome_of
 from syncscope.gate.settings import Accepted, Settings
 from syncscope.gate.sync_sites import Site, sites_of
@@ -45,6 +46,10 @@ def check_report(report: Report, settings: Settings, baseline: Report | None = N
         if any(site.status in ("known", "more-frequent") for site in judged):
             missing += comparison_doubts(baseline, report)
             notes += comparison_notes(baseline, report)
+        if any(site.finding.rare for site in sites) and not counts_rare_syncs(baseline):
+            notes.append(
+                "The baseline has no count of the whole run's syncs, so rare ones were not compared. Save a new one."
+            )
         checks.insert(0, _baseline_check(judged, is_whole=not missing))
 
     outcomes = {check.outcome for check in checks}

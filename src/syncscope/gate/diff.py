@@ -57,6 +57,15 @@ class Change(Struct, kw_only=True):
         return (self.after or self.before)[0]
 
 
+class Credit(Struct, kw_only=True):
+    """A part of the step whose time changed notably, with or without a finding."""
+
+    name: str  # A phase for the host, a class of kernels for the GPU
+    side: Literal["host", "gpu"]
+    before_ms: float
+    after_ms: float
+
+
 class Diff(Struct, kw_only=True):
     """Also the JSON of `syncscope diff`: add fields with defaults, and never remove one."""
 
@@ -70,6 +79,7 @@ class Diff(Struct, kw_only=True):
     changes: list[Change]  # In the order of `ChangeStatus`, then largest gain first
     notes: list[str]
     noise: float | None = None  # How far two processes of the same code can differ, as a share of the step
+    credits: list[Credit] = []  # Largest change first
 
 
 def diff_reports(before: Report, after: Report) -> Diff:
@@ -123,7 +133,26 @@ def diff_reports(before: Report, after: Report) -> Diff:
         changes=changes,
         notes=notes,
         noise=round(noise, 4),
+        credits=_credits(before, after) if achieved and not is_unclear else [],
     )
+
+
+def _credits(before: Report, after: Report) -> list[Credit]:
+    old, new = (max(report.traces, key=lambda trace: trace.step_ms or 0) for report in (before, after))
+    sides: list[tuple[Literal["host", "gpu"], list[dict[str, float]]]] = [
+        ("host", [{part.name: part.host_ms for part in trace.phases} for trace in (old, new)]),
+        ("gpu", [{kind.name: kind.gpu_ms for kind in trace.kernel_classes} for trace in (old, new)]),
+    ]
+    credits = [
+        Credit(name=name, side=side, before_ms=was.get(name, 0), after_ms=now.get(name, 0))
+        for side, (was, now) in sides
+        for name in (sorted(was.keys() | now.keys()) if was and now else ())
+    ]
+    least = _NOTABLE_GAIN * max(old.step_ms or 0, new.step_ms or 0)
+    notable = [
+        each for each in credits if abs(each.before_ms - each.after_ms) > max(least, _HOST_NOISE * each.before_ms)
+    ]
+    return sorted(notable, key=lambda each: -abs(each.before_ms - each.after_ms))
 
 
 def _noise(report: Report) -> float:
@@ -221,8 +250,10 @@ def _prediction(before: Report, cured: list[Finding]) -> tuple[float | None, tup
         best = max(paying or cured, key=lambda finding: _gain([finding]))
         return best.predicted_speedup, best.speedup_range
     planned: set[str] = set()
+    least = _gain(paying)
     for step in () if before.job else trace.plan:
         planned.update(step.findings)
         if planned == ids:
             return step.cumulative_speedup, None
-    return None, (_gain(paying), all_fixed and max(all_fixed, _gain(paying)))
+        least = max(least, step.cumulative_speedup) if planned < ids else least
+    return None, (least, all_fixed and max(all_fixed, least))

@@ -12,7 +12,8 @@ from syncscope.findings.report import HOST_SYNC, Finding, Frame, frame_of
 from syncscope.gate.evidence import has_steps
 from syncscope.gate.lines import pair_lines
 from syncscope.gate.pairs import Match, group_sites, unmatched
-from syncscope.gate.sync_sites import Site, sites_of
+from syncscope.gate.rare import match_rare_syncs
+from syncscope.gate.sync_sites import Site
 
 # With no stack, the rule on the left is recognised by the operators next to it, and can pass for that on the right.
 _GENERAL_RULE = {"grad-scaler": "scalar-read", "host-constant": "blocking-upload"}
@@ -29,11 +30,12 @@ class Detail(IntEnum):
 
 def match_sites(before: Report, after: Report) -> list[Match]:
     """Every site of both reports, each in one match."""
+    rare_matches, old_sites, new_sites = match_rare_syncs(before, after)
     coarse, fine = sorted((_detail(before), _detail(after)))
     named = _as_first_named if _is_of_first_release(before) or _is_of_first_release(after) else lambda each: each
-    groups = group_sites(sites_of(before), sites_of(after), lambda each: _key(named(each), coarse, coarse == fine))
+    groups = group_sites(old_sites, new_sites, lambda each: _key(named(each), coarse, coarse == fine))
     on_both = [group for group in groups if _is_on_both(group)]
-    matches = [match for group in on_both for match in _split(group, coarse, coarse == fine, named)]
+    matches = rare_matches + [match for group in on_both for match in _split(group, coarse, coarse == fine, named)]
 
     # The recorder can lack a frame where the profiler's stacks have one, such as on the autograd thread.
     old = [site for group in groups if not group.after for site in group.before]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC, Finding, TraceReport, ranked
 
+_SAMPLING = 1.25  # A rate over the whole run is known to this factor
+
 
 @dataclass(frozen=True, eq=False)
 class Site:
@@ -15,6 +17,7 @@ class Site:
     count: int  # Inside steps
     steps: int
     steps_seen: int
+    burst: int = 0  # Set where the figures are over the whole run: the most that one step has
 
     @property
     def per_step(self) -> float:
@@ -33,6 +36,8 @@ class Site:
             . . x                   1 in 3 is the same code
             . . x . . x . . x       and so is 3 in 9
         """
+        if self.burst:
+            return self.burst * math.ceil(_SAMPLING * self.per_step / self.burst * steps)
         if 0 < self.steps_seen < self.steps:
             burst = math.ceil(self.count / self.steps_seen)
             return self.count if steps == self.steps else burst * self._recurrences(self.steps_seen, steps)
@@ -70,5 +75,10 @@ def findings_of(report: Report) -> list[Finding]:
 
 
 def _site(shown: Finding, counted: Finding, trace: TraceReport) -> Site:
+    if counted.run_count_per_step is not None and trace.whole_run:
+        steps = trace.whole_run.steps
+        count = max(round(counted.run_count_per_step * steps), 1)
+        burst = counted.count / counted.steps_seen if counted.steps_seen else counted.evidence.get("syncs_each_time", 1)
+        return Site(shown, count, steps, min(count, steps), math.ceil(round(burst, 1)))
     steps = max(trace.steps, 1)
     return Site(shown, round(counted.count_per_step * steps), steps, counted.steps_seen)

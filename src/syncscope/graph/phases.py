@@ -21,7 +21,7 @@ _DATA, _FORWARD, _BACKWARD, _OPTIMIZER, _METRICS, _OTHER = range(len(PHASES))
 _ON_ALL_PARAMETERS = ("aten::_foreach_", "aten::_amp_", "aten::_fused_")
 _IN_PLACE_UPDATE = re.compile(r"aten::(lerp_|mul_|add_|sub_|copy_|mul|add|sub|rsub|detach)$")
 LAYER_OR_LOSS = re.compile(r"aten::(embedding|linear|conv\w*|matmul|b?mm|addmm|\w*(_norm|attention|loss)|lstm|gru)$")
-_LOOP_LENGTH, _METRIC_OPERATORS = 24, 12
+_LOOP_LENGTH, _METRIC_OPERATORS, _SCALING_OPERATORS = 24, 12, 4
 # The Python that leads up to an operator goes with it. A longer gap holds other work.
 _LEAD_UP_NS = 400_000
 
@@ -88,9 +88,11 @@ def _metrics_start(graph: Graph, operators: Ints, origins: Ints, first: Ints, la
     if not len(operators):
         return last
     heads, tails = runs(changes(with_gradient.astype(np.int8)))
-    plain = start[heads[~with_gradient[heads] & (tails - heads >= _METRIC_OPERATORS)]]
-    found: Ints = np.append(plain, NEVER)[np.searchsorted(plain, since, side="right")]
-    return found
+    plain = heads[~with_gradient[heads] & (tails - heads >= _METRIC_OPERATORS)]
+    run = np.append(plain, len(start) - 1)[np.searchsorted(start[plain], since, side="right")]
+    so_far = np.cumsum(with_gradient)
+    left = so_far[np.maximum(np.searchsorted(start, last) - 1, 0)] - so_far[run]
+    return np.where((start[run] > since) & ~with_gradient[run] & (left <= _SCALING_OPERATORS), start[run], NEVER)
 
 
 def _parameter_loops(graph: Graph, operators: Ints) -> Mask:

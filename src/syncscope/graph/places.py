@@ -1,6 +1,7 @@
 """Where in the program a host event is: its stack, scopes, module and operators."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +12,7 @@ from syncscope.findings.report import Frame
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct
 from syncscope.graph.libraries import is_library
-from syncscope.trace import Ints, Kind, Role
+from syncscope.trace import Ints, Kind, Role, SourceFrame
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NAMESPACED = re.compile(r"(?!(?:torch::)?autograd::|profiler::)\w+::[\w.]+$")
@@ -37,6 +38,19 @@ class Place:
 
     def in_file(self, name: str) -> bool:
         return any(frame.file.endswith(name) for frame in self.stack)
+
+
+def place_of_stack(stack: Sequence[SourceFrame]) -> Place:
+    """For a stack that the recorder took outside the trace."""
+    frames = _exact(stack)
+    location = next((frame for frame in reversed(frames) if not is_library(frame.file)), None)
+    return Place(frames, location, frames[-1] if frames and frames[-1] is not location else None)
+
+
+def _exact(stack: Sequence[SourceFrame]) -> tuple[Frame, ...]:
+    return tuple(
+        Frame(file=each.file, function=each.function, line=each.line, exact=True, source=each.text) for each in stack
+    )
 
 
 class Places:
@@ -77,10 +91,7 @@ class Places:
         stack, module = self._frames(own), self._module(earlier or own)
         if trace.recording and recorded_site >= 0:
             site = trace.recording.sites[recorded_site]
-            recorded = tuple(
-                Frame(file=each.file, function=each.function, line=each.line, exact=True, source=each.text)
-                for each in site.stack
-            )
+            recorded = _exact(site.stack)
             # For an autograd node the recorder sees only the call of backward(); the forward stack says more.
             if not (self._frames(earlier) and recorded and "autograd" in recorded[-1].file):
                 stack, module = recorded, site.module or module

@@ -15,7 +15,7 @@ def render_json(result: GateResult | Diff) -> str:
 
 
 def gain_text(finding: Finding) -> str:
-    return "harmless" if finding.harmless else speedup_text(finding.predicted_speedup)
+    return "harmless" if finding.harmless else speedup_text(finding.predicted_speedup or finding.run_speedup)
 
 
 def located_title(finding: Finding) -> str:
@@ -90,7 +90,11 @@ def diff_gains(diff: Diff) -> str:
 def diff_figures(diff: Diff) -> list[tuple[str, str, str]]:
     """Rows of a label, the figure before and the figure after."""
     before, after = _figures(diff.before), _figures(diff.after)
-    return [(label, before[label], after[label]) for label in before]
+    credits = [
+        (f"{'Host' if each.side == 'host' else 'GPU'} time in {each.name}", ms(each.before_ms), ms(each.after_ms))
+        for each in diff.credits
+    ]
+    return [*((label, before[label], after[label]) for label in before), *credits]
 
 
 def change_cells(change: Change) -> tuple[str, str]:
@@ -116,6 +120,6 @@ def _figures(side: Side) -> dict[str, str]:
         "Middle half of the steps": f"{ms(steps.low_ms)} to {ms(steps.high_ms)}" if steps else "unknown",
         "Steps measured": str(steps.steps) if steps else "none",
         "Syncs a step": "unknown" if syncs is None else f"{syncs:.4g}",
-        "GPU idle": "unknown" if idle is None else f"{idle:.0%}",
+        "GPU idle, as recorded": "unknown" if idle is None else f"{idle:.0%}",
         "Limited by": side.verdict.bound if side.verdict else "unknown",
     }

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, Item, TraceReport, frame_of
+from syncscope.findings.report import HOST_SYNC, Finding, Item, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, rank_list
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult, JudgedSite
@@ -125,8 +125,12 @@ def _status_cell(site: JudgedSite) -> str:
 
 def _finding_row(members: list[Finding], item: Item | None = None) -> list[str]:
     first = members[0]
-    syncs = f"{sum(each.count_per_step for each in members):.4g}" if first.category == HOST_SYNC else ""
-    gain = speedup_text(item.predicted_speedup) if item and not first.harmless else changes.gain_text(first)
+    syncs = f"{sum(map(rate_of, members)):.4g}" if first.category == HOST_SYNC else ""
+    gain = (
+        speedup_text(item.predicted_speedup or item.run_speedup)
+        if item and not first.harmless
+        else changes.gain_text(first)
+    )
     title, place = _title_and_place(first)
     more = f" and {counted(len(members) - 1, 'more place')}" if len(members) > 1 else ""
     return [gain, f"{item.number}. {title}" if item else title, place + more, syncs]

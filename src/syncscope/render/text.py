@@ -10,10 +10,13 @@ from syncscope.findings.document import Report
 from syncscope.findings.job import Job
 from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import counted, ms
+from syncscope.findings.whole_run import RunReport
+from syncscope.render.plain import sparkline
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, line, to_string
 from syncscope.render.text_findings import FindingsText
 from syncscope.render.text_tables import evidence_tables, rank_table
 
+_CHART_WIDTH, _UNEVEN = 72, 1.5
 _VERDICT_STYLES = {"gpu": "bold green", "unknown": "bold"}
 
 
@@ -63,12 +66,26 @@ def _figures(trace: TraceReport) -> Iterator[tuple[str, Text]]:
         )
     if trace.gpu_busy_share is not None and trace.gpu_idle_share is not None:
         each = " a step" if has_steps else ""
-        syncs = counted(trace.host_syncs_per_step, "sync") + each if trace.host_syncs_per_step else "no syncs"
+        rate = (trace.whole_run and trace.whole_run.syncs_per_step) or trace.host_syncs_per_step
+        syncs = counted(rate, "sync") + each if rate else "no syncs"
         busy, recorded = f"{trace.gpu_busy_share:.0%}", f"{1 - trace.gpu_idle_share:.0%}"
         aside = "" if busy == recorded else f"  {recorded} while the profiler was on"
         yield "GPU", line(f"busy {busy} of that time, with {syncs}", (aside, "dim"))
+    if trace.whole_run and trace.whole_run.series:
+        yield from _whole_run(trace.whole_run)
     if trace.doubts is not None and trace.doubts.reasons:
         yield "Doubts", line(("; ".join(trace.doubts.reasons), "dim"))
+
+
+def _whole_run(run: RunReport) -> Iterator[tuple[str, Text]]:
+    figures = f"{counted(run.steps, 'step')} timed: {ms(run.mean_step_ms)} on average, {ms(run.median_step_ms)} median"
+    yield "Run", line(figures, (f"  repeats every {run.period:,} steps" if run.period else "", "dim"))
+    width = -(-len(run.series) // _CHART_WIDTH)
+    longest = [
+        max(point.longest_ms for point in run.series[at : at + width]) for at in range(0, len(run.series), width)
+    ]
+    if max(longest) > _UNEVEN * run.median_step_ms:
+        yield "", line(sparkline(longest), (f"  up to {ms(max(longest))}", "dim"))
 
 
 def _job(report: Report, job: Job, everything: bool) -> Iterator[RenderableType]:

@@ -7,13 +7,14 @@ from rich.padding import Padding
 from rich.text import Text
 
 from syncscope.findings.job import Job
-from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Finding, Item, PlanStep, TraceReport, frame_of
+from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Finding, Item, PlanStep, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, ms, rank_list
 from syncscope.render.plain import beneath_text, library_text, place_text, shortened, speedup_text
 from syncscope.render.terminal import fields, heading, line, table
 
 _MOST_ITEMS = 6
 _MOST_PLACES = 4
+_NOTABLE = 0.03
 _OWNERS = {"setting": "a setting", "needed": "needed", "library": "only the library can change it"}
 
 
@@ -91,11 +92,18 @@ class FindingsText:
 
     def _brief(self, item: Item) -> RenderableType:
         first, *others = members = self._members(item)
-        frame, blocked = frame_of(first), ms(sum(each.blocked_ms for each in members))
+        frame, blocked = frame_of(first), sum(each.blocked_ms for each in members)
+        figure = (
+            f"{ms(blocked)} in all"
+            if blocked
+            else f"once in {1 / rate_of(first):,.0f} steps"
+            if 0 < rate_of(first) < 0.5
+            else ""
+        )
         more = f", in {counted(len(members), 'place')}" if others else ""
         return fields(
             [
-                (f"{item.number}.", line(first.title, (f"  {blocked} in all{more}", "dim"))),
+                (f"{item.number}.", line(first.title, (f"  {figure}{more}", "dim"))),
                 ("", line((place_text(first), "cyan"), "  ", (frame and frame.source) or "")),
                 ("", line((f"in {beneath}" if (beneath := beneath_text(first)) else "", "dim"))),
             ]
@@ -110,6 +118,14 @@ class FindingsText:
         yield fields((each.library, library_text(each, self._part.findings)) for each in self._part.libraries)
 
     def _gain(self, item: Item) -> str:
+        over_run, in_step = item.run_speedup, item.predicted_speedup
+        if over_run is None or self._is_harmless(item) or (in_step and abs(over_run / in_step - 1) < _NOTABLE):
+            return self._gain_in_step(item)
+        if in_step is None:
+            return f"up to {speedup_text(over_run)} over the whole run"
+        return f"{self._gain_in_step(item)}; {speedup_text(over_run)} over the whole run"
+
+    def _gain_in_step(self, item: Item) -> str:
         if item.predicted_speedup is None:
             return "harmless" if self._is_harmless(item) else ""
         alone = speedup_text(item.predicted_speedup)
@@ -144,10 +160,10 @@ class FindingsText:
 
 def _blocking(members: list[Finding]) -> str:
     first = members[0]
-    if first.category != HOST_SYNC:
+    if first.category != HOST_SYNC or not first.count:
         return ""
     recurs, count = first.steps_seen > 1, sum(each.count for each in members)
-    times = sum(each.count_per_step for each in members) if recurs else count
+    times = sum(map(rate_of, members)) if recurs else count
     often = ("once" if times == 1 else counted(times, "time")) + (" a step" if recurs else "")
     waited = f", mostly for {shortened(first.waited_for[0].name, 48)}" if first.waited_for else ""
     operator = f" in {first.op}" if first.op and frame_of(first) else ""

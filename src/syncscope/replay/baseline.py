@@ -18,6 +18,7 @@ from syncscope.trace import Ints
 
 # The profiler's cost is known to about this factor, unless the trace has timings from before it attached.
 _OVERHEAD_DOUBT = 1.4
+_NOTABLE_OVERHEAD = 0.1
 _TIMING_NOISE = 0.03
 # Below 0, the host was slower while it was timed than under the profiler.
 _SCALES = (-0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
@@ -48,6 +49,15 @@ class Baseline:
     @property
     def busy_share(self) -> float:
         return min(self.gpu_step_ns / self.step_ns, 1)
+
+    @property
+    def overhead_share(self) -> float:
+        return max(1 - self.step_ns / max(self.recorded_step_ns, 1), 0)
+
+    @property
+    def host_is_estimated(self) -> bool:
+        """The profiler slowed the host notably, and no timing says how fast it is without."""
+        return not len(self.timings) and self.overhead_share > _NOTABLE_OVERHEAD
 
     @cached_property
     def _costs(self) -> Costs:

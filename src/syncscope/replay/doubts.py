@@ -13,7 +13,7 @@ from syncscope.replay.baseline import Baseline
 POOR_REPLAY = 0.04
 _BAD_REPLAY = 0.15
 _UNEVEN = 0.12
-_NOTABLE_OVERHEAD, _LARGE_OVERHEAD, _LARGE_TIMED_OVERHEAD = 0.1, 0.25, 0.45
+_LARGE_OVERHEAD, _LARGE_TIMED_OVERHEAD = 0.25, 0.45
 _HOST_MATTERS = 1.08  # A range this wide hangs on the host's speed
 DISAGREEMENT = 0.08
 _WIDE_RANGE = 1.35
@@ -39,7 +39,7 @@ def weigh(
         steps_seen=len(graph.steps.warm),
         step_spread=round(step_spread(baseline), 4),
         guessed_edges=guessed_edges,
-        overhead_share=round(max(1 - baseline.step_ns / max(baseline.recorded_step_ns, 1), 0), 4),
+        overhead_share=round(baseline.overhead_share, 4),
         timing_disagreement=round(baseline.replayed_ns / timed_ns - 1, 4) if timed_ns else None,
     )
     reasons = [*_coverage(baseline), *_model(baseline, figures, high / low)]
@@ -68,8 +68,8 @@ def _coverage(baseline: Baseline) -> Iterator[str]:
 def _model(baseline: Baseline, figures: Doubts, width: float) -> Iterator[str]:
     if figures.step_spread > _UNEVEN:
         yield f"step times vary by {figures.step_spread:.0%}"
-    untimed_limit = _NOTABLE_OVERHEAD if width > _HOST_MATTERS else _LARGE_OVERHEAD
-    if figures.overhead_share > (_LARGE_TIMED_OVERHEAD if len(baseline.timings) else untimed_limit):
+    is_large = figures.overhead_share > (_LARGE_TIMED_OVERHEAD if len(baseline.timings) else _LARGE_OVERHEAD)
+    if is_large or (baseline.host_is_estimated and width > _HOST_MATTERS):
         yield f"{figures.overhead_share:.0%} of the recorded step was the profiler"
     if abs(figures.timing_disagreement or 0) > DISAGREEMENT:
         yield f"the replay is {abs(figures.timing_disagreement or 0):.0%} off the timed step"

@@ -123,6 +123,9 @@ class Replay:
         estimated = [at for at, keys in enumerate(sets) if self._estimated(keys)]
         if tried:
             ends[:, tried] = [self._speedups([sets[at] for at in tried], edit, host) for host in self._other_hosts]
+        # A gain peaks where the host and the GPU are even. Unless the host's speed is known, the peak is no promise.
+        mean = np.exp(np.log([speedups, speedups, *ends]).mean(axis=0))
+        central = np.minimum(speedups, mean) if self.baseline.host_is_estimated else speedups
         below, above = np.log(speedups / ends.min(axis=0)).clip(min=0), np.log(ends.max(axis=0) / speedups).clip(min=0)
         if estimated:
             # Independent doubts seldom go wrong together, so they add as squares.
@@ -131,7 +134,7 @@ class Replay:
                 for outcome in ("worst", "best")
             )
             below[estimated], above[estimated] = np.hypot(below[estimated], worst), np.hypot(above[estimated], best)
-        figures = np.column_stack([speedups, speedups / np.exp(below), speedups * np.exp(above)]).tolist()
+        figures = np.column_stack([central, speedups / np.exp(below), speedups * np.exp(above)]).tolist()
         return [self._gain(keys, edit, figures[at], traced=at < _MOST_RANGES) for at, keys in enumerate(sets)]
 
     @cached_property

@@ -15,7 +15,7 @@ from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Floats
 from syncscope.trace import Ints, Kind, Role
 
-OPERATOR_SHARE, OPERATOR_REACH_NS = 0.52, 50_000
+OPERATOR_SHARE, OPERATOR_REACH_NS = 0.5, 50_000
 SHAPES_SHARE = 0.55  # In place of the above, where shapes are recorded too
 PYTHON_SHARE, PYTHON_REACH_NS = 0.6, 4_000
 # Between two launches there can be thousands of CPU operators that do real work, and the share would overstate those.

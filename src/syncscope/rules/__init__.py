@@ -24,8 +24,10 @@ from syncscope.rules.looped_average import LoopedAverage
 from syncscope.rules.operator_sync import OperatorSync
 from syncscope.rules.outside_graphs import OutsideGraphs
 from syncscope.rules.pageable_copy import PageableCopy
+from syncscope.rules.periodic_stall import PeriodicStall
 from syncscope.rules.pinned_allocation import PinnedAllocation
 from syncscope.rules.polling_loop import PollingLoop
+from syncscope.rules.rare_sync import RareSync
 from syncscope.rules.scalar_read import ScalarRead
 from syncscope.rules.serial_devices import SerialDevices
 from syncscope.rules.shape_stall import ShapeStall
@@ -73,6 +75,8 @@ TRACE_RULES: tuple[TraceRule, ...] = (
     ExposedCommunication(),
     WarmUp(),
     SlowStep(),
+    PeriodicStall(),
+    RareSync(),
     ShapeStall(),
     UnfusedOptimizer(),
     LoopedAverage(),

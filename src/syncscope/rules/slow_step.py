@@ -29,12 +29,12 @@ class SlowStep(TraceRule):
     title = "Some steps stall"
     category = "stall"
     recipes = (host.SPACE_OUT,)
-    leads = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, kinds = context.graph, context.graph.steps.kinds
         slow = next((kind.members for kind in kinds if kind.name == SLOW), None)
-        if slow is None:
+        # The watch over the whole run knows more of a stall, such as how often it comes.
+        if slow is None or (context.whole_run and any(stall.in_window for stall in context.whole_run.stalls)):
             return
         usual, worst = median(graph.periods[kinds[0].members]), int(slow[graph.periods[slow].argmax()])
         extra, every = int((graph.periods[slow] - usual).sum()), graph.steps.warm

@@ -1,0 +1,68 @@
+from collections.abc import Iterator
+
+from syncscope.advice import host
+from syncscope.advice.recipe import Fix
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.findings.units import counted, ms
+from syncscope.graph.arrays import NONE
+from syncscope.graph.places import place_of_stack
+from syncscope.graph.stall_kinds import StallKind
+from syncscope.trace import NS_PER_MS
+
+_KINDS: dict[StallKind, tuple[str, Fix]] = {
+    "logging": ("Logging", host.DO_LESS_OFTEN(how="Log less often, or hand the writing to another thread.")),
+    "evaluation": (
+        "Evaluation",
+        host.DO_LESS_OFTEN(how="Evaluate less often or on fewer samples, with larger batches, under torch.no_grad()."),
+    ),
+    "checkpoint": ("Saving a checkpoint", host.SAVE_IN_BACKGROUND()),
+    "loader-restart": ("The data loader's restart", host.KEEP_WORKERS()),
+    "data-loading": (
+        "Waiting for a batch",
+        host.DO_LESS_OFTEN(
+            how="Give the loader more workers or a larger prefetch_factor, or make its slowest samples cheaper."
+        ),
+    ),
+    "garbage-collection": ("Garbage collection", host.FREEZE_GARBAGE()),
+    "inference": (
+        "A run of model calls, such as a rollout,",
+        host.DO_LESS_OFTEN(how="Make fewer, larger calls there, and fix the syncs that it has."),
+    ),
+    "other": ("Other host work", host.DO_LESS_OFTEN()),
+}
+_WORTH_A_HEADLINE = 0.15
+
+
+class PeriodicStall(TraceRule):
+    """A few recorded steps can miss most of a run's time: checkpoints, evaluations, logging, a loader's restart at
+    each epoch, garbage collection. `syncscope run` times every step, and samples where the slow ones spend their time.
+
+    The gain is that of the whole run without the stall, so it is the most that you can expect.
+    """
+
+    name = "periodic-stall"
+    title = "A stall comes back during the run"
+    category = "stall"
+    recipes = (host.SAVE_IN_BACKGROUND, host.KEEP_WORKERS, host.FREEZE_GARBAGE, host.DO_LESS_OFTEN)
+    needs_gpu_work = False
+    is_ceiling = True
+
+    def check(self, context: Context) -> Iterator[Diagnosis]:
+        run = context.whole_run
+        for stall in run.stalls if run else ():
+            # Below the user's line, the stack is only that of one sample.
+            stack = stall.stack[: stall.stack.index(stall.location) + 1] if stall.location in stall.stack else ()
+            subject, fix = _KINDS[stall.kind]
+            each_ms = stall.lost_ns / stall.count / NS_PER_MS
+            often = f"every {stall.period:,} steps" if stall.period else f"in {counted(stall.count, 'step')} of the run"
+            figures = f"{subject} takes {stall.share:.0%} of the whole run: {ms(each_ms)}, {often}."
+            evidence = {"run_share": stall.share, "stall_ms": each_ms, "stalls": stall.count}
+            advice = Advice(
+                figures,
+                fix,
+                evidence | ({"period_steps": stall.period} if stall.period else {}),
+                title=f"{subject} stalls the run",
+                caveat=figures if stall.share >= _WORTH_A_HEADLINE else "",
+            )
+            yield Diagnosis(rule=self, advice=advice, events=NONE, place=place_of_stack(stack), run_share=stall.share)
