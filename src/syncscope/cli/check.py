@@ -69,7 +69,7 @@ def command(
     settings = msgspec.structs.replace(settings, **{key: value for key, value in given.items() if value is not None})
     if settings.baseline == "":  # As from an unset shell variable
         raise click.BadParameter("the path is empty", param_hint="--baseline")
-    refuse_overwrite(output, [*paths, *filter(None, [settings.baseline, config and str(config)]), "pyproject.toml"])
+    refuse_overwrite(output, [*paths, *filter(None, [settings.baseline, str(config or "pyproject.toml")])])
     with progress_bar() as progress:
         baseline = None if settings.baseline is None else load_or_analyze([settings.baseline], progress)
         report = load_or_analyze(list(paths), progress)
