@@ -110,6 +110,14 @@ def test_the_lines_of_a_rollout_are_one_stall():
     assert (stall.kind, stall.location.line, stall.lost_ns) == ("inference", 4, pytest.approx(200 * MS))
 
 
+def test_the_clocks_correct_the_samples_only_for_a_stall_that_comes_alone():
+    save, log = [frame("train.py", 7, "main", "torch.save(x, y)")], [frame("train.py", 8, "main", "print(x)")]
+    alone = stored_run(save)
+    alone["places"][1]["slow_ns"] //= 2
+    assert [stall.lost_ns for stall in facts(alone).stalls] == [200 * MS]
+    assert [stall.lost_ns for stall in facts(stored_run(save, log)).stalls] == pytest.approx([100 * MS] * 2)
+
+
 def test_a_step_that_is_slow_throughout_blames_no_line():
     run = stored_run()
     run["frames"].append(frame("train.py", 2, "main", "print(loss)"))

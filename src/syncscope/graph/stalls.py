@@ -5,6 +5,7 @@ its part of as many usual steps.
 """
 
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from syncscope.cadence import Beat, find_beat, slow_beats
 from syncscope.graph.stall_kinds import StallKind, kind_of
@@ -13,10 +14,12 @@ from syncscope.watched import SampledPlace, Stack, WatchedRun
 
 _LEAST_SHARE = 0.01
 _LEAST_SAMPLES = 3
+_MOST_CAUSES = 64
 _LEAST_OWN_EXCESS = 0.6  # A line that is only somewhat slower in slow steps is the machine's noise.
 _LEAST_TOGETHER = 0.8
 _USUAL_FUNCTION_SHARE = 0.25
 _PLACES_TRIED = 3
+_MOST_SAMPLING_ERROR = 2.5
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,11 @@ class _Cause:
 def find_stalls(run: WatchedRun) -> list[Stall]:
     """Largest first. One that came only once is kept if its kind is known."""
     beats = list(slow_beats(run.slow.latest, run.end_step, run.untimed))
-    stalls = [_stall(run, cause, beats) for cause in _joined(run, _causes(run), beats) if _is_well_sampled(cause)]
+    causes = [(each, _beat(run, each, beats)) for each in _joined(run, _causes(run), beats) if _is_well_sampled(each)]
+    stalls = [
+        _stall(run, cause, beat, [theirs for other, theirs in causes if theirs and other is not cause])
+        for cause, beat in causes
+    ]
     kept = [each for each in stalls if each.count > 1 or each.kind not in ("other", "inference", "data-loading")]
     return sorted((each for each in kept if each.share >= _LEAST_SHARE), key=lambda each: -each.share)
 
@@ -91,7 +98,8 @@ def _causes(run: WatchedRun) -> list[_Cause]:
         # The wait for an epoch's first batch is part of the restart.
         if kind == "loader-restart" and restart.lost_ns > 0 and (wait := causes.pop(("data-loading", line), None)):
             restart.places += wait.places
-    return sorted((each for each in causes.values() if each.lost_ns > 0 and each.stands_out), key=lambda c: -c.lost_ns)
+    found = (each for each in causes.values() if each.lost_ns > 0 and each.stands_out)
+    return sorted(found, key=lambda each: -each.lost_ns)[:_MOST_CAUSES]
 
 
 def _usual_functions(run: WatchedRun, in_usual: int) -> set[tuple[str, str]]:
@@ -131,14 +139,20 @@ def _beat(run: WatchedRun, cause: _Cause, beats: list[Beat]) -> Beat | None:
     return None
 
 
-def _stall(run: WatchedRun, cause: _Cause, beats: list[Beat]) -> Stall:
-    beat = _beat(run, cause, beats)
+def _stall(run: WatchedRun, cause: _Cause, beat: Beat | None, other_beats: list[Beat]) -> Stall:
+    lost_ns = cause.lost_ns
     count = max(len(cause.steps), *(place.slow_steps for _, _, place in cause.places), 1)
     if beat:
         due = beat.count_in(range(run.stretches[0].first_step, run.end_step))
         count = max(min(due - sum(map(beat.count_in, run.untimed)), run.slow.count), 1)
+        # Where it has its steps to itself, their clocks are more exact than a few samples.
+        own = [
+            ns for step, ns in run.slow.latest if beat.falls_on(step) and not any(b.falls_on(step) for b in other_beats)
+        ]
+        if len(own) > 1 and 1 / _MOST_SAMPLING_ERROR < count * fmean(own) / lost_ns < _MOST_SAMPLING_ERROR:
+            lost_ns = count * fmean(own)
     automatic = cause.kind == "garbage-collection" and cause.line is None
-    lost_ns = min(cause.lost_ns, run.slow.excess_ns)
+    lost_ns = min(lost_ns, run.slow.excess_ns)
     return Stall(
         kind=cause.kind,
         stack=() if automatic else cause.heaviest[0].stack,
