@@ -15,6 +15,12 @@ from syncscope.cli import main
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
 
+@pytest.fixture(autouse=True)
+def programs_see_no_gpu(monkeypatch):
+    """They work on the CPU, and `run` would wait for them to use a GPU that is there."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 def test_the_script_runs_as_under_python_and_the_report_follows(tmp_path):
     (tmp_path / "site").mkdir()
     write_script(tmp_path / "site", "import builtins; builtins.customized = True", "sitecustomize.py")
@@ -96,7 +102,7 @@ def test_a_signal_keeps_what_was_recorded(tmp_path, number):
 
 
 WATCHED = """
-    import ctypes, multiprocessing, os, signal, sys, threading, time, torch
+    import ctypes, os, signal, sys, threading, time, torch
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     model = torch.nn.Linear(2, 2)
@@ -104,10 +110,12 @@ WATCHED = """
         model(torch.ones(2))
     for thread in threading.enumerate()[1:]:
         thread.join()
-    if (child := os.fork()) == 0:
-        time.sleep(100)
-    os.kill(child, signal.SIGTERM)
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    if sys.argv[1] == "SIGKILL":  # A child still dies of SIGTERM, and alone.
+        if (child := os.fork()) == 0:
+            time.sleep(100)
+        os.kill(child, signal.SIGTERM)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+    print("ready", flush=True)
     if sys.argv[1] == "SIGTERM":  # As in a collective that hangs, Python never runs again.
         mutex = ctypes.create_string_buffer(64)
         for _ in range(2):
@@ -126,7 +134,7 @@ def test_a_signal_after_the_window_keeps_the_whole_run(tmp_path, number):
     command = [sys.executable, "-m", "syncscope", "run", "-o", "out", "--skip", "2", script, number.name]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         try:
-            assert process.stdout.readline() == f"{-signal.SIGTERM}\n"
+            assert process.stdout.readline() == "ready\n"
             deadline = time.monotonic() + 60
             while number == signal.SIGKILL and steps_saved() < 40 and time.monotonic() < deadline:
                 time.sleep(0.1)

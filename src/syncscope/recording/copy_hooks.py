@@ -3,13 +3,13 @@
 import functools
 import importlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from types import MethodType
 from typing import Any
 
 import torch
 
-from syncscope.recording.patching import AnyFunction, patched, uncompiled
+from syncscope.recording.patching import AnyFunction, has_compiled, patched, uncompiled
 from syncscope.recording.sync_hooks import OnSync, marked
 
 _COPIES = ("to", "cuda", "copy_")
@@ -19,22 +19,18 @@ _COPIES = ("to", "cuda", "copy_")
 def marking_copies(on_sync: OnSync) -> Iterator[None]:
     """Until torch.compile begins to compile, since it must find Tensor's methods as they are."""
     compiler = getattr(importlib.import_module("torch._dynamo"), "callback_handler", None)
-    if compiler is None:
-        yield
-        return
-    with ExitStack() as undo:
+    with ExitStack() as patches, ExitStack() as undo:
 
         def withdraw(*_: object) -> None:
-            undo.close()
+            patches.close()
 
-        for name in _COPIES:
-            undo.enter_context(patched(torch.Tensor, name, _CopyMethod(getattr(torch.Tensor, name), on_sync)))
-        compiler.register_start_callback(withdraw)
-        try:
-            yield
-        finally:
-            with suppress(ValueError):
-                compiler.remove_start_callback(withdraw)
+        if compiler:
+            compiler.register_start_callback(withdraw)
+            undo.callback(lambda: withdraw in compiler.start_callbacks and compiler.remove_start_callback(withdraw))
+        # Early releases of torch do not tell when they begin.
+        for name in _COPIES if compiler or not has_compiled() else ():
+            patches.enter_context(patched(torch.Tensor, name, _CopyMethod(getattr(torch.Tensor, name), on_sync)))
+        yield
 
 
 class _CopyMethod:

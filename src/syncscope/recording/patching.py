@@ -1,6 +1,7 @@
 """Temporary changes to other people's code, which torch.compile must not notice."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -17,6 +18,11 @@ cuda: Any = torch.cuda
 
 # True only in code that torch.compile is tracing. A wrapper must then add nothing, or it would break the graph.
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+
+
+def has_compiled() -> bool:
+    """Whether torch.compile has compiled anything, or begun to."""
+    return bool(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
 
 
 @contextmanager

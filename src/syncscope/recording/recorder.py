@@ -217,10 +217,10 @@ class Recorder:
             self._detached.set()
             if self._is_worth_keeping(window, plan) and results.write(window, plan, self._watch) and self._planner:
                 self._planner.recorded(plan.first, len(window.host_ns), window.timings)
-            goes_on = self._has_trace and self._settings.goes_on and not self.over
-            if goes_on:
-                self._saver.enter_context(saving(partial(results.save_meanwhile, self._watch), self._began))
-        if self.over or goes_on:
+        if self.over:
+            return
+        if self._has_trace and self._settings.goes_on:
+            self._saver.enter_context(saving(partial(results.save_meanwhile, self._watch), self._began))
             return
         self._failed_windows += 1
         if results.was_tried or plan.count is None or self._failed_windows > _MOST_FAILED_WINDOWS:

@@ -16,6 +16,7 @@ from syncscope.recording.stored_frames import FrameTable, Sources
 from syncscope.recording.sync_counter import SyncCounter
 from syncscope.recording.sync_hooks import SYNC_HOOKS
 
+_REFRESH_STEPS = 16
 _LAST_STEPS_PATIENCE_SECONDS = 3  # The GPU may hang, and the program must still be able to end.
 
 
@@ -33,7 +34,7 @@ class RunWatch:
         self._on_gpu = False
         self._step: int | None = None
         self._end_step = 0
-        self._is_quiet = SYNC_HOOKS.is_quiet
+        self._hears_syncs = SYNC_HOOKS.is_quiet and DebugMode.exists()
         self._hooks, self._sampling = ExitStack(), ExitStack()
         if self._is_whole:
             self._hooks.enter_context(SYNC_HOOKS.heard_by(self.syncs))
@@ -48,24 +49,23 @@ class RunWatch:
                 self._sampler.take()
             self._timer.start()
         # With no GPU in use there is nothing to miss or to print.
-        may_count = (self._is_quiet and DebugMode.exists()) or not cuda.is_initialized()
-        self.syncs.begin_step(
-            may_count=may_count and not under_other_profiler, must_count=in_window, step_ns=self.log.mean_ns
-        )
-        if self._is_whole:
+        may_count = not under_other_profiler and (self._hears_syncs or not cuda.is_initialized())
+        counted = self.syncs.wants_warnings
+        self.syncs.begin_step(may_count=may_count, must_count=in_window, log=self.log)
+        if self._is_whole and (counted != self.syncs.wants_warnings or step % _REFRESH_STEPS == 0):
             SYNC_HOOKS.refresh()
 
     def end_step(self) -> None:
         if self._step is None:
             return
         step, self._step, was_timed = self._step, None, self._timer.is_running
-        self._timer.lap((step, self._sampler.take()))
+        is_due = self._timer.lap((step, self._sampler.take()))
         with self.lock:
             self._end_step = step + 1
             self.syncs.end_step(step, was_timed=was_timed)
             if not was_timed:
                 self.log.skip(step)
-            elif self._timer.is_worth_asking:
+            elif is_due:
                 self.collect()
 
     def pause(self) -> None:

@@ -21,7 +21,7 @@ from syncscope.recording.stored_frames import Frame
 Place = tuple[bool, tuple[Frame, ...]]  # Whether the garbage collector was running, and the stack from the outside in
 
 # A sample holds the loop up while the interpreter's lock changes hands. They come faster at first, for short runs.
-_OPENING_SAMPLES, _OPENING_INTERVAL_SECONDS, _INTERVAL_SECONDS = 250, 0.01, 0.05
+_OPENING_SAMPLES, _OPENING_INTERVAL_SECONDS, _INTERVAL_SECONDS = 250, 0.01, 0.1
 _MOST_PLACES_IN_A_STEP = 1024
 _DEEPEST_STACK = 200
 _LEAST_COLLECTION_NS = 1_000_000

@@ -11,7 +11,7 @@ from syncscope.cadence import Beat, find_beat, slow_beats
 from syncscope.recording.sampler import Place, Samples
 from syncscope.recording.stored_frames import FrameTable
 
-_BATCH, _NEIGHBOURS = 16, 48
+_BATCH, _LEAST_NEIGHBOURS, _NEIGHBOURS = 32, 16, 48
 # A slow step exceeds the median of its neighbours by all three.
 _LEAST_EXCESS_SHARE, _LEAST_EXCESS_DEVIATIONS, _LEAST_EXCESS_NS = 0.2, 5, 500_000
 _LONGEST_STALL_STEPS = 3  # More in a row are a warm-up or a change of pace.
@@ -51,7 +51,7 @@ class SlowSteps:
             self.sort_out()
 
     def sort_out(self, *, is_last: bool = False) -> None:
-        if len(self._neighbours) < _BATCH and not (is_last and self._neighbours):
+        if len(self._neighbours) < _LEAST_NEIGHBOURS and not (is_last and self._neighbours):
             return
         usual = round(median(self._neighbours))
         deviation = median([abs(each - usual) for each in self._neighbours])

@@ -5,7 +5,6 @@ annotations that torch puts around the first two, so that the steps nest properl
 """
 
 import functools
-import sys
 import threading
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils.data import dataloader, get_worker_info
 
-from syncscope.recording.patching import AnyFunction, is_compiling, patched, uncompiled
+from syncscope.recording.patching import AnyFunction, has_compiled, is_compiling, patched, uncompiled
 from syncscope.recording.recorder import Recorder
 from syncscope.recording.settings import STEP_SOURCES, say
 
@@ -124,7 +123,7 @@ class StepFinder:
 
     def _unhook_forward(self) -> bool:
         """Not once torch.compile has run: its graphs depend on the hook, and would be compiled again."""
-        if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
+        if has_compiled():
             return False
         self._forward_hook.close()
         return True

@@ -30,7 +30,8 @@ class StepLog:
         self.steps += 1
         self.total_ns += time_ns
         in_bin = self._bins.setdefault(int(math.log(time_ns) * _BINS_PER_E), [0, 0])
-        in_bin[:] = in_bin[0] + 1, in_bin[1] + time_ns
+        in_bin[0] += 1
+        in_bin[1] += time_ns
         self._extend(self._stretches, [step, 1, time_ns, host_ns, time_ns])
         if len(self._stretches) > _MOST_STRETCHES:
             self._width *= 2

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ from syncscope.recording.patching import cuda
 
 _Label = TypeVar("_Label")
 _POLL_SECONDS = 0.001
-_BATCH, _BATCH_NS = 8, 250_000_000
+_BATCH, _BATCH_NS = 16, 250_000_000
 
 
 class Timings(NamedTuple):
@@ -23,7 +24,8 @@ class Timings(NamedTuple):
     follows_profiler: bool = False  # One that has stopped still slows each launch.
 
 
-class _Edge(NamedTuple):
+@dataclass(slots=True)
+class _Edge:
     host_ns: int
     event: Any = None  # None with no GPU in use
     stream: Any = None
@@ -44,14 +46,6 @@ class StepTimer(Generic[_Label]):
     def is_running(self) -> bool:
         return self._began is not None
 
-    @property
-    def is_worth_asking(self) -> bool:
-        """Asking the GPU about several steps at once costs less."""
-        if not self._pending:
-            return False
-        oldest, newest = self._pending[0][1], self._pending[-1][2]
-        return oldest.event is None or len(self._pending) >= _BATCH or newest.host_ns - oldest.host_ns > _BATCH_NS
-
     def start(self) -> None:
         self._began = self._edge()
 
@@ -59,10 +53,14 @@ class StepTimer(Generic[_Label]):
         """The step under way is not timed."""
         self._began = None
 
-    def lap(self, label: _Label) -> None:
-        if self._began:
-            began, self._began = self._began, self._edge()
-            self._pending.append((label, began, self._began))
+    def lap(self, label: _Label) -> bool:
+        """Whether it is time to ask for the finished steps, which costs less for several at once."""
+        if self._began is None:
+            return False
+        began, self._began = self._began, self._edge()
+        self._pending.append((label, began, self._began))
+        oldest = self._pending[0][1]
+        return oldest.event is None or len(self._pending) >= _BATCH or self._began.host_ns - oldest.host_ns > _BATCH_NS
 
     def finished(self, patience_s: float = 0) -> Iterator[tuple[_Label, int, int | None]]:
         """Each step's label, and its time on the host and on the GPU."""

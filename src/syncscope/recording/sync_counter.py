@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from syncscope.recording.paths import PortablePaths
+from syncscope.recording.step_log import StepLog
 from syncscope.recording.stored_frames import Frame, FrameTable
 
 _Key = tuple[object, ...]  # The file, first line and instruction of each frame
@@ -20,7 +21,7 @@ _MOST_SITES, _MOST_KEYS, _MOST_THREADS = 512, 4096, 16
 _LATEST_STEPS = 32
 
 # Where counting every sync would take more than this share of the time, a random share of the steps is counted.
-_MOST_COST_SHARE, _SYNC_COST_NS = 0.0025, 6_000
+_MOST_COST_SHARE, _SYNC_COST_NS = 0.0015, 5_000
 _SHORTEST_STEP_NS = 10_000_000
 _ALWAYS_COUNTED_STEPS = 128
 
@@ -52,12 +53,8 @@ class SyncCounter:
         self._counts: dict[Site, int] = {}
         self._waits: dict[_Key, tuple[int, int]] = {}
 
-    def begin_step(self, *, may_count: bool, must_count: bool, step_ns: float) -> None:
-        affordable = _MOST_COST_SHARE * max(step_ns, _SHORTEST_STEP_NS) / _SYNC_COST_NS
-        must_count = must_count or self.counted_steps < _ALWAYS_COUNTED_STEPS
-        self.wants_warnings = may_count and (
-            must_count or self._random() * self._total < affordable * self.counted_steps
-        )
+    def begin_step(self, *, may_count: bool, must_count: bool, log: StepLog) -> None:
+        self.wants_warnings = may_count and (must_count or self._can_afford(log))
         self._counts, self._waits = {}, {}
 
     def end_step(self, step: int, *, was_timed: bool) -> None:
@@ -68,10 +65,11 @@ class SyncCounter:
                 site.count += count
                 site.steps += 1
                 site.latest.append(step)
-        for key, (time, count) in tuple(self._waits.items()) if was_timed else ():
-            if waited := self._by_key.get(key):
-                waited.blocked_ns += time
-                waited.blocked_samples += count
+        if was_timed and self._waits:
+            for key, (time, count) in tuple(self._waits.items()):
+                if waited := self._by_key.get(key):
+                    waited.blocked_ns += time
+                    waited.blocked_samples += count
 
     def synced(self, kind: str, frame: FrameType, start: int, end: int) -> None:
         key = self._key(frame)
@@ -94,6 +92,12 @@ class SyncCounter:
             if site.count
         ]
         return {"counted_steps": self.counted_steps, "syncs": syncs}
+
+    def _can_afford(self, log: StepLog) -> bool:
+        if self.counted_steps < _ALWAYS_COUNTED_STEPS or self._total <= self.counted_steps:
+            return True
+        affordable = _MOST_COST_SHARE * max(log.mean_ns, _SHORTEST_STEP_NS) / _SYNC_COST_NS
+        return self._random() * self._total < affordable * self.counted_steps
 
     def _waited(self, key: _Key, time: int) -> None:
         if len(self._waits) < _MOST_KEYS:
