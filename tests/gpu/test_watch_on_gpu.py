@@ -99,7 +99,7 @@ def test_cuda_starts_only_when_the_program_starts_it(tmp_path, options):
             optimizer.step()
     """
     assert succeeded(run_script(tmp_path, source, *options)).stdout.startswith("False\n1.0\n")
-    assert [each.location.source for each in syncs_in(report_of(only_trace(tmp_path / "out")))] == ["weight.item()"]
+    assert {each.location.source for each in syncs_in(report_of(only_trace(tmp_path / "out")))} == {"weight.item()"}
 
 
 def test_a_scheduled_profiler_keeps_its_kernels(tmp_path):

@@ -1,10 +1,13 @@
-"""What the programs of tests/gpu recorded on an H200. They shared the GPU, so the times mean nothing."""
+"""What the programs of tests/gpu recorded on an H200. Most shared the GPU, so their times mean nothing."""
 
 import collections
 from pathlib import Path
 
 import pytest
 from programs import report_of, syncs_in
+
+from syncscope.graph.whole_run import whole_run
+from syncscope.read import read_trace
 
 RECORDINGS = Path(__file__).parent / "recordings"
 
@@ -60,3 +63,32 @@ def test_every_kind_of_sync_has_its_own_line():
 def test_a_final_synchronize_is_not_taken_for_the_profilers_own():
     [finding] = findings_of("synchronize_in_a_test")
     assert (finding.count, finding.location.source) == (1, "torch.cuda.synchronize()")
+
+
+def watched(name):
+    """`syncscope run` with no options, alone on the GPU."""
+    path = RECORDINGS / f"{name}.pt.trace.json.zst"
+    return whole_run(read_trace(path).recording), report_of(path)
+
+
+def test_a_rollout_every_16_steps_is_in_the_trace_and_in_the_run():
+    run, report = watched("ppo")
+    assert (run.period, run.window, run.slow_in_window) == (16, range(60, 66), (64,))
+    [rollout] = run.stalls
+    assert (rollout.kind, rollout.location.line, rollout.period) == ("inference", 48, 16)
+    assert rollout.share == pytest.approx(1 - run.median_step_ns / run.mean_step_ns, abs=0.03)
+    [action] = [sync for sync in run.syncs if sync.location.line == 49]
+    assert (action.period, action.count_per_step) == (16, pytest.approx(32 / 16, rel=0.1))
+    assert action.window_count_per_step == pytest.approx(32 / 6)
+    assert {sync.location.line for sync in run.syncs} == {finding.location.line for finding in syncs_in(report)}
+
+
+def test_a_log_that_costs_nothing_is_a_rare_sync_and_a_checkpoint_is_a_stall():
+    """The host runs ahead, so its wait at each log is long, and the GPU loses nothing by it."""
+    run, _ = watched("periodic")
+    log, _ = run.syncs
+    assert [(sync.location.line, sync.period, sync.recurs) for sync in run.syncs] == [(19, 20, True), (21, 100, True)]
+    assert log.blocked_ns_per_step > 0.4 * run.median_step_ns
+    [checkpoint] = run.stalls
+    assert (checkpoint.kind, checkpoint.period, checkpoint.window_steps) == ("checkpoint", 100, (400,))
+    assert (checkpoint.location.statement_line, checkpoint.location.statement.count("\n")) == (21, 3)
