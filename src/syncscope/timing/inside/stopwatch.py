@@ -73,6 +73,9 @@ class Stopwatch:
             os._exit(0)
 
     def finish(self, stopped: bool = False) -> None:
+        # After a crash the GPU may fail every call, and an error from here would bury the script's own.
+        if not stopped and hasattr(sys, "last_value"):
+            return
         if not (self._owner == os.getpid() or (self._observer.has_seen_work and self._claim())):
             return
         if self._edges and self._edges[-1].event:
