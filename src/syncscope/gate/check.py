@@ -9,6 +9,7 @@ from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC
 from syncscope.gate.budgets import sync_budget, time_budgets
 from syncscope.gate.evidence import MISSING_RANKS, gaps_in, has_steps
+from syncscope.gate.first_release import beyond_its_sight
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match
 from syncscope.gate.rare import counts_rare_syncs
@@ -49,6 +50,11 @@ def check_report(report: Report, settings: Settings, baseline: Report | None = N
         if any(site.finding.rare for site in sites) and not counts_rare_syncs(baseline):
             notes.append(
                 "The baseline has no count of the whole run's syncs, so rare ones were not compared. Save a new one."
+            )
+        if unseen := beyond_its_sight(baseline, report):
+            notes.append(
+                f"The baseline is from an earlier syncscope, which could not show {', '.join(sorted(unseen))}. "
+                "Save a new one to compare that too."
             )
         checks.insert(0, _baseline_check(judged, is_whole=not missing))
 

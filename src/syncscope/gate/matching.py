@@ -5,11 +5,10 @@ from collections.abc import Callable, Hashable
 from enum import IntEnum
 from pathlib import PureWindowsPath
 
-from msgspec.structs import replace
-
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC, Finding, Frame, frame_of
 from syncscope.gate.evidence import has_steps
+from syncscope.gate.first_release import as_first_named, beyond_its_sight, is_of_first_release
 from syncscope.gate.lines import pair_lines
 from syncscope.gate.pairs import Match, group_sites, unmatched
 from syncscope.gate.rare import match_rare_syncs
@@ -29,10 +28,12 @@ class Detail(IntEnum):
 
 
 def match_sites(before: Report, after: Report) -> list[Match]:
-    """Every site of both reports, each in one match."""
+    """Every site that both reports could have shown, each in one match."""
     rare_matches, old_sites, new_sites = match_rare_syncs(before, after)
+    unseen = beyond_its_sight(before, after)
+    new_sites = [site for site in new_sites if site.finding.id not in unseen]
     coarse, fine = sorted((_detail(before), _detail(after)))
-    named = _as_first_named if _is_of_first_release(before) or _is_of_first_release(after) else lambda each: each
+    named = as_first_named if is_of_first_release(before) or is_of_first_release(after) else lambda each: each
     groups = group_sites(old_sites, new_sites, lambda each: _key(named(each), coarse, coarse == fine))
     on_both = [group for group in groups if _is_on_both(group)]
     matches = rare_matches + [match for group in on_both for match in _split(group, coarse, coarse == fine, named)]
@@ -68,15 +69,6 @@ def comparison_notes(before: Report, after: Report) -> list[str]:
         return []
     lacks, unit = ("Python stacks", "operator and scope") if coarse == Detail.OPERATORS else ("exact lines", "function")
     return [f"Only one of the two recordings has {lacks}, so sites were compared by {unit}."]
-
-
-def _is_of_first_release(report: Report) -> bool:
-    """Later ones number their findings."""
-    return any(not finding.number for trace in report.traces for finding in trace.findings)
-
-
-def _as_first_named(finding: Finding) -> Finding:
-    return replace(finding, rule=finding.formerly.rule, op=finding.formerly.op) if finding.formerly else finding
 
 
 def _detail(report: Report) -> Detail:
