@@ -1,7 +1,7 @@
 """Writes the traces that speed.py measures.
 
 speed_traces.py repeat SOURCE COPIES OUTPUT
-speed_traces.py syncs|sites|streams|threads COUNT OUTPUT
+speed_traces.py syncs|sites|frames|streams|threads COUNT OUTPUT
 """
 
 import gzip
@@ -57,7 +57,10 @@ def generate(dimension: str, count: int, output: Path) -> None:
             site, stream, thread = (unit * (dimension == name) for name in ("sites", "streams", "threads"))
             host, gpu, place = (100, 100 + thread), (0, 7 + stream), {"device": 0, "stream": 7 + stream}
             launch, copy, sync = itertools.islice(ids, 3)
-            add("python_function", f"train.py({site + 1}): part_{site}", now + 1, 90, *host)
+            if dimension == "frames":  # Each stays open to the end of the step, inside the one before.
+                add("python_function", f"train.py({unit + 1}): part_{unit}", now + 1, (count - unit) * 100 - 2, *host)
+            else:
+                add("python_function", f"train.py({site + 1}): part_{site}", now + 1, 90, *host)
             add("cpu_op", "aten::mm", now + 2, 10, *host)
             add("cuda_runtime", "cudaLaunchKernel", now + 4, 5, *host, correlation=launch)
             add("kernel", "gemm", now + 10, 40, *gpu, correlation=launch, **place)
@@ -74,7 +77,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["repeat", source, copies, output]:
             repeat(Path(source), int(copies), Path(output))
-        case ["syncs" | "sites" | "streams" | "threads" as dimension, count, output]:
+        case ["syncs" | "sites" | "frames" | "streams" | "threads" as dimension, count, output]:
             generate(dimension, int(count), Path(output))
         case _:
             sys.exit(__doc__)

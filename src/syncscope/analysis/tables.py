@@ -8,18 +8,16 @@ import pandas as pd
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from syncscope.analysis.graph_rows import KINDS, GraphRows
 from syncscope.analysis.study import Study
 from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.errors import SyncscopeError
 from syncscope.findings.breakdown import KernelClass, Part, Product
 from syncscope.findings.report import Finding, TraceReport, ranked
 from syncscope.graph.arrays import pick
-from syncscope.graph.edges import typed_edges
-from syncscope.graph.links import EDGE_TYPES
 from syncscope.graph.syncs import SyncKind
-from syncscope.trace import NS_PER_MS, Kind
+from syncscope.trace import NS_PER_MS
 
-_KINDS = [kind.name.lower() for kind in Kind]
 _FINDING_FIELDS = (
     "id", "rule", "category", "title", "op", "module", "count", "count_per_step", "blocked_ms", "predicted_speedup",
     "harmless", "cause", "fix",
@@ -40,7 +38,7 @@ def events_table(study: Study) -> pd.DataFrame:
     launched_by[graph.work.event] = graph.work.call
     began = np.where(launched_by >= 0, trace.start[launched_by], trace.start)
     columns = {
-        "kind": pd.Categorical(_KINDS, categories=_KINDS)[trace.kind],
+        "kind": pd.Categorical(KINDS, categories=KINDS)[trace.kind],
         "name": pd.Categorical(trace.names)[trace.name],
         "lane": pd.Categorical([*(lane.label for lane in trace.lanes), None])[trace.lane],
         "start_ns": trace.start,
@@ -92,19 +90,10 @@ def breakdown_table(report: TraceReport, by: str) -> pd.DataFrame:
 
 
 def to_networkx(study: Study, finding: str | None) -> "nx.MultiDiGraph[int]":
-    trace = study.trace
-    events, edges = study.around(finding) if finding else (np.flatnonzero(trace.lane >= 0), typed_edges(study.graph))
+    rows = GraphRows(study, finding)
     graph: nx.MultiDiGraph[int] = nx.MultiDiGraph()
-    columns = (trace.name, trace.kind, trace.lane, trace.start, trace.end)
-    for event, name, kind, lane, start, end in zip(
-        events.tolist(), *(each[events].tolist() for each in columns), strict=True
-    ):
-        label = trace.lanes[lane].label if lane >= 0 else ""
-        graph.add_node(
-            event, name=trace.names[name], kind=_KINDS[kind], lane=label, start_ns=start, duration_ns=end - start
-        )
-    for source, target, kind, exact in zip(
-        *(each.tolist() for each in (edges.source, edges.target, edges.type, edges.exact)), strict=True
-    ):
-        graph.add_edge(source, target, type=EDGE_TYPES[kind], exact=exact)
+    for event, name, kind, lane, start, duration in rows.nodes():
+        graph.add_node(event, name=name, kind=kind, lane=lane, start_ns=start, duration_ns=duration)
+    for source, target, kind, exact in rows.edges():
+        graph.add_edge(source, target, type=kind, exact=exact)
     return graph

@@ -1,10 +1,8 @@
-import shutil
-import tempfile
 from pathlib import Path
 
 import click
 
-from syncscope.cli.output import emit, progress_bar, refuse_overwrite
+from syncscope.cli.output import progress_bar, refuse_overwrite
 from syncscope.writing import replacing
 
 
@@ -32,13 +30,11 @@ def command(trace: str, format_name: str | None, finding: str | None, output: Pa
     if format_name == "perfetto":
         from syncscope.view.perfetto import write_perfetto
 
-        with tempfile.TemporaryDirectory() as folder:
-            written = Path(folder, output.name)
-            write_perfetto(study, written)
-            with written.open("rb") as content, replacing(output) as file:
-                shutil.copyfileobj(content, file)
+        write_perfetto(study, output)
     else:
-        from syncscope.analysis.tables import to_networkx
-        from syncscope.render.graphs import render_dot, render_graphml
+        from syncscope.analysis.graph_rows import GraphRows
+        from syncscope.render.graphs import dot_lines, graphml_lines
 
-        emit((render_dot if format_name == "dot" else render_graphml)(to_networkx(study, finding)), output)
+        lines = (dot_lines if format_name == "dot" else graphml_lines)(GraphRows(study, finding))
+        with replacing(output) as file:
+            file.writelines(map(str.encode, lines))

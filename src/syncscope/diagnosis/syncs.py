@@ -1,13 +1,14 @@
 """Has a rule explain each site, and joins the sites that are one finding."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from syncscope.diagnosis.cat_and_pool import path_note, related_operator
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.deep_stacks import are_too_deep, without_middle
 from syncscope.diagnosis.ids import Signature, number_alike
 from syncscope.diagnosis.ownership import advise
 from syncscope.diagnosis.rule import Diagnosis, SyncRule
@@ -45,20 +46,25 @@ def diagnose_syncs(context: Context, rules: Sequence[SyncRule]) -> Iterator[Diag
     found = list(find_sites(context))
     sites, rows = [site for site, _ in found], [syncs for _, syncs in found]
     former = _former_names(sites, rows, rules)
-    for group in _grouped(sites, rows, rules):
-        name = former[group.members[0]] if former else None
-        yield _diagnose(context, group, [found[at] for at in group.members], name)
+    groups = _grouped(sites, rows, rules, former)
+    shortens = are_too_deep(group.site.place for group in groups)
+    for group in groups:
+        diagnosis = _diagnose(context, group, [found[at] for at in group.members], former.get(group.members[0]))
+        yield replace(diagnosis, place=without_middle(diagnosis.place)) if shortens else diagnosis
 
 
-def _grouped(sites: Sequence[Site], rows: Sequence[Ints], rules: Sequence[SyncRule]) -> list[_Group]:
-    found: dict[tuple[SyncRule, Hashable, str | None], list[int]] = {}
+def _grouped(
+    sites: Sequence[Site], rows: Sequence[Ints], rules: Sequence[SyncRule], former: Mapping[int, FormerName]
+) -> list[_Group]:
+    """Places that had names of their own stay apart, so that each stored name still has its finding."""
+    found: dict[tuple[SyncRule, Hashable, str | None, FormerName | None], list[int]] = {}
     for at, site in enumerate(sites):
         rule = next(rule for rule in rules if rule.matches(site))
         identity = rule.identity(site)
         related = related_operator(site) if identity is not None and not site.in_print else None
-        found.setdefault((rule, identity, related), []).append(at)
+        found.setdefault((rule, identity, related, None if identity is None else former.get(at)), []).append(at)
     groups = []
-    for (rule, identity, related), members in found.items():
+    for (rule, identity, related, _), members in found.items():
         site = sites[max(members, key=lambda at: (len(rows[at]), -rows[at][0]))]
         groups.append(_Group(rule, related, members, site, identity is not None or site.kind != SyncKind.LAUNCH))
     return groups
@@ -77,7 +83,7 @@ def _former_names(sites: Sequence[Site], rows: Sequence[Ints], rules: Sequence[S
     ]
     if as_then == sites:
         return {}
-    groups = _grouped(as_then, rows, rules)
+    groups = _grouped(as_then, rows, rules, {})
     names = zip(groups, number_alike([group.signature for group in groups]), strict=True)
     return {
         at: FormerName(id=name, rule=group.rule.name, op=group.signature.op)

@@ -1,27 +1,58 @@
-"""The dependency graph in formats that graph tools open."""
+"""The dependency graph, line by line, in formats that graph tools open. networkx's writers hold all of it at once."""
 
-import networkx as nx
+from collections.abc import Iterator
+from functools import cache
+from html import escape
 
+from syncscope.analysis.graph_rows import GraphRows
 from syncscope.findings.units import ms
 from syncscope.render.plain import printable, shortened
 
 _GPU_KINDS = ("kernel", "copy", "memset")
+_GRAPHML_HEAD = """<?xml version="1.0" encoding="utf-8"?>
+<graphml xmlns="http://graphml.graphdrawing.org/xmlns">
+<key id="d0" for="node" attr.name="name" attr.type="string"/>
+<key id="d1" for="node" attr.name="kind" attr.type="string"/>
+<key id="d2" for="node" attr.name="lane" attr.type="string"/>
+<key id="d3" for="node" attr.name="start_ns" attr.type="long"/>
+<key id="d4" for="node" attr.name="duration_ns" attr.type="long"/>
+<key id="d5" for="edge" attr.name="type" attr.type="string"/>
+<key id="d6" for="edge" attr.name="exact" attr.type="boolean"/>
+<graph edgedefault="directed">
+"""
 
 
-def render_graphml(graph: "nx.MultiDiGraph[int]") -> str:
-    """XML cannot hold control characters, so they are spelled out."""
-    for _, node in graph.nodes(data=True):
-        node.update(name=printable(node["name"]), lane=printable(node["lane"]))
-    return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', *nx.generate_graphml(graph), ""])
+def graphml_lines(graph: GraphRows) -> Iterator[str]:
+    @cache
+    def text(name: str) -> str:
+        """XML cannot hold control characters, so they are spelled out."""
+        return escape(printable(name), quote=False)
+
+    yield _GRAPHML_HEAD
+    for event, name, kind, lane, start, duration in graph.nodes():
+        yield (
+            f'<node id="{event}"><data key="d0">{text(name)}</data><data key="d1">{kind}</data>'
+            f'<data key="d2">{text(lane)}</data><data key="d3">{start}</data><data key="d4">{duration}</data></node>\n'
+        )
+    for source, target, kind, exact in graph.edges():
+        yield (
+            f'<edge source="{source}" target="{target}"><data key="d5">{kind}</data>'
+            f'<data key="d6">{"true" if exact else "false"}</data></edge>\n'
+        )
+    yield "</graph>\n</graphml>\n"
 
 
-def render_dot(graph: "nx.MultiDiGraph[int]") -> str:
+def dot_lines(graph: GraphRows) -> Iterator[str]:
     """GPU work is in filled boxes, and inferred edges are dashed."""
-    lines = ["digraph syncscope {", "  node [shape=box];"]
-    for event, node in graph.nodes(data=True):
-        name = printable(shortened(node["name"])).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-        filled = ", style=filled" if node["kind"] in _GPU_KINDS else ""
-        lines.append(f'  {event} [label="{name}\\n{ms(node["duration_ns"] / 1e6)}"{filled}];')
-    for source, target, edge in graph.edges(data=True):
-        lines.append(f'  {source} -> {target} [label="{edge["type"]}"{"" if edge["exact"] else ", style=dashed"}];')
-    return "\n".join([*lines, "}", ""])
+
+    @cache
+    def text(name: str) -> str:
+        return printable(shortened(name)).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+    yield "digraph syncscope {\n  node [shape=box];\n"
+    for event, name, kind, _, _, duration in graph.nodes():
+        filled = ", style=filled" if kind in _GPU_KINDS else ""
+        yield f'  {event} [label="{text(name)}\\n{ms(duration / 1e6)}"{filled}];\n'
+    for source, target, kind, exact in graph.edges():
+        yield f'  {source} -> {target} [label="{kind}"{"" if exact else ", style=dashed"}];\n'
+    yield "}\n"
