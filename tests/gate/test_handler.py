@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ import syncscope
 JOB = """
 import os, shutil, sys, types
 import syncscope
-from syncscope.watch.handler import _Analyst
+from syncscope.watch.handler import _Reporter
 logs, recording = sys.argv[1:]
 profiler = types.SimpleNamespace(export_chrome_trace=lambda path: shutil.copyfile(recording, path))
 """
@@ -52,8 +53,8 @@ import signal
 handler = syncscope.report_handler(logs, wait_at_exit=0.2, worker_name="w" * 200)
 profiler.export_chrome_trace = lambda path: open(path, "w").close()
 handler(profiler)
-os.kill(_Analyst._latest.process.pid, signal.SIGSTOP)
-print(_Analyst._latest.process.pid)
+os.kill(_Reporter.worker.process.pid, signal.SIGSTOP)
+print(_Reporter.worker.process.pid)
 for _ in range(400):  # More than the pipe holds
     handler(profiler)
 """
@@ -66,8 +67,8 @@ def test_an_analysis_that_dies_is_started_again(tmp_path, two_sites):
     script = """
 handler = syncscope.report_handler(logs, use_gzip=True)
 handler(profiler)
-_Analyst._latest.process.kill()
-_Analyst._latest.process.wait()
+_Reporter.worker.process.kill()
+_Reporter.worker.process.wait()
 handler(profiler)
 """
     run_job(script, tmp_path, two_sites("before"))
@@ -78,7 +79,7 @@ def test_a_handler_for_each_epoch_needs_only_one_process(tmp_path, two_sites):
     script = """
 for epoch in range(3):
     syncscope.report_handler(f"{logs}/{epoch}", use_gzip=True, formats=["csv"])(profiler)
-    print(_Analyst._latest.process.pid)
+    print(_Reporter.worker.process.pid)
 """
     assert len(set(run_job(script, tmp_path, two_sites("before")).stdout.split())) == 1
     assert [states(tmp_path / str(epoch)) for epoch in range(3)] == [["reported"]] * 3
@@ -112,3 +113,26 @@ with torch.profiler.profile(schedule=schedule, on_trace_ready=syncscope.report_h
 """
     run_job(script, tmp_path, "")
     assert states(tmp_path) == ["reported"] * 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_rank_gets_its_last_report(tmp_path, two_sites):
+    script = """
+import multiprocessing
+handler = syncscope.report_handler(logs, use_gzip=True)
+handler(profiler)
+rank = multiprocessing.get_context("fork").Process(target=handler, args=[profiler])
+rank.start()
+rank.join()
+"""
+    assert run_job(script, tmp_path, two_sites("before")).stderr == ""
+    assert states(tmp_path) == ["reported"] * 2
+
+
+def test_a_job_that_does_not_wait_still_gets_its_report(tmp_path, two_sites):
+    run_job("syncscope.report_handler(logs, use_gzip=True, wait_at_exit=0)(profiler)", tmp_path, two_sites("before"))
+    deadline = time.monotonic() + 60
+    while not (tmp_path / "syncscope-reports/index.html").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert states(tmp_path) == ["reported"]

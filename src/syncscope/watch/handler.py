@@ -1,21 +1,19 @@
 """The `on_trace_ready` handler. The job only exports the trace; another process analyzes it."""
 
-import atexit
-import contextlib
-import json
 import logging
 import os
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, ClassVar
 
 from syncscope.errors import SyncscopeError
 from syncscope.watch.layout import DEFAULT_FOLDER, DEFAULT_FORMATS, SUFFIXES
+from syncscope.worker import Worker
 
 _log = logging.getLogger("syncscope")  # Not `warnings`, which a job may have turned into errors
 
@@ -35,7 +33,7 @@ def report_handler(
     their index, go to `output`: by default `syncscope-reports` in `directory`, as with `syncscope watch`.
 
     The handler logs its errors and never raises them. When the job ends, it waits up to `wait_at_exit` seconds for
-    the last reports, then leaves their process to finish alone.
+    the last reports, then leaves their process to finish alone. If the job is killed, that process ends with it.
     """
     formats = (formats,) if isinstance(formats, str) else tuple(formats)
     if unknown := [name for name in formats if name not in SUFFIXES]:
@@ -64,55 +62,36 @@ class _Handler:
             profiler.export_chrome_trace(str(trace))
             trace.stat()  # Kineto only logs a failure to write
             self.reports.mkdir(parents=True, exist_ok=True)
-            analyst = _Analyst.running(self.reports / "handler.log")
-            analyst.wait_at_exit = self.wait_at_exit
-            analyst.submit([str(trace), str(self.logs), str(self.reports), *self.formats])
+            _Reporter.submit(self, trace)
         except Exception as error:
             _log.warning("syncscope writes no report for %s: %s", trace, error)
 
 
-class _Analyst:
-    """A process that reports on one trace at a time. Handlers share it, as a job may make a new one each epoch."""
+class _Reporter:
+    """Handlers share one worker, as a job may make a new handler each epoch."""
 
-    _latest: ClassVar["_Analyst | None"] = None
+    worker: ClassVar[Worker | None] = None
+    wait_at_exit = 0.0
 
     @classmethod
-    def running(cls, log: Path) -> "_Analyst":
-        if cls._latest is None or not cls._latest._is_usable():
-            cls._latest = cls(log)
-        return cls._latest
-
-    def __init__(self, log: Path) -> None:
-        self.wait_at_exit = 0.0
-        self._owner = os.getpid()
-        # With the job's own output, whatever reads that output would wait for this process too.
-        with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "syncscope.watch.analyst"],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                bufsize=0,
-                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
-        assert self.process.stdin is not None
-        self._pipe = self.process.stdin
-        with contextlib.suppress(AttributeError, OSError):  # Not on Windows before Python 3.12
-            os.set_blocking(self._pipe.fileno(), False)
-        atexit.register(self._finish)
-
-    def submit(self, request: list[str]) -> None:
+    def submit(cls, handler: _Handler, trace: Path) -> None:
+        cls.wait_at_exit = handler.wait_at_exit
+        if cls.worker is None or not cls.worker.is_usable:
+            # With the job's own output, whatever reads that output would wait for the worker too.
+            with (handler.reports / "handler.log").open("ab") as log:
+                worker = cls.worker = Worker(log)
+            # Unlike atexit, this also runs at the end of a rank that multiprocessing forked.
+            Finalize(None, lambda: worker.release(cls.wait_at_exit), exitpriority=0)
+            if hasattr(os, "nice"):
+                worker.start(partial(os.nice, 10))  # The job's own threads come first.
         try:
-            os.write(self._pipe.fileno(), json.dumps(request).encode() + b"\n")
+            cls.worker.start(partial(_report, handler, trace))
         except BlockingIOError:
             raise OSError("the analysis is too far behind; `syncscope watch` can catch up") from None
 
-    def _is_usable(self) -> bool:
-        return self._owner == os.getpid() and self.process.poll() is None
 
-    def _finish(self) -> None:
-        with self._pipe, contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            if self._is_usable():
-                self.submit([])  # Forked data loaders hold the pipe open, so closing it would not end the process
-                self.process.wait(self.wait_at_exit)
+def _report(handler: _Handler, trace: Path) -> None:
+    """In the worker, which alone imports the analysis."""
+    from syncscope.watch.reporter import report_exported
+
+    report_exported(trace, handler.logs, handler.reports, handler.formats)

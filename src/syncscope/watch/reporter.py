@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from syncscope.analysis import analyze_paths
@@ -14,11 +15,21 @@ from syncscope.watch.folder import ReportFolder
 from syncscope.watch.layout import SUFFIXES
 
 _NOT_WHOLE = "The file is not whole yet."
+_folder_at = cache(ReportFolder)
 
 
 def entry_name(trace: Path, logs: Path) -> str:
     """Bytes that are not UTF-8 become escapes, since JSON cannot hold them."""
     return os.fsencode(trace.relative_to(logs).as_posix()).decode(errors="backslashreplace")
+
+
+def report_exported(trace: Path, logs: Path, reports: Path, formats: Sequence[str]) -> None:
+    """For a trace that is known to be whole."""
+    try:
+        stat = trace.stat()
+        report_trace(TraceFile(trace, stat.st_size, stat.st_mtime_ns, State.FINAL), logs, _folder_at(reports), formats)
+    except (OSError, SyncscopeError) as error:
+        print(printable(f"No report for {trace}: {error}"), flush=True)
 
 
 def report_trace(file: TraceFile, logs: Path, folder: ReportFolder, formats: Sequence[str]) -> Entry:

@@ -1,18 +1,21 @@
 """Turns files into digests: here, on local cores, or on a Dask cluster."""
 
 import os
-import signal
-import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent import futures
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from syncscope.analysis.files import displayed
 from syncscope.analysis.job.digest import Digest, digest_study
 from syncscope.analysis.study import study_trace
+from syncscope.cores import usable_cores
 from syncscope.errors import FileError, SyncscopeError, missing_extra
 from syncscope.read import NotATrace, read_traces
 from syncscope.read.parts import split_part
+from syncscope.worker import Worker, WorkerDied
 
 # Starting workers takes longer than reading this much.
 _WORTH_WORKERS_BYTES = 1_000_000
@@ -34,12 +37,13 @@ def digest_files(
     files: Sequence[str], progress: Callable[[float], None] | None, workers: int | None, scheduler: str | None
 ) -> list[Outcome]:
     """In the order of the files, however they were shared out."""
+    count = min(workers or (usable_cores() if _size(files) >= _WORTH_WORKERS_BYTES else 1), len(files))
     if scheduler is not None:
         finishing = _on_cluster(files, scheduler)
-    elif workers == 1 or len(files) == 1 or (workers is None and _size(files) < _WORTH_WORKERS_BYTES):
+    elif count == 1 or any(map(_is_own_stream, files)):
         finishing = (digest_file(file, _anywhere(file)) for file in files)
     else:
-        finishing = _on_cores(files, workers)
+        finishing = _on_cores(files, count)
     outcomes: dict[str, list[Outcome]] = {}
     for file, own in finishing:
         outcomes[file] = own
@@ -66,6 +70,11 @@ def _anywhere(file: str) -> str:
     return file if "://" in file or split_part(file)[0] == "-" else os.path.abspath(file)
 
 
+def _is_own_stream(file: str) -> bool:
+    """No other process can open it."""
+    return split_part(file)[0] == "-" or file.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
+
+
 def _killed(file: str, reader: str) -> _Finished:
     return file, [Failure(file, f"{reader} that read it was killed, probably for want of memory")]
 
@@ -74,43 +83,35 @@ def _size(files: Sequence[str]) -> float:
     return sum(os.path.getsize(file) if os.path.isfile(file) else _WORTH_WORKERS_BYTES / 8 for file in files)
 
 
-def _on_cores(files: Sequence[str], workers: int | None) -> Iterator[_Finished]:
-    # Unlike multiprocessing, loky neither forks a process with threads nor runs the caller's script again.
-    import loky
+def _on_cores(files: Sequence[str], count: int) -> Iterator[_Finished]:
+    """A thread waits for each worker."""
+    waiting, lost = deque(files), []
+    busy: dict[futures.Future[_Finished], tuple[Worker, str]] = {}
+    with ExitStack() as workers, futures.ThreadPoolExecutor(count) as threads:
 
-    lost = []
-    with loky.ProcessPoolExecutor(min(workers or loky.cpu_count(), len(files))) as pool:
+        def assign(worker: Worker | None) -> None:
+            if waiting:
+                worker, file = worker or workers.enter_context(closing(Worker())), waiting.popleft()
+                busy[threads.submit(worker.call, partial(digest_file, file, _anywhere(file)))] = worker, file
+
         try:
-            with _children_ignore_ctrl_c():
-                pending = {pool.submit(digest_file, file, _anywhere(file)): file for file in files}
-            for future in loky.as_completed(pending):
-                try:
+            for _ in range(count):
+                assign(None)
+            while busy:
+                future = next(futures.as_completed(busy))
+                worker, file = busy.pop(future)
+                has_died = isinstance(future.exception(), WorkerDied)
+                assign(None if has_died else worker)
+                if has_died:
+                    lost.append(file)
+                else:
                     yield future.result()
-                except loky.BrokenProcessPool:
-                    lost.append(pending[future])
-        except BaseException:
-            pool.shutdown(kill_workers=True)
-            raise
-    # One worker's death, usually for want of memory, takes the pool with it. Alone, each file has all the memory.
-    if len(files) == 1:
-        yield from (_killed(file, "the process") for file in lost)
-        return
+        finally:
+            for worker, _file in busy.values():
+                worker.kill()
+    # A worker usually dies for want of memory. Alone, each file has all of it.
     for file in lost:
-        yield from _on_cores([file], 1)
-
-
-@contextmanager
-def _children_ignore_ctrl_c() -> Iterator[None]:
-    """It reaches the whole process group, and each worker would print a traceback. They inherit this as they start."""
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is None or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
+        yield from _on_cores([file], 1) if count > 1 else [_killed(file, "the process")]
 
 
 def _on_cluster(files: Sequence[str], scheduler: str) -> Iterator[_Finished]:
@@ -127,9 +128,9 @@ def _on_cluster(files: Sequence[str], scheduler: str) -> Iterator[_Finished]:
             client.wait_for_workers(1, timeout=4 * _SCHEDULER_TIMEOUT_S)
         except TimeoutError:
             raise SyncscopeError(f"the Dask scheduler at {scheduler} has no workers") from None
-        futures = client.map(digest_file, list(files), [_anywhere(file) for file in files], pure=False)
-        file_of = {future.key: file for future, file in zip(futures, files, strict=True)}
-        for future in as_completed(futures, loop=client.loop):
+        pending = client.map(digest_file, list(files), [_anywhere(file) for file in files], pure=False)
+        file_of = {future.key: file for future, file in zip(pending, files, strict=True)}
+        for future in as_completed(pending, loop=client.loop):
             try:
                 yield future.result()
             except KilledWorker:
