@@ -15,6 +15,7 @@ from syncscope.web.tasks import Run
 
 _SCAN_SECONDS = 1.0
 _URL = re.compile(r"[a-zA-Z][0-9a-zA-Z.]*://")
+_UNREADABLE = "unreadable "
 _log = logging.getLogger(__name__)
 
 
@@ -60,7 +61,11 @@ class Logdirs:
 
     def scan(self) -> None:
         found: list[tuple[Choice, Run | None]] = []
-        earlier, self._contents = self._contents, {}
+        # A file can become readable without a change of its size or time.
+        earlier = {
+            version: known for version, known in self._contents.items() if known and not known.startswith(_UNREADABLE)
+        }
+        self._contents = {}
         was_ready = set(earlier.values())
         for prefix, logs in self._local:
             files = [file for file in logs.scan() if _is_text(file.path)]
@@ -91,12 +96,12 @@ class Logdirs:
             self._wanted.clear()
 
 
-def _if_ready(file: TraceFile, was_ready: set[str | None]) -> str | None:
+def _if_ready(file: TraceFile, was_ready: set[str]) -> str | None:
     """The file's content id. A file that was only touched or renamed stays ready."""
     try:
         content = content_id(file.path)
     except OSError:
-        content = f"unreadable {file}"  # The analysis says why.
+        content = f"{_UNREADABLE}{file.path}"  # The analysis says why.
     return content if file.is_ready or content in was_ready else None
 
 
