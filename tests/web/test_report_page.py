@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from built import Program, item_loop
+from recording.test_run_facts import frame, stored_run
 
 from syncscope.findings.report import ranked
 from syncscope.findings.units import ms, size
@@ -11,7 +12,7 @@ from syncscope.findings.units import ms, size
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
-def test_keys_and_a_tap_show_a_kernels_name_and_duration(page, open_file, drawn, tmp_path):
+def test_keys_and_a_tap_show_a_kernels_name_and_duration(browser, page, open_file, drawn, tmp_path):
     program = Program()
     for _ in program.steps():
         program.kernel(12, "first_kernel")
@@ -35,7 +36,8 @@ def test_keys_and_a_tap_show_a_kernels_name_and_duration(page, open_file, drawn,
     expect(selection).not_to_contain_text("_kernel")
     canvas = page.get_by_role("img", name="Recorded timeline")
     box = canvas.bounding_box()
-    canvas.tap(position={"x": 250, "y": box["height"] - 36})  # The stream, above the row of idle time
+    tap = canvas.tap if browser.browser_type.name == "chromium" else canvas.click  # Playwright cannot tap in Firefox.
+    tap(position={"x": 250, "y": box["height"] - 36})  # The stream, above the row of idle time
     expect(selection).to_contain_text("first_kernel12.0 ms")
 
 
@@ -113,6 +115,17 @@ def test_phases_modules_kernels_products_and_memory_are_shown(page, open_file, t
         cells = page.get_by_role("region", name=title, exact=True).locator("tbody tr").first.locator("td")
         assert {name, ms(time)} <= set(cells.all_inner_texts())
     expect(page.get_by_role("img", name=f"Memory: Peak {size(report.memory.peak_bytes)}")).to_be_visible()
+
+
+def test_the_whole_run_shows_its_step_times_and_a_stall_that_the_trace_lacks(page, open_file, tmp_path):
+    run = stored_run([frame("train.py", 7, "main", "torch.save(state, path)")])
+    program = item_loop(host_ms=0.1, gpu_ms=9.9, syncscope={"version": 1, "run": run})
+    open_file(program.write(tmp_path / "watched.json"))
+    chart = page.get_by_role("region", name="The whole run")
+    expect(chart.locator("dd")).to_contain_text(["100", "12.0 ms", "10.0 ms", "20 steps", "17%"])
+    expect(chart.get_by_role("img", name="Up to 50.0 ms")).to_be_visible()
+    expect(page.locator(".finding-detail")).to_contain_text("torch.save(state, path)")
+    expect(page.locator(".finding-detail")).to_contain_text("Up to 1.20x over the whole run")
 
 
 def test_a_predicted_timeline_keeps_the_gpus_backlog(page, open_file, drawn, shared):

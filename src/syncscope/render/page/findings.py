@@ -7,7 +7,7 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from syncscope.findings.job import Job
-from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of
+from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, ms, rank_list
 from syncscope.render.page.words import Json, chip, gain_chip, range_text
 from syncscope.render.plain import beneath_text, library_text, place_text, speedup_text
@@ -22,6 +22,7 @@ _OWNERS = {
 }
 _MOST_PLACES = 100
 _MOST_NAMED = 5
+_NOTABLE = 0.03  # A difference between the gain in a step and over the run
 
 
 def finding_name(finding: Finding, places: int = 1) -> Json:
@@ -97,6 +98,7 @@ def _shared(entry: Entry, stepped: bool) -> Json:
         "id": first.id,
         "findings": entry.ids,
         "can_tick": entry.can_tick,
+        "in_trace": any(each.count for each in entry.findings),
         "owner": chip(_OWNERS[first.fix_owner]) if first.category == HOST_SYNC and not is_library else None,
         "place": None if is_library or not places else places.pop(0),
         "places": places,
@@ -118,9 +120,11 @@ def _item(item: Item, members: Sequence[Finding], with_others: str) -> Json:
     return finding_name(first, len(members)) | {
         "number": item.number,
         "harmless": harmless,
-        "chip": chip("harmless") if harmless else gain_chip(item.predicted_speedup),
+        "chip": chip("harmless") if harmless else gain_chip(item.predicted_speedup or item.run_speedup),
         "explanation": [(label, text) for label, text in explanation if text],
-        "why_unpredicted": "The trace allows no prediction for this fix.",
+        "why_unpredicted": "The trace allows no prediction for this fix."
+        if first.count
+        else "This happens outside the recorded steps.",
     }
 
 
@@ -151,7 +155,7 @@ def _place(finding: Finding, with_fix: bool) -> Json:
 
 def _gain(item: Item, harmless: bool, first: Finding, with_others: str) -> str | None:
     if item.predicted_speedup is None:
-        return None
+        return f"Up to {speedup_text(item.run_speedup)} over the whole run." if item.run_speedup else None
     alone = speedup_text(item.predicted_speedup)
     if harmless:
         return f"{alone}: next to nothing, so you can leave it."
@@ -159,8 +163,10 @@ def _gain(item: Item, harmless: bool, first: Finding, with_others: str) -> str |
         item.speedup_range and f"likely {range_text(item.speedup_range)}",
         first.confidence and f"{first.confidence} confidence",
     ]
+    differs = item.run_speedup and abs(item.run_speedup / item.predicted_speedup - 1) >= _NOTABLE
+    over_run = f" Over the whole run, alone: {speedup_text(item.run_speedup)}." if differs else ""
     aside = "; ".join(each for each in doubts if each)
-    return f"{alone} with this fix alone{f' ({aside})' if aside else ''}.{with_others}"
+    return f"{alone} with this fix alone{f' ({aside})' if aside else ''}.{with_others}{over_run}"
 
 
 def _with_others(findings: Sequence[Finding], plan: Sequence[PlanStep]) -> dict[int, str]:
@@ -182,9 +188,11 @@ def _with_others(findings: Sequence[Finding], plan: Sequence[PlanStep]) -> dict[
 
 def _facts(entry: Entry, stepped: bool) -> Iterator[str]:
     members, first = entry.findings, entry.findings[0]
-    if first.category in _BLOCKING:
+    if first.rare and (rate := sum(map(rate_of, members))) < 1:
+        yield f"once in {1 / rate:,.0f} steps" if rate else "seldom"
+    elif first.category in _BLOCKING and first.count:
         recurs = stepped and first.steps_seen > 1
-        times = sum(each.count_per_step if recurs else each.count for each in members)
+        times = sum(rate_of(each) if recurs else each.count for each in members)
         yield ("once" if times == 1 else counted(times, "time")) + (" a step" if recurs else "")
         yield f"host blocked {ms(sum(each.blocked_ms for each in members))} in all"
     if first.ranks:

@@ -10,6 +10,7 @@ from syncscope.render.page.parts import memory_chart, part_tables
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
 from syncscope.render.page.tables import trace_tables
 from syncscope.render.page.traces import TraceLabel, trace_labels, traces_by_interest
+from syncscope.render.page.whole_run import run_chart
 from syncscope.render.page.words import Json, has_steps, per_step
 
 
@@ -41,6 +42,7 @@ def _trace(report: Report, trace: TraceReport, label: TraceLabel) -> Json:
         "plan": plan_steps(trace, per),
         "gains": reported_gains(trace),
         "idle": idle_card(trace),
+        "run": run_chart(trace.whole_run) if trace.whole_run and trace.whole_run.series else None,
         "breakdown": [*part_tables(trace), *([memory_chart(trace.memory)] if trace.memory else [])],
         "tables": trace_tables(trace),
     }

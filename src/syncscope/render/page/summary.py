@@ -61,7 +61,8 @@ def _facts(trace: TraceReport) -> Iterator[Fact]:
     if recorded and recorded != busy:
         yield "While profiled" if busy else "GPU busy, as recorded", f"{recorded} of {ms(trace.recorded_step_ms or 0)}"
     if trace.shows_syncs and has_steps(trace):
-        yield "Syncs a step", f"{round(trace.host_syncs_per_step, 1):,g}"
+        rate = (trace.whole_run and trace.whole_run.syncs_per_step) or trace.host_syncs_per_step
+        yield "Syncs a step", f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
     elif trace.shows_syncs:
         yield "Syncs", f"{trace.host_syncs:,}"
     yield "Confidence", trace.confidence.capitalize()

@@ -26,7 +26,8 @@ export class Explorer {
     this.list = new FindingList(trace.entries, {
       onchoose: (id) => this.pick(id),
       ontick: () => this.combiner.update(),
-      action: ({ id }) => button("Show on the timeline", () => this.reveal(this.view?.findings[id]?.window)),
+      action: ({ id, in_trace }) =>
+        in_trace && button("Show on the timeline", () => this.reveal(this.view?.findings[id]?.window)),
     });
     const ask = source.whatIf && ((ids) => source.whatIf(index, ids));
     this.combiner = new Combiner(this.list, trace, ask, (...shown) => this.timeline?.showBelow(...shown));
@@ -42,6 +43,7 @@ export class Explorer {
     return [
       trace.entries.length > 0 && el("section.card", { "aria-label": "Findings" }, this.list.node),
       planCard(trace, onplan),
+      trace.run && chartCard(trace.run),
       this.timelineCard,
       this.graph,
       grid(trace.breakdown),
