@@ -17,6 +17,13 @@ from syncscope.render.html import render_html
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b id=injected>'
 _PATIENCE = 90
+_TENSORBOARD_WITH_ONE_TAB = """import sys
+from tensorboard import program
+from tensorboard.plugins.core.core_plugin import CorePluginLoader
+from syncscope.tensorboard_plugin import SyncscopeLoader
+board = program.TensorBoard(plugins=[CorePluginLoader(), SyncscopeLoader()])
+board.configure(sys.argv)
+board.main()"""
 _COLUMNS_IN_COLOUR = """(canvas, name) => new Promise((resolve) => requestAnimationFrame(() => {
   const wanted = parseInt(getComputedStyle(canvas).getPropertyValue(`--${name}`).slice(1), 16);
   const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -123,8 +130,10 @@ def tensorboard(tmp_path_factory):
     pytest.importorskip("tensorboard")
 
     @contextmanager
-    def run(*flags):
-        common = ["-m", "tensorboard.main", "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"]
+    def run(*flags, alone=False):
+        """`alone` leaves out the other tabs, one of which starts a process for each trace."""
+        start = ["-c", _TENSORBOARD_WITH_ONE_TAB] if alone else ["-m", "tensorboard.main"]
+        common = [*start, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"]
         # With --logdir_spec, torch-tb-profiler starts a process for each trace under the working directory.
         folder = tmp_path_factory.mktemp("tensorboard")
         running = Program(folder / "log", *common, *flags, cwd=folder, start_new_session=True)

@@ -59,7 +59,7 @@ class Logs:
 
 @pytest.fixture(scope="module")
 def board(tensorboard, tmp_path_factory):
-    with tensorboard("--logdir", (root := tmp_path_factory.mktemp("logs"))) as running:
+    with tensorboard("--logdir", (root := tmp_path_factory.mktemp("logs")), alone=True) as running:
         yield running, root
 
 
@@ -67,7 +67,6 @@ def board(tensorboard, tmp_path_factory):
 def logs(board, page, eventually):
     for path in board[1].iterdir():
         shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-    page.expected.append("pytorch_profiler")
     return Logs(*board, page, eventually)
 
 
