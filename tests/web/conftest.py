@@ -18,10 +18,9 @@ from syncscope.render.html import render_html
 MARKUP = '</script><img src=x onerror="document.title=1"><b id=injected>'
 _PATIENCE = 90
 _TENSORBOARD_WITH_ONE_TAB = """import sys
-from tensorboard import program
-from tensorboard.plugins.core.core_plugin import CorePluginLoader
+from tensorboard import default, program
 from syncscope.tensorboard_plugin import SyncscopeLoader
-board = program.TensorBoard(plugins=[CorePluginLoader(), SyncscopeLoader()])
+board = program.TensorBoard(plugins=[*default.get_static_plugins(), SyncscopeLoader()])
 board.configure(sys.argv)
 board.main()"""
 _COLUMNS_IN_COLOUR = """(canvas, name) => new Promise((resolve) => requestAnimationFrame(() => {
@@ -131,7 +130,7 @@ def tensorboard(tmp_path_factory):
 
     @contextmanager
     def run(*flags, alone=False):
-        """`alone` leaves out the other tabs, one of which starts a process for each trace."""
+        """`alone` leaves out torch-tb-profiler, which starts a process for each trace."""
         start = ["-c", _TENSORBOARD_WITH_ONE_TAB] if alone else ["-m", "tensorboard.main"]
         common = [*start, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"]
         # With --logdir_spec, torch-tb-profiler starts a process for each trace under the working directory.
