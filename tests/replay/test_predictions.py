@@ -1,4 +1,4 @@
-"""Tiny programs whose step times can be worked out by hand. The 3% allows for the throttling term."""
+"""Tiny programs whose step times can be worked out by hand."""
 
 import json
 
@@ -10,7 +10,7 @@ from syncscope.analysis.study import study_file
 
 
 def about(value):
-    return pytest.approx(value, rel=0.03)
+    return pytest.approx(value, rel=0.015)
 
 
 def test_a_sync_adds_host_time_to_gpu_time(tmp_path):
