@@ -2,9 +2,13 @@
 
 import functools
 import json
+import os
+import sys
 import types
+from pathlib import Path
 
 import pytest
+from programs import python
 
 import syncscope
 
@@ -21,3 +25,10 @@ def test_acceptance(check, shared):
     held = list(acceptance.CHECKS[check](shared, json.loads((shared / "expected.json").read_text())))
     assert held
     assert all(held)
+
+
+@pytest.mark.parametrize("group", ["accuracy", "trust", "safety", "advice", "breakdown", "inputs"])
+def test_cases(group, shared):
+    command = Path(sys.executable).with_name("syncscope")
+    done = python(shared / "cases.py", group, env={**os.environ, "SYNCSCOPE": str(command)})
+    assert done.returncode == 0, done.stdout

@@ -35,6 +35,7 @@ def test_the_public_surface_is_what_was_promised():
         "to_networkx",
         "what_if",
         "critical_path",
+        "breakdown",
         "render",
     }
 

@@ -35,7 +35,10 @@ def syncs_of(path):
     syncs, places, found = graph.syncs, Places(graph), Counter()
     rows = np.flatnonzero(syncs.counted)
     calls, copies = syncs.call[rows], pick(graph.work.event, syncs.own_work[rows])
-    forward, sites = graph.forward_of(graph.backward_node(calls)), site_of_calls(graph.trace, syncs.last_call[rows])
+    forward, sites = (
+        graph.forward_of(graph.backward_node(calls)),
+        site_of_calls(graph.trace, syncs.last_call[rows], graph.nesting),
+    )
     for at, row in enumerate(rows):
         place = places.at(int(calls[at]), int(forward[at]), int(sites[at]))
         direction = DIRECTIONS.get(graph.trace.role[copies[at]]) if copies[at] >= 0 else None

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from syncscope.errors import FileError
+from syncscope.graph.nesting import Nesting
 from syncscope.graph.recorded_sites import site_of_calls
 from syncscope.read import read_trace
 from syncscope.read.recorded import parse_recording
@@ -67,7 +68,7 @@ def read(tmp_path):
 def sites(read):
     def of_each_call(events, *marks, **changes):
         trace = read(events, stored(*marks, **changes))
-        return site_of_calls(trace, (trace.kind == Kind.API).nonzero()[0]).tolist()
+        return site_of_calls(trace, (trace.kind == Kind.API).nonzero()[0], Nesting(trace)).tolist()
 
     return of_each_call
 
