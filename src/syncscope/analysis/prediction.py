@@ -70,6 +70,7 @@ def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predi
     reachable = tuple(key for key in syncs if diagnoses[key].advice.fix.is_reachable)
     items = sorted(items_of(replayed), key=lambda keys: -sum(diagnoses[key].lost_ns for key in keys))
     gains = _gains(replay, replayed, [syncs, reachable], items)
+    every_sync, within_reach = gains[syncs], gains[reachable]
     gains |= _gains_in_other_steps(context, replay, {key: each for key, each in fixable.items() if key not in replayed})
 
     plan = _plan(replay, diagnoses, items, gains)
@@ -100,8 +101,8 @@ def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predi
         replayed=frozenset(replayed),
         gains=gains,
         trials=trials,
-        every_sync=gains[syncs],
-        reachable=gains[reachable],
+        every_sync=every_sync,
+        reachable=within_reach,
         by_bound=_by_bound(replay, diagnoses, certain),
         by_library=by_library,
         plan=plan,

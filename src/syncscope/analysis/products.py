@@ -10,6 +10,7 @@ from syncscope.analysis.prediction import to_ms
 from syncscope.findings.breakdown import Product
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
+from syncscope.graph.nesting import named
 from syncscope.trace import OperatorInputs
 
 _ROWS = 8
@@ -35,11 +36,13 @@ _PEAKS = (
 
 def main_products(graph: Graph) -> list[Product]:
     trace, work = graph.trace, graph.work
-    shapes = {
-        event: shape
-        for event, inputs in trace.operator_inputs.items()
-        if (shape := _shape(trace.name_of(event), inputs))
-    }
+    if not trace.has_shapes:
+        return []
+    events = np.flatnonzero(named(trace, _FACTORS.__contains__))
+    recorded = (
+        (event, trace.operator_inputs.get(event)) for event in events[graph.steady.holds(trace.start[events])].tolist()
+    )
+    shapes = {event: shape for event, inputs in recorded if inputs and (shape := _shape(trace.name_of(event), inputs))}
     if not shapes:
         return []
     is_product = np.zeros(len(trace), dtype=bool)

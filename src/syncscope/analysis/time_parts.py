@@ -6,7 +6,7 @@ from syncscope.analysis.memory import peak_in
 from syncscope.analysis.prediction import to_ms
 from syncscope.diagnosis.context import Context
 from syncscope.findings.breakdown import KernelClass, Part
-from syncscope.graph.arrays import groups, pick
+from syncscope.graph.arrays import changes, groups, pick
 from syncscope.graph.code_units import busiest_functions, module_calls, module_class, with_backward
 from syncscope.graph.kernel_classes import KERNEL_CLASSES
 from syncscope.graph.phases import has_phases, launched_in
@@ -27,7 +27,7 @@ def modules(context: Context) -> list[Part]:
     """A class counts with the modules inside it, and with their backward passes."""
     graph = context.graph
     forward = {name: graph.spans(calls) & graph.steady for name, calls in module_calls(graph).items()}
-    longest = sorted(forward, key=lambda name: (-forward[name].total, name))[: 3 * _ROWS]
+    longest = sorted(forward, key=lambda name: (-forward[name].total, name))[: 2 * _ROWS]
     return _largest([_part(context, name, with_backward(graph, forward[name])) for name in longest])
 
 
@@ -43,14 +43,26 @@ def _largest(parts: list[Part]) -> list[Part]:
 
 def _part(context: Context, name: str, spans: Spans) -> Part:
     graph, spans = context.graph, spans & context.graph.steady
-    rows, steps = launched_in(graph, spans), len(graph.steps.steady)
+    launched, gpu_ns, launches = context.once(_launched_so_far)
+    first, after = np.searchsorted(launched, spans.start), np.searchsorted(launched, spans.end)
+    steps = len(graph.steps.steady)
     return Part(
         name=name,
         host_ms=round(context.host_ms(spans), 6),
-        gpu_ms=to_ms((graph.work.end - graph.work.start)[rows].sum() / steps),
-        launches=round(context.launches(rows), 2),
+        gpu_ms=to_ms((gpu_ns[after] - gpu_ns[first]).sum() / steps),
+        launches=round(int((launches[after] - launches[first]).sum()) / steps, 2),
         peak_memory_bytes=peak_in(graph, spans),
     )
+
+
+def _launched_so_far(context: Context) -> tuple[Ints, Ints, Ints]:
+    """The times of the steps' launches, and the GPU time and the number of calls before each."""
+    work, rows = context.graph.work, launched_in(context.graph, context.graph.steady)
+    rows = rows[np.argsort(work.call[rows], kind="stable")]
+    gpu_ns, calls = (
+        np.append(0, np.cumsum(each)) for each in ((work.end - work.start)[rows], changes(work.call[rows]))
+    )
+    return work.launched[rows], gpu_ns, calls
 
 
 def kernel_classes(context: Context) -> list[KernelClass]:

@@ -60,7 +60,7 @@ def _model_passes(context: Context) -> tuple[Spans, float, bool]:
         return (layers | phases.spans["backward"]) - handing_over, 2 * len(backward) / steps, accumulates
     layers = _layers(context, phases.spans["forward"], graph.steps.bounds)
     # A turn of a decode loop also picks a token. Any other step of inference is the model.
-    chooses = named(trace, _CHOOSES_TOKEN.__contains__)[context.steady(graph.nesting.operators)].any()
+    chooses = named(trace, _CHOOSES_TOKEN.__contains__, context.steady(graph.nesting.operators)).any()
     return (layers if chooses else phases.spans["forward"]), 1, False
 
 
@@ -68,7 +68,7 @@ def _layers(context: Context, forward: Spans, cuts: Ints) -> Spans:
     """Between each two cuts, from the first layer's operator to the last. The loss and the sampling are outside."""
     trace, operators = context.graph.trace, context.graph.nesting.operators
     layers = operators[
-        named(trace, lambda name: "loss" not in name and LAYER_OR_LOSS.match(name))[operators]
+        named(trace, lambda name: "loss" not in name and LAYER_OR_LOSS.match(name), operators)
         & forward.holds(trace.start[operators])
     ]
     ends = [layers[rows[[0, -1]]] for _, rows in groups(np.searchsorted(cuts, trace.start[layers], side="right"))]

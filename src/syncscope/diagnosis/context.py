@@ -1,7 +1,9 @@
 """What a rule gets to look at."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 from syncscope.catalogue import Catalogue
 from syncscope.graph import Graph
@@ -16,6 +18,8 @@ from syncscope.replay.baseline import Baseline
 from syncscope.replay.idle import IdleGaps
 from syncscope.trace import NS_PER_MS, Ints
 
+_Fact = TypeVar("_Fact")
+
 
 @dataclass(frozen=True)
 class Context:
@@ -25,6 +29,17 @@ class Context:
     idle: IdleGaps
     catalogue: Catalogue
     baseline: Baseline | None  # None where the trace cannot be replayed
+
+    def once(self, compute: Callable[["Context"], _Fact]) -> _Fact:
+        """For what several rules need."""
+        if compute not in self._facts:
+            self._facts[compute] = compute(self)
+        fact: _Fact = self._facts[compute]
+        return fact
+
+    @cached_property
+    def _facts(self) -> dict[object, Any]:
+        return {}
 
     @cached_property
     def phases(self) -> Phases:

@@ -49,8 +49,8 @@ def split_host_time(context: Context) -> HostTime:
     issuing = Spans.union(start[:-1][close], end[1:][close]) - graph.loading
     idle = (context.idle.caused_by("host-work") | context.idle.caused_by("launch-latency")) - graph.one_off
     # DataParallel's rule explains the time in which its replicas take turns.
-    idle -= graph.spans(data_parallel_calls(context)) - issuing
-    stalling = graph.spans(np.concatenate([NONE, *(stalls.events for stalls in find_stalls(context))]))
+    idle -= graph.spans(context.once(data_parallel_calls)) - issuing
+    stalling = graph.spans(np.concatenate([NONE, *(stalls.events for stalls in context.once(find_stalls))]))
     idle -= stalling
     many = len(context.steady(launches)) >= _MANY_LAUNCHES * min(len(graph.steps.steady), 20)
     if not many:

@@ -22,7 +22,7 @@ def kernels_named(context: Context, pattern: str) -> Ints:
     """Rows of the work, in the steady steps."""
     graph, fits = context.graph, re.compile(pattern)
     rows = graph.work.linked[
-        named(graph.trace, lambda name: fits.search(name[:200]))[graph.work.event[graph.work.linked]]
+        named(graph.trace, lambda name: fits.search(name[:200]), graph.work.event[graph.work.linked])
     ]
     return rows[graph.steady.holds(graph.work.launched[rows])]
 

@@ -42,10 +42,10 @@ def unfused_update(context: Context) -> Update | None:
     rows, operators = rows[operators >= 0], operators[operators >= 0]
     if (
         not len(rows)
-        or named(trace, lambda name: "fused" in name.lower() or not name.startswith("aten::"))[operators].any()
+        or named(trace, lambda name: "fused" in name.lower() or not name.startswith("aten::"), operators).any()
     ):
         return None
-    single = rows[~named(trace, lambda name: name.startswith("aten::_foreach_"))[operators]]
+    single = rows[~named(trace, lambda name: name.startswith("aten::_foreach_"), operators)]
     [(name, _)] = Counter(trace.name_of(label).partition("#")[2].removesuffix(".step") for label in labels).most_common(
         1
     )

@@ -15,7 +15,7 @@ _SIZING = _LISTING | {"abs", "min", "max", "ceil", "ne", "div", "gt", "lt", "ite
 def printing_operators(graph: Graph) -> Ints:
     trace, operators = graph.trace, graph.nesting.operators
     operators = operators[np.argsort(trace.lane[operators], kind="stable")]
-    selects = np.flatnonzero(named(trace, lambda name: name == _OPENING[-1])[operators])
+    selects = np.flatnonzero(named(trace, lambda name: name == _OPENING[-1], operators))
     found: list[int] = []
     for at in selects[selects >= len(_OPENING) - 1].tolist():
         if tuple(trace.name_of(op) for op in operators[at - len(_OPENING) + 1 : at + 1]) != _OPENING:

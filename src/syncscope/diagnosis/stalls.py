@@ -35,7 +35,7 @@ def find_stalls(context: Context) -> list[Stalls]:
         graph.work.by_thread.count_until(trace.lane[on_gpu], trace.end[on_gpu])
         > graph.work.by_thread.count_until(trace.lane[on_gpu], trace.start[on_gpu] - 1)
     ]
-    candidates = {kind: on_gpu[named(trace, fits)[on_gpu]] for kind, fits in _PLANNERS.items() if len(on_gpu)}
+    candidates = {kind: on_gpu[named(trace, fits, on_gpu)] for kind, fits in _PLANNERS.items() if len(on_gpu)}
     found = []
     for kind, events in (candidates | {"compilation": long[trace.role[long] == Role.COMPILE]}).items():
         step = graph.steps.at(trace.start[events])

@@ -9,7 +9,7 @@ from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.holdups import Holdups, find_holdups
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.one_off import find_one_off_costs
-from syncscope.graph.quality import link_anomalies, step_anomalies
+from syncscope.graph.quality import link_anomalies, recording_anomalies, step_anomalies
 from syncscope.graph.queue import LaunchQueue, measure_queue
 from syncscope.graph.serving import find_request_waits
 from syncscope.graph.spans import Spans
@@ -137,5 +137,5 @@ def build_graph(trace: Trace) -> Graph:
         one_off=one_off,
         awaiting_requests=awaiting_requests,
         steps=steps,
-        anomalies=(*trace.anomalies, *anomalies),
+        anomalies=(*trace.anomalies, *anomalies, *recording_anomalies(trace)),
     )

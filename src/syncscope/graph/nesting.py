@@ -13,10 +13,16 @@ _SHALLOW = 200
 _OPERATOR = re.compile(r"(?!(?:torch::)?autograd::|profiler::|_?c10d\w*::)\w+::[\w.]+$")
 
 
-def named(trace: Trace, test: Callable[[str], object]) -> Mask:
-    """The events whose name passes the test."""
-    matches: Mask = np.fromiter((bool(test(name)) for name in trace.names), bool, len(trace.names))[trace.name]
-    return matches
+def named(trace: Trace, test: Callable[[str], object], events: Ints | None = None) -> Mask:
+    """Which of the events, by default of all, have a name that passes the test."""
+    names = trace.name if events is None else trace.name[events]
+    asked = range(len(trace.names)) if events is None else np.flatnonzero(np.bincount(names)).tolist()
+    passing = [name for name in asked if test(trace.names[name])]
+    if not passing:
+        return np.zeros(len(names), dtype=bool)
+    matches = np.zeros(len(trace.names), dtype=bool)
+    matches[passing] = True
+    return matches.take(names)
 
 
 class Nesting:

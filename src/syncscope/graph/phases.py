@@ -48,7 +48,7 @@ def find_phases(graph: Graph) -> Phases:
     labels = np.flatnonzero(named(trace, lambda name: name.startswith("Optimizer.")) & trace.on_host)
     last_pass = pick(backward.end, np.searchsorted(backward.end, trace.end[labels], side="right") - 1, -NEVER)
     optimizer = Spans.union(np.maximum(trace.start[labels], last_pass), trace.end[labels])
-    steps = labels[named(trace, lambda name: name.startswith("Optimizer.step"))[labels]]
+    steps = labels[named(trace, lambda name: name.startswith("Optimizer.step"), labels)]
 
     certain = {_DATA: graph.loading, _BACKWARD: backward, _OPTIMIZER: optimizer, _FORWARD: forward}
     loose = operators[~(graph.loading | optimizer | forward).holds(trace.start[operators])]
@@ -83,7 +83,7 @@ def _metrics_start(graph: Graph, operators: Ints, origins: Ints, first: Ints, la
     """A trainer scales the loss after the user's metrics. Those are a run with no gradient, after the last layer."""
     trace, start = graph.trace, graph.trace.start[operators]
     with_gradient = np.isin(operators, origins)
-    layers = start[named(trace, LAYER_OR_LOSS.match)[operators]]
+    layers = start[named(trace, LAYER_OR_LOSS.match, operators)]
     since = np.maximum(pick(layers, np.searchsorted(layers, last) - 1, -NEVER), first)
     if not len(operators):
         return last
@@ -100,9 +100,9 @@ def _parameter_loops(graph: Graph, operators: Ints) -> Mask:
     if not len(operators):
         return np.zeros(0, dtype=bool)
     trace = graph.trace
-    updates = named(trace, _IN_PLACE_UPDATE.match)[operators]
+    updates = named(trace, _IN_PLACE_UPDATE.match, operators)
     opens = changes(updates.astype(np.int8), np.cumsum(np.diff(trace.start[operators], prepend=0) > _LEAD_UP_NS * 10))
-    in_place = named(trace, lambda name: name.endswith("_"))[operators]
+    in_place = named(trace, lambda name: name.endswith("_"), operators)
     counts = np.add.reduceat(in_place.astype(np.int64), runs(opens)[0])
     loops: Mask = updates & (counts >= _LOOP_LENGTH)[run_numbers(opens) - 1]
     return loops
@@ -126,11 +126,11 @@ def _label(graph: Graph, operators: Ints, loops: Mask, certain: dict[int, Spans]
     direction = trace.role[work.event[work.linked]]
     copier = graph.nesting.outer_op[work.call[work.linked]]
     label[np.isin(operators, copier[direction == Role.TO_HOST])] = _METRICS if trains.any() else _OTHER
-    moves = named(trace, ("aten::to", "aten::copy_", "aten::pin_memory").__contains__)[operators]
+    moves = named(trace, ("aten::to", "aten::copy_", "aten::pin_memory").__contains__, operators)
     label[moves & np.isin(operators, copier[direction == Role.TO_DEVICE]) & (label == _FORWARD)] = _DATA
 
     # From the first operator on all gradients to the optimizer's step, as in unscaling and clipping.
-    on_all = trains & (loops | named(trace, lambda name: name.startswith(_ON_ALL_PARAMETERS))[operators])
+    on_all = trains & (loops | named(trace, lambda name: name.startswith(_ON_ALL_PARAMETERS), operators))
     update = following(np.sort(trace.end[optimizer_steps]))
     last_on_all = np.maximum.accumulate(np.where(on_all, start, -NEVER))
     last_pass = pick(certain[_BACKWARD].end, np.searchsorted(certain[_BACKWARD].end, start, side="right") - 1, NEVER)

@@ -6,7 +6,9 @@ import numpy as np
 
 from syncscope.findings.units import counted
 from syncscope.graph.steps import Steps
+from syncscope.graph.unseen import UNSEEN_WAITS
 from syncscope.graph.work import Work
+from syncscope.read.recorded import MarkedRecording
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
 
@@ -63,3 +65,19 @@ def step_anomalies(steps: Steps) -> Iterator[Anomaly]:
             "between the labels counts as those steps."
         )
         yield Anomaly("lost-step-label", message, True)
+
+
+def recording_anomalies(trace: Trace) -> Iterator[Anomaly]:
+    if not isinstance(recording := trace.recording, MarkedRecording):
+        return
+    if recording.run_is_damaged:
+        message = (
+            "The recorder's account of the whole run is damaged, so rare syncs and stalls are missing. Record again."
+        )
+        yield Anomaly(UNSEEN_WAITS, message)
+    if recording.timed_after_profiler and recording.unprofiled_step_ns:
+        message = (
+            "The steps were timed after a profiler had run, which slows later launches even once it has stopped. A "
+            "step of many small kernels may be up to a third shorter without it; `syncscope bench` times it exactly."
+        )
+        yield Anomaly("timed-after-profiler", message, True)

@@ -25,13 +25,13 @@ class _Marks:
     end: Ints
 
 
-def site_of_calls(trace: Trace, calls: Ints, nesting: Nesting | None = None) -> Ints:
+def site_of_calls(trace: Trace, calls: Ints, nesting: Nesting) -> Ints:
     """For each API call, its index into `trace.recording.sites`, or -1 where the recording does not tell."""
     recording = trace.recording
     if not isinstance(recording, MarkedRecording) or not (offsets := _clock_offsets(trace, recording.clock)):
         return np.full(len(calls), -1)
 
-    nesting, api = nesting or Nesting(trace), np.flatnonzero(trace.kind == Kind.API)
+    api = np.flatnonzero(trace.kind == Kind.API)
     # The middle of a call is on the right side of a mark even where the two clocks differ a little.
     middle = (trace.start[api] + trace.end[api]) // 2
     warns = np.isin(trace.role[api], (Role.STREAM_SYNC, Role.COPY_BLOCKING))

@@ -19,7 +19,7 @@ def slow_allocations(graph: Graph) -> Ints:
     """Allocations that took long, in no call that the trace shows."""
     trace = graph.trace
     slow = np.flatnonzero((trace.end - trace.start > _MAPPING_NS) & (trace.kind == Kind.OP))
-    slow = slow[named(trace, ("aten::empty", "aten::empty_strided", "aten::resize_").__contains__)[slow]]
+    slow = slow[named(trace, ("aten::empty", "aten::empty_strided", "aten::resize_").__contains__, slow)]
     return slow[~np.isin(slow, graph.nesting.parent)] if len(slow) else NONE
 
 

@@ -45,7 +45,7 @@ _IN_STATEMENTS: dict[StallKind, str] = {
 
 
 def user_frame(stack: Stack) -> SourceFrame | None:
-    return next((frame for frame in reversed(stack) if not is_library(frame.file, "torch")), None)
+    return next((frame for frame in reversed(stack) if not is_library(frame.file)), None)
 
 
 def kind_of(place: SampledPlace, usual_functions: Collection[tuple[str, str]]) -> tuple[StallKind, SourceFrame | None]:
@@ -59,7 +59,7 @@ def kind_of(place: SampledPlace, usual_functions: Collection[tuple[str, str]]) -
     statement = (own.statement if isinstance(own, StatementFrame) else own.text) if own else None
     by_statement = _first_match(_IN_STATEMENTS, statement or "")
     for depth, frame in enumerate(place.stack):
-        if is_library(frame.file, "torch"):
+        if is_library(frame.file):
             if kind := _first_match(_IN_LIBRARIES, f"{frame.file}:{frame.function}"):
                 # A loader calls the user's dataset, but it is the loop over it that restarts.
                 return kind, own if kind == "evaluation" else user_frame(place.stack[:depth])

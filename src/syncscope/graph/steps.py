@@ -156,7 +156,7 @@ def _is_loop(bounds: Ints, trace: Trace, nesting: Nesting, work: Work, syncs: Sy
         and median(np.bincount(trace.name[of_layers])[trace.name[of_layers]]) < len(steps) / 2
     ):
         return False
-    once_a_pass = nesting.operators[named(trace, _ONCE_A_PASS.__contains__)[nesting.operators]]
+    once_a_pass = nesting.operators[named(trace, _ONCE_A_PASS.__contains__, nesting.operators)]
     marks = [
         trace.with_role(Role.DATA_LOAD, Role.GRAPH_LAUNCH, Role.BACKWARD),
         np.flatnonzero(is_optimizer),

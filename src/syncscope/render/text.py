@@ -59,7 +59,7 @@ def _figures(trace: TraceReport) -> Iterator[tuple[str, Text]]:
     has_steps = trace.step_source != "none"
     if trace.step_ms is not None:
         is_timed = trace.doubts is not None and trace.doubts.timing_disagreement is not None
-        how = "timed with no profiler" if is_timed else "without the profiler"
+        how = "timed outside the trace" if is_timed else "without the profiler"
         yield (
             "Step" if has_steps else "Time",
             line((_step_line(trace), "bold"), (f"  {how}; {trace.confidence} confidence", "dim")),

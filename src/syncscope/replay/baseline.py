@@ -8,9 +8,10 @@ import numpy as np
 from syncscope.graph import Graph
 from syncscope.graph.arrays import median
 from syncscope.graph.collectives import Collectives
+from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
-from syncscope.replay.costs import Costs, Edit, current_costs, shares
-from syncscope.replay.engine import CycleError
+from syncscope.replay.costs import Edit, current_costs
+from syncscope.replay.engine import CycleError, Floats
 from syncscope.replay.script import Script, write_script
 from syncscope.replay.window import replayed_steps
 from syncscope.replay.wiring import checked_wiring
@@ -60,13 +61,22 @@ class Baseline:
         return not len(self.timings) and self.overhead_share > _NOTABLE_OVERHEAD
 
     @cached_property
-    def _costs(self) -> Costs:
-        return current_costs(self.script, self.overhead_scale, Edit())
+    def _own_time(self) -> tuple[Ints, Floats]:
+        """Recorded times, and how much the host has worked by each with no profiler."""
+        host, costs = self.script.host, current_costs(self.script, self.overhead_scale, Edit())
+        counts = self.script.does_the_step
+        start, end = np.append(host.free_since, host.begin), np.append(host.begin, host.finish)
+        cost = np.append(costs.gap * counts, costs.call * counts * (host.kind != Row.RETURN))
+        rate = cost * (end > start) / np.maximum(end - start, 1)
+        times = np.append(start, end)
+        order = np.argsort(times, kind="stable")
+        rates = np.cumsum(np.append(rate, -rate)[order])
+        return times[order], np.append(0, np.cumsum(rates[:-1] * np.diff(times[order])))
 
     def host_ns(self, spans: Spans) -> float:
         """The host's own time in these spans, for a step with no profiler. Waiting for the GPU is not in it."""
-        in_gap, in_call = shares(self.script, spans)
-        return float((self._costs.gap * in_gap).sum() + (self._costs.call * in_call).sum()) / len(self.script.steps)
+        worked = np.interp(spans.end, *self._own_time) - np.interp(spans.start, *self._own_time)
+        return max(float(worked.sum()), 0) / len(self.script.steps)
 
     @cached_property
     def _unedited(self) -> tuple[float, float]:

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from syncscope.graph import Graph
-from syncscope.graph.arrays import NONE, look_up, pick
+from syncscope.graph.arrays import NONE, pick
 from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
-from syncscope.graph.threads import Duty
 from syncscope.replay.engine import Floats
 from syncscope.replay.script import Script
 from syncscope.trace import HostMemory, Ints, Role
@@ -73,6 +72,10 @@ class Remedy:
     deep_queue: bool = False
     estimate: Estimate | None = None
 
+    @property
+    def switches_costs(self) -> bool:
+        return self.host is not None or any(map(len, (self.syncs, self.calls, self.launches, self.off_stream)))
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -94,18 +97,20 @@ def current_costs(script: Script, overhead_scale: float | None, edit: Edit) -> C
         gap -= np.minimum(overhead_scale * overhead.gap, _MOST_OVERHEAD * gap)
         call -= np.minimum(overhead_scale * overhead.call, _MOST_OVERHEAD * call)
     for spans, factor in edit.host:
-        in_gap, in_call = shares(script, spans)
+        in_gap, in_call = _shares(script, spans)
         gap, call = gap * (1 + (factor - 1) * in_gap), call * (1 + (factor - 1) * in_call)
     duration = device.duration.astype(float)
     for rows, factor in edit.work:
-        duration[np.isin(device.work, rows)] *= factor
+        chosen = np.zeros(len(script.graph.work), dtype=bool)
+        chosen[rows] = True
+        duration[chosen[device.work]] *= factor
     return Costs(gap, call, duration, after_launch, device.after_previous.astype(float))
 
 
-def shares(script: Script, spans: Spans) -> tuple[Floats, Floats]:
+def _shares(script: Script, spans: Spans) -> tuple[Floats, Floats]:
     """How much of each row's gap and call lies in the spans."""
     host = script.host
-    counts = script.graph.threads.in_foreground(host.thread) | (script.graph.threads.duty[host.thread] == Duty.PEER)
+    counts = script.does_the_step
     in_gap = spans.within(host.free_since, host.begin) / np.maximum(host.begin - host.free_since, 1)
     in_call = spans.within(host.begin, host.finish) / np.maximum(host.finish - host.begin, 1)
     return in_gap * counts, in_call * counts * (host.kind != Row.RETURN)
@@ -115,10 +120,12 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     """The costs with every remedy applied, and the one remedy that each host row answers to."""
     graph, host, device = script.graph, script.host, script.device
     fix = np.full(len(host), -1)
+    if not any(remedy.switches_costs for remedy in remedies):
+        return now, fix
     gap, call = now.gap.copy(), now.call.copy()
     for number, remedy in enumerate(remedies):
         if remedy.host is not None:
-            in_gap, in_call = shares(script, remedy.host)
+            in_gap, in_call = _shares(script, remedy.host)
             new_gap, new_call = now.gap * (1 - in_gap), now.call * (1 - in_call)
             better = (new_gap + new_call < gap + call) & (host.sync < 0)
             gap[better], call[better], fix[better] = new_gap[better], new_call[better], number
@@ -134,7 +141,7 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     unlaunched = claim(host.of_calls(launches), owner)
     gap[unlaunched], call[unlaunched] = np.maximum(gap[unlaunched] - _SMALL_OPERATOR_NS, 0), 0
     moved, owner = _gather([remedy.off_stream for remedy in remedies])
-    moved = look_up(device.work, np.arange(len(device)), moved)
+    moved = device.rows_of(moved)
     claim(pick(device.host_row, moved), owner)
 
     syncs, owner = _gather([remedy.syncs for remedy in remedies])
@@ -148,7 +155,7 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     gap[issue[drops]] *= 1 - np.minimum(_operator_time_around(graph, syncs[drops]) / recorded_gap, 1)
 
     duration, after_launch, after_previous = now.duration.copy(), now.after_launch.copy(), now.after_previous.copy()
-    own = look_up(device.work, np.arange(len(device)), graph.syncs.own_work[syncs])
+    own = device.rows_of(graph.syncs.own_work[syncs])
     gone, own = np.concatenate([own[drops & (own >= 0)], moved[moved >= 0]]), own[own >= 0]
     gone = np.append(gone, np.flatnonzero(np.isin(device.host_row, unlaunched)))
     duration[own] = np.minimum(duration[own], pinned_ns(graph, device.work[own]))

@@ -42,6 +42,11 @@ class DeviceRows:
     def __len__(self) -> int:
         return len(self.work)
 
+    def rows_of(self, work: Ints) -> Ints:
+        """For rows of the graph's work; -1 for those outside these steps."""
+        row = np.minimum(np.searchsorted(self.work, work), len(self) - 1)
+        return np.where((pick(self.work, row) == work) & (work >= 0), row, -1)
+
 
 def device_rows(graph: Graph, host: HostRows, steps: range) -> DeviceRows:
     work, waits = graph.work, graph.stream_waits

@@ -48,7 +48,7 @@ def weigh(
     if high > _WIDE_RANGE * low:
         reasons.append("the range is wide")
     if any(anomaly.lowers_confidence for anomaly in graph.anomalies):
-        reasons.append("the trace has faults (see the notes)")
+        reasons.append("the notes name a flaw in the recording")
     is_poor = len(reasons) > 2 or baseline.error > _BAD_REPLAY or graph.steps.source == "none" or high > 2 * low
     return replace(figures, reasons=tuple(reasons)), "low" if is_poor else "medium" if reasons else "high"
 

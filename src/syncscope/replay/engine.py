@@ -52,6 +52,17 @@ class Program:
         """Without its schedule, to send to another process."""
         return replace(self)
 
+    def scheduled_like(self, other: "Program | None") -> "Program":
+        """Takes over the schedule of a program with the same edges."""
+        columns = ("source", "target", "wraps")
+        if (
+            other
+            and "_schedule" in vars(other)
+            and all(np.array_equal(getattr(self, each), getattr(other, each)) for each in columns)
+        ):
+            vars(self)["_schedule"] = other._schedule
+        return self
+
     def check_order(self) -> None:
         """Raises CycleError."""
         _ = self._schedule

@@ -10,6 +10,7 @@ import numpy as np
 from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, run_numbers, runs
 from syncscope.graph.host_rows import Row
 from syncscope.graph.syncs import SyncKind
+from syncscope.replay.engine import Program
 from syncscope.replay.script import Script
 from syncscope.trace import Ints, Mask, Role
 
@@ -22,6 +23,7 @@ class Folding:
 
     def __init__(self, script: Script, fix: Ints, loops: bool, most_rows: int) -> None:
         self._script, self._loops = script, loops
+        self.last_program: Program | None = None
         self.stream_first, self.stream_last = runs(changes(script.device.stream))
         self.rejoin_row, self.rejoin_target, self.rejoin_wraps = self._find_rejoins()
         self.barrier_row, self.barrier_work, self.barrier = self._find_barriers()
@@ -36,7 +38,7 @@ class Folding:
     def locate(self, work: Ints) -> tuple[Ints, Mask]:
         """Device rows for rows of the graph's work. Work before these steps is its twin of the lap before."""
         device = self._script.device
-        row = look_up(device.work, np.arange(len(device)), work)
+        row = device.rows_of(work)
         streams = device.stream[self.stream_first]
         stream = look_up(streams, np.arange(len(streams)), pick(self._script.graph.work.stream, work))
         first, last = pick(self.stream_first, stream), pick(self.stream_last, stream)

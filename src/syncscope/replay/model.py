@@ -13,7 +13,7 @@ from syncscope.graph.links import Link
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.replay.doubts import step_spread, weigh
-from syncscope.replay.engine import Floats
+from syncscope.replay.engine import Floats, Program
 from syncscope.replay.wiring import Wiring, checked_wiring, wire
 from syncscope.trace import Mask
 
@@ -50,7 +50,7 @@ class Replay:
         self.baseline, self.script, self.remedies = baseline, baseline.script, remedies
         self._column = {key: column for column, key in enumerate(remedies)}
         self._estimates = {key: remedy.estimate for key, remedy in remedies.items() if remedy.estimate}
-        self._wirings: dict[tuple[tuple[str, ...], _Outcome, _Host], Wiring] = {}
+        self._programs: dict[tuple[tuple[str, ...], _Outcome, _Host], Program] = {}
 
     def scenarios(self, sets: Sequence[Scenario]) -> Mask:
         applied = np.zeros((len(sets), len(self.remedies)), dtype=bool)
@@ -58,10 +58,10 @@ class Replay:
             row[[self._column[key] for key in keys]] = True
         return applied
 
-    @property
+    @cached_property
     def unprofiled(self) -> Wiring:
         """The program that switches every remedy but the estimates."""
-        return self._wiring((), "likely", _Host(), None)
+        return self._wiring(_Host(), Edit())
 
     def one_pass(self, keys: Scenario) -> Wiring:
         """With a node for each event."""
@@ -76,21 +76,20 @@ class Replay:
         edits: list[Edit] = [getattr(self._estimates[key], outcome) for key in estimated]
         return sum(edits, Edit())
 
-    def _wiring(self, estimated: tuple[str, ...], outcome: _Outcome, host: _Host, edit: Edit | None) -> Wiring:
-        key = estimated, outcome if estimated else "likely", host
-        if edit is None and key in self._wirings:
-            return self._wirings[key]
+    def _wiring(self, host: _Host, edit: Edit) -> Wiring:
         paced = Edit(host=[(self.script.graph.steady, host.pace)] if host.pace != 1 else [])
-        wiring = checked_wiring(
-            self.script,
-            list(self.remedies.values()),
-            self.baseline.overhead_scale * host.overhead,
-            self._edit(estimated, outcome) + paced + (edit or Edit()),
-            loops=self.script.loops,
-        )
-        if edit is None and not estimated:
-            self._wirings[key] = wiring
-        return wiring
+        scale = self.baseline.overhead_scale * host.overhead
+        return checked_wiring(self.script, list(self.remedies.values()), scale, edit + paced, loops=self.script.loops)
+
+    def _program(self, estimated: tuple[str, ...], outcome: _Outcome, host: _Host, edit: Edit | None) -> Program:
+        if edit is not None:
+            return self._wiring(host, self._edit(estimated, outcome) + edit).program
+        if not estimated and host == _Host():
+            return self.unprofiled.program
+        key = estimated, outcome if estimated else "likely", host
+        if key not in self._programs:
+            self._programs[key] = self._wiring(host, self._edit(estimated, outcome)).program
+        return self._programs[key]
 
     def _replayed(self, sets: Sequence[Scenario], edit: Edit | None, host: _Host, outcome: _Outcome) -> Floats:
         batches: dict[tuple[str, ...], list[int]] = {}
@@ -98,7 +97,7 @@ class Replay:
             batches.setdefault(self._estimated(keys), []).append(at)
         steps = np.zeros(len(sets))
         for estimated, members in batches.items():
-            program = self._wiring(estimated, outcome, host, edit).program
+            program = self._program(estimated, outcome, host, edit)
             steps[members] = program.periods(self.scenarios([sets[at] for at in members]))
         return np.maximum(steps / len(self.script.steps), 1)
 

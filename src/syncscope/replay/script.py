@@ -1,6 +1,9 @@
 """Some steps of a trace, laid out for replay."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +12,10 @@ from syncscope.graph.arrays import NEVER, pick
 from syncscope.graph.collectives import Collectives
 from syncscope.graph.host_rows import HostRows, Row, host_rows
 from syncscope.graph.syncs import SyncKind
+from syncscope.graph.threads import Duty
 from syncscope.replay.device import DeviceRows, device_rows
 from syncscope.replay.overhead import Overhead, estimate_overhead
-from syncscope.trace import Ints
+from syncscope.trace import Ints, Mask
 
 # What a sync costs when the GPU is already done, and how soon it returns after the GPU is.
 _BARE_SYNC_NS = 2_000
@@ -33,6 +37,14 @@ class Script:
     awaited: Ints  # A row of the graph's work
     return_ns: Ints  # From the end of that work, or of the lock's holder, to the end of the row
     unexplained_ns: Ints
+    foldings: dict[Hashable, Any] = field(default_factory=dict)  # The wiring's cache
+
+    @cached_property
+    def does_the_step(self) -> Mask:
+        """The rows of the threads that launch the step's work."""
+        threads, thread = self.graph.threads, self.host.thread
+        rows: Mask = threads.in_foreground(thread) | (threads.duty[thread] == Duty.PEER)
+        return rows
 
     @property
     def loops(self) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from syncscope.graph import Graph
 
 # Replaying more than this adds time and no accuracy. One step is always replayed whole.
-_MOST_LAUNCHES = 12_000
+_MOST_LAUNCHES = 8_000
 _MOST_SYNCS = 600
 
 

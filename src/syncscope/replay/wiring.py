@@ -44,14 +44,21 @@ def wire(
     fixed, fix = fixed_costs(script, now, remedies)
     queue_fix = next((number for number, remedy in enumerate(remedies) if remedy.deep_queue), -1)
     depth = edit.queue_depth or script.graph.queue.depth
-    folding = Folding(script, fix, loops, max(depth // _BLOCKS_PER_QUEUE, 1) if folds else 1)
+    most_rows = max(depth // _BLOCKS_PER_QUEUE, 1) if folds else 1
+    # Programs that differ only in their weights share their nodes, and the order in which to visit them.
+    shape = fix.tobytes(), loops, most_rows
+    if shape not in script.foldings:
+        script.foldings[shape] = Folding(script, fix, loops, most_rows)
+    folding: Folding = script.foldings[shape]
     wirer = _Wirer(script, folding, (now, fixed), fix, loops)
     wirer.add_threads()
     wirer.add_streams()
     wirer.add_syncs()
     wirer.add_queue(edit.queue_depth, queue_fix)
     wirer.add_copy_engine([remedy.off_stream for remedy in remedies])
-    return Wiring(wirer.program(), folding.host_node, folding.device_node, now, fixed, fix)
+    program = wirer.program().scheduled_like(folding.last_program)
+    folding.last_program = program
+    return Wiring(program, folding.host_node, folding.device_node, now, fixed, fix)
 
 
 def checked_wiring(

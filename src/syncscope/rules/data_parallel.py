@@ -30,7 +30,7 @@ class DataParallel(TraceRule):
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace = context.graph, context.graph.trace
-        calls = data_parallel_calls(context)
+        calls = context.once(data_parallel_calls)
 
         def time_in(*names: str) -> float:
             return context.per_step_ms(

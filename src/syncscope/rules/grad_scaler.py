@@ -39,6 +39,6 @@ class GradScaler(SyncRule):
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:
         """A fused update also takes the host less time."""
-        update = unfused_update(context)
+        update = context.once(unfused_update)
         estimate = Estimate.of([(update.spans, update.host_factors)]) if update else None
         return Remedy(syncs=syncs, drops_copy=True, estimate=estimate)

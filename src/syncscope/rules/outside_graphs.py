@@ -43,7 +43,7 @@ class OutsideGraphs(TraceRule):
         graph, trace, work = context.graph, context.graph.trace, context.graph.work
         if not len(context.steady(trace.with_role(Role.GRAPH_LAUNCH))) or not has_phases(graph):
             return
-        host, capture = split_host_time(context), plan_capture(context)
+        host, capture = context.once(split_host_time), context.once(plan_capture)
         if not host.launch_bound:
             return
         every = launched_in(graph, graph.steady)

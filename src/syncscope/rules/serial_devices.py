@@ -37,7 +37,7 @@ class SerialDevices(TraceRule):
         any_busy = context.share(work.spans(kernels))
         busy = {device: share for device, share in busy.items() if share >= _LEAST_SHARE * any_busy}
         # GPUs that are mostly idle rarely overlap, whatever the reason.
-        if len(busy) < 2 or any_busy < 0.5 or len(data_parallel_calls(context)):
+        if len(busy) < 2 or any_busy < 0.5 or len(context.once(data_parallel_calls)):
             return
         overlap = max(sum(busy.values()) / any_busy - 1, 0)
         if overlap > _MOST_OVERLAP:

@@ -42,7 +42,7 @@ class ShapeStall(TraceRule):
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace = context.graph, context.graph.trace
-        for stalls in find_stalls(context):
+        for stalls in context.once(find_stalls):
             reason, recipe, action = _KINDS[stalls.kind]
             events, spans = stalls.events, graph.spans(stalls.events)
             steps, each_ms = len(distinct(graph.steps.at(trace.start[events]))), spans.total / len(events) / NS_PER_MS

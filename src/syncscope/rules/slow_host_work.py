@@ -35,7 +35,7 @@ class SlowHostWork(TraceRule):
     action = "cut down the host's own work"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
-        graph, time = context.graph, split_host_time(context)
+        graph, time = context.graph, context.once(split_host_time)
         idle = time.idle_elsewhere & graph.steady
         if not time.work_bound or not len(idle):
             return

@@ -39,10 +39,10 @@ class TinyKernels(TraceRule):
     comes_last = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
-        graph, work, host = context.graph, context.graph.work, split_host_time(context)
+        graph, work, host = context.graph, context.graph.work, context.once(split_host_time)
         if not host.launch_bound:
             return
-        capture = plan_capture(context)
+        capture = context.once(plan_capture)
         if len(capture.graph_launches) and graph.trace.framework == "torch":
             return
         launches = len(context.steady(host.launches)) / len(graph.steps.steady)

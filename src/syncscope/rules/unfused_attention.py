@@ -59,8 +59,8 @@ class UnfusedAttention(TraceRule):
 def _written_by_hand(context: Context) -> Spans:
     """From the product before each softmax to the product after it."""
     trace, operators = context.graph.trace, context.graph.nesting.operators
-    softmax = np.flatnonzero(named(trace, "aten::softmax".__eq__)[operators])
-    products = np.flatnonzero(named(trace, _PRODUCTS.__contains__)[operators]) if len(softmax) else NONE
+    softmax = np.flatnonzero(named(trace, "aten::softmax".__eq__, operators))
+    products = np.flatnonzero(named(trace, _PRODUCTS.__contains__, operators)) if len(softmax) else NONE
     position = np.searchsorted(products, softmax)
     before, after = pick(products, position - 1), pick(products, np.where(position < len(products), position, -1))
     near = (before >= 0) & (after >= 0) & (softmax - before <= _REACH) & (after - softmax <= _REACH)

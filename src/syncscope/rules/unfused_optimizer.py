@@ -26,7 +26,7 @@ class UnfusedOptimizer(TraceRule):
     action = "fuse the optimizer's update"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
-        update = unfused_update(context)
+        update = context.once(unfused_update)
         # GradScaler's finding has this same fix, and its gain.
         if update is None or not (update.loops or update.name in _CAN_FUSE) or _scaler_waits(context):
             return
