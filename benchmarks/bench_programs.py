@@ -1,6 +1,6 @@
 """`syncscope bench` on the scripts in programs/, each against its edit in programs/by-hand/. Needs a GPU.
 
-Usage: python benchmarks/bench_programs.py [--budget SECONDS] [--together] [-o FOLDER] [PROGRAM ...]
+Usage: python benchmarks/bench_programs.py [--budget SECONDS] [--together] [--edits by-report] [-o FOLDER] [PROGRAM ...]
 
 Compile caches are warmed first. Most of the time goes to imports, so --together runs the comparisons at once, and
 has their processes take turns at the GPU from their third step on.
@@ -49,9 +49,9 @@ inside._watch = watch_in_turns
 """
 
 
-def edited(name):
+def edited(name, edits="by-hand"):
     text = (PROGRAMS / f"{name}.py").read_text()
-    for hunk in re.split(r"^@@.*\n", (PROGRAMS / "by-hand" / f"{name}.patch").read_text(), flags=re.MULTILINE)[1:]:
+    for hunk in re.split(r"^@@.*\n", (PROGRAMS / edits / f"{name}.patch").read_text(), flags=re.MULTILINE)[1:]:
         old, new = ("".join(line[1:] for line in hunk.splitlines(True) if line[0] != sign) for sign in "+-")
         assert text.count(old) == 1, f"{name}.patch does not apply"
         text = text.replace(old, new)
@@ -68,15 +68,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", metavar="PROGRAM", nargs="*", default=sorted(p.stem for p in PROGRAMS.glob("*.py")))
     parser.add_argument("--budget", type=float)
+    parser.add_argument("--edits", choices=["by-hand", "by-report"], default="by-hand")
     parser.add_argument("--together", action="store_true")
     parser.add_argument("-o", "--output", type=Path, help="A folder for each comparison's JSON.")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        afters = {name: folder / f"{name}_by_hand.py" for name in options.names}
+        afters = {name: folder / f"{name}_edited.py" for name in options.names}
         for name, after in afters.items():
-            after.write_text(edited(name))
+            after.write_text(edited(name, options.edits))
         with ThreadPoolExecutor(len(afters)) as pool:
             list(pool.map(warm, afters.values()))
         if options.together:

@@ -108,6 +108,35 @@ def test_the_advice_on_graphs_fits_the_program(step, kind, tmp_path):
     assert (finding.fix_kind, "Keras" in finding.fix, is_planned(report, "tiny-kernels")) == (kind, False, True)
 
 
+@pytest.mark.parametrize(
+    ("frame", "step", "code"),
+    [
+        ("transformers/trainer.py(9): train", plain_step, 'torch_compile_mode="reduce-overhead"`'),
+        ("transformers/trainer.py(9): train", accumulating, "`torch_compile=True`"),
+        ("lightning/pytorch/loops/fit_loop.py(9): run", plain_step, '`model.compile(mode="reduce-overhead")`'),
+        ("pytorch_lightning/loops/fit_loop.py(9): run", accumulating, "`model.compile()`"),
+    ],
+)
+def test_under_a_trainer_a_graph_is_advised_only_without_accumulation(frame, step, code, tmp_path):
+    def under_trainer(program):
+        with program.frame(frame):
+            step(program)
+
+    finding = only(report_on(under_trainer, tmp_path).findings, rule="tiny-kernels")
+    assert code in finding.fix
+    assert (finding.predicted_speedup is None) == (step is accumulating)
+
+
+def test_shapes_that_stall_are_padded_before_a_graph(tmp_path):
+    def step(program):
+        with program.op("aten::_cudnn_attention_forward"):
+            program.host(6)
+            program.kernel(0.002, op=None)
+        plain_step(program, layers=200)
+
+    assert only(report_on(step, tmp_path).findings, rule="tiny-kernels").fix.startswith("Pad the batches")
+
+
 def test_a_sync_inside_the_model_is_fixed_before_the_graph(tmp_path):
     report = report_on(lambda p: (p.forward(), p.item(), plain_step(p)), tmp_path)
     graph, sync = only(report.findings, rule="tiny-kernels"), only(report.findings, rule="scalar-read")

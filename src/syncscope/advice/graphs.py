@@ -7,7 +7,7 @@ _MODEL = (
     'model = torch.nn.Sequential(*layers).to("cuda")\noptimizer, losses = torch.optim.SGD(model.parameters(), 0.1), []'
 )
 _PASS = "loss = model({}).square().mean()\nloss.backward()\nlosses.append(loss.detach().clone())"
-_STEP = f"{_PASS.format('x')}\noptimizer.step()\noptimizer.zero_grad()"
+STEP = f"{_PASS.format('x')}\noptimizer.step()\noptimizer.zero_grad()"
 _MICRO_BATCHES = (
     "for part in x.chunk(2):\n    {}" + _PASS.format("part").replace("\n", "\n    ") + "\noptimizer.step()\n"
 )
@@ -16,19 +16,19 @@ _COMPILE = 'compiled = torch.compile(model, mode="reduce-overhead")'
 _HOW = (
     "{first}Run the network through `" + _COMPILE + "`, which replays its launches as a CUDA graph. Go on saving model."
 )
-_ROUNDING = "Some rounding and the random stream differ, and the first steps take a minute or so to compile."
+ROUNDING = "Some rounding and the random stream differ, and the first steps take a minute or so to compile."
 
 CAPTURE = Recipe(
     kind="cuda-graph",
     sentence=_HOW
     + " Each call overwrites the last one's output, so `.clone()` what you keep. A larger batch helps too.",
     defaults={"first": ""},
-    gives_up=_ROUNDING,
+    gives_up=ROUNDING,
     example=Example(
         setup=_MODEL,
         once=_COMPILE,
-        before=_STEP,
-        after=_STEP.replace("model(", "compiled("),
+        before=STEP,
+        after=STEP.replace("model(", "compiled("),
         result="[losses, *model.parameters()]",
     ),
 )
@@ -42,7 +42,7 @@ CAPTURE_WITH_ACCUMULATION = Recipe(
         "`torch.compiler.cudagraph_mark_step_begin()` before each forward pass."
     ),
     defaults={"first": ""},
-    gives_up=f"{_ROUNDING} A parameter that gets no gradient is updated with zeros.",
+    gives_up=f"{ROUNDING} A parameter that gets no gradient is updated with zeros.",
     example=Example(
         setup=_MODEL,
         once=f"{_COMPILE}\nfor parameter in model.parameters():\n    parameter.grad = torch.zeros_like(parameter)",
@@ -83,7 +83,7 @@ OWN_STATIC_CACHE = Recipe(
         'with index_copy_ (with transformers\' generate(), pass cache_implementation="static"). Then compile one '
         'token\'s pass with mode="reduce-overhead".'
     ),
-    gives_up=_ROUNDING,
+    gives_up=ROUNDING,
     example=Example(
         setup='cache = torch.zeros(0, 256, device="cuda")',
         once='cache = torch.zeros(64, 256, device="cuda")',
@@ -100,7 +100,7 @@ CAPTURE_THE_REST = Recipe(
         "perf_hints says what it could not capture, and why."
     ),
     defaults={"how": "Move the loss and other small operators into the captured function."},
-    gives_up=_ROUNDING,
+    gives_up=ROUNDING,
     example=Example(
         setup=f'{_MODEL}\nmodel.requires_grad_(False)\ngraphed = torch.compile(model, mode="reduce-overhead")',
         once='graphed = torch.compile(lambda x: model(x).square().mean(), mode="reduce-overhead")',

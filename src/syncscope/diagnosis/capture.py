@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.stalls import find_stalls
 from syncscope.graph.arrays import NONE, distinct, groups
 from syncscope.graph.nesting import named
 from syncscope.graph.phases import LAYER_OR_LOSS, has_phases
@@ -44,7 +45,7 @@ def plan_capture(context: Context) -> Capture:
         compiled_regions=len(distinct(trace.name[context.steady(regions)])),
         accumulates=accumulates,
         decodes=has_cache and not in_steady.isdisjoint(_CHOOSES_TOKEN) and not len(trace.with_role(Role.BACKWARD)),
-        shapes_vary=bool(gpu_time.std() > _VARYING * gpu_time.mean()),
+        shapes_vary=bool(gpu_time.std() > _VARYING * gpu_time.mean() or context.once(find_stalls)),
     )
 
 

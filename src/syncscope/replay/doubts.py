@@ -9,6 +9,7 @@ from syncscope.findings.report import Confidence, Doubts
 from syncscope.findings.units import counted
 from syncscope.graph.arrays import median
 from syncscope.replay.baseline import Baseline
+from syncscope.trace import Ints
 
 POOR_REPLAY = 0.04
 _BAD_REPLAY = 0.15
@@ -24,9 +25,11 @@ def step_spread(baseline: Baseline) -> float:
     graph, steady = baseline.graph, baseline.graph.steps.steady
     periods, waits = graph.periods[steady.start : steady.stop], graph.steps.count(graph.syncs.start)
     recorded = periods if np.ptp(waits[steady.start : steady.stop]) == 0 else periods[:0]
-    return max(
-        (float(each.std() / max(each.mean(), 1)) for each in (recorded, baseline.timings) if len(each)), default=0
-    )
+    return max(_spread(recorded), _spread(baseline.timings))
+
+
+def _spread(times: Ints) -> float:
+    return float(times.std() / max(times.mean(), 1)) if len(times) else 0
 
 
 def weigh(
@@ -67,7 +70,9 @@ def _coverage(baseline: Baseline) -> Iterator[str]:
 
 def _model(baseline: Baseline, figures: Doubts, width: float) -> Iterator[str]:
     if figures.step_spread > _UNEVEN:
-        yield f"step times vary by {figures.step_spread:.0%}"
+        timed = len(baseline.timings)
+        is_timed = timed and round(_spread(baseline.timings), 4) == figures.step_spread
+        yield f"the {f'{timed} timed' if is_timed else 'recorded'} steps vary by {figures.step_spread:.0%}"
     is_large = figures.overhead_share > (_LARGE_TIMED_OVERHEAD if len(baseline.timings) else _LARGE_OVERHEAD)
     if is_large or (baseline.host_is_estimated and width > _HOST_MATTERS):
         yield f"{figures.overhead_share:.0%} of the recorded step was the profiler"

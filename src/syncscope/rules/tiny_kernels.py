@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import graphs
+from syncscope.advice import graphs, trainer_graphs
 from syncscope.advice.recipe import Fix
 from syncscope.diagnosis.capture import Capture, plan_capture, uses_library
 from syncscope.diagnosis.context import Context
@@ -19,6 +19,7 @@ from syncscope.replay.costs import Estimate, Factors, Remedy
 _HOST_LEFT, _CALL_MS = Factors(0.05, 0.15, 0), Factors(0.15, 0.4, 0.01)
 # The compiler fuses these, and a bare graph does not.
 _FUSABLE, _FUSED = ("elementwise", "normalization", "layout"), Factors(0.8, 1.05, 0.5)
+_TRAINERS = {"lightning": "/loops/fit_loop.py", "trainer": "transformers/trainer.py"}
 
 
 class TinyKernels(TraceRule):
@@ -32,7 +33,13 @@ class TinyKernels(TraceRule):
     name = "tiny-kernels"
     title = "Kernels are shorter than their launches"
     category = "launch-bound"
-    recipes = (graphs.CAPTURE, graphs.CAPTURE_WITH_ACCUMULATION, graphs.STATIC_CACHE, graphs.OWN_STATIC_CACHE)
+    recipes = (
+        graphs.CAPTURE,
+        graphs.CAPTURE_WITH_ACCUMULATION,
+        *trainer_graphs.CAPTURE_UNDER.values(),
+        graphs.STATIC_CACHE,
+        graphs.OWN_STATIC_CACHE,
+    )
     shown = Shown.IF_HOST_LIMITS
     bound = "host"
     action = "launch the model as a CUDA graph"
@@ -58,15 +65,16 @@ class TinyKernels(TraceRule):
             f"µs.{_on_compilation(capture)}"
         )
         fix = _fix(context, capture)
-        action = (
-            "use a static cache" if capture.decodes else None if fix.recipe.example else "make fewer, larger launches"
-        )
+        cannot_capture = fix.recipe in trainer_graphs.COMPILE_UNDER.values()
+        is_graph = fix.recipe.example is not None and not cannot_capture
+        action = "use a static cache" if capture.decodes else None if is_graph else "make fewer, larger launches"
+        estimate = _estimate(context, capture, capture.model & host.issuing)
         yield Diagnosis(
             rule=self,
             advice=Advice(cause, fix, evidence, action=action),
             events=host.launches,
             lost_ns=host.idle_issuing.total,
-            remedy=Remedy(estimate=_estimate(context, capture, capture.model & host.issuing)),
+            remedy=None if cannot_capture else Remedy(estimate=estimate),
             needs_syncs=NONE if capture.decodes else capture.blocking_syncs,
         )
 
@@ -99,6 +107,9 @@ def _fix(context: Context, capture: Capture) -> Fix:
         ),
     ]
     recipe = graphs.CAPTURE_WITH_ACCUMULATION if capture.accumulates else graphs.CAPTURE
+    for trainer, path in _TRAINERS.items():
+        if uses_library(context, path):
+            recipe = (trainer_graphs.COMPILE_UNDER if capture.accumulates else trainer_graphs.CAPTURE_UNDER)[trainer]
     return recipe(first="".join(each for each in hurdles if isinstance(each, str)))
 
 
