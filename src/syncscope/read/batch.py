@@ -125,7 +125,7 @@ def _decode_valid(text: bytes | memoryview) -> Batch | None:
 
 
 def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
-    label, distinct = intern(_LABEL_FIELDS, events)
+    label, distinct = _intern_labels(events)
     described = list(map(_describe, distinct))
     batch = Batch([label for label, _ in described])
     use = np.array([use for _, use in described], np.uint8)[label]
@@ -153,6 +153,16 @@ def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
 
 def _select(items: list[Any], mask: NDArray[np.bool_]) -> list[Any]:
     return list(itertools.compress(items, mask.tobytes())) if mask.any() else []
+
+
+def _intern_labels(events: list[Event]) -> tuple[NDArray[np.int32], list[Any]]:
+    """As `intern`, spelled out: the interpreter reads a slot faster than attrgetter does."""
+    table: defaultdict[Hashable, int] = defaultdict(itertools.count().__next__)
+    try:
+        index = [table[each.ph, each.cat, each.name, each.pid, each.tid] for each in events]
+    except TypeError:
+        return intern(_LABEL_FIELDS, events)
+    return int_column(index).astype(np.int32), list(table)
 
 
 def intern(fields_of: Callable[[Any], tuple[Any, ...]], items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:

@@ -3,7 +3,7 @@
 Values are typed Any because real files put any type anywhere; `values` converts them a column at a time.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -70,8 +70,20 @@ class Event(Struct, gc=False):
     args: Args = Args()
 
 
+class _KinetoEvent(Event, gc=False):
+    """A literal decodes to a string that exists already, which saves a fifth of the time."""
+
+    ph: Literal["X", "M", "i", "s", "f", None] = None
+    cat: Literal[
+        "cpu_op", "python_function", "user_annotation", "cuda_runtime", "cuda_driver", "kernel", "gpu_memcpy",
+        "gpu_memset", "gpu_user_annotation", "cuda_sync", "overhead", "cpu_instant_event", "ac2g", "fwdbwd", "Trace",
+        None,
+    ] = None  # fmt: skip
+
+
+_decode_kineto_events = msgspec.json.Decoder(list[_KinetoEvent]).decode
+_decode_any_events = msgspec.json.Decoder(list[Event]).decode
 decode_event = msgspec.json.Decoder(Event, float_hook=Numeral).decode
-decode_events = msgspec.json.Decoder(list[Event]).decode
 decode_events_exactly = msgspec.json.Decoder(list[Event], float_hook=Numeral).decode
 
 # What decoding raises on anything but valid JSON of the expected shape
@@ -80,6 +92,13 @@ DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _EVENT_FIELDS = frozenset(Event.__struct_fields__) - {"args"}
 _ARGS_FIELDS = dict(zip(Args.__struct_encode_fields__, Args.__struct_fields__, strict=True))
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def decode_events(text: bytes | memoryview) -> list[Any]:
+    try:
+        return _decode_kineto_events(text)
+    except msgspec.ValidationError:
+        return _decode_any_events(text)
 
 
 def event_from(members: dict[str, Any]) -> Event:

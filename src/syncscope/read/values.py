@@ -1,7 +1,7 @@
 """JSON values of any type to integers and nanoseconds, a column at a time where the types allow it."""
 
 import re
-from array import array
+import struct
 from collections import Counter
 from typing import Any
 
@@ -55,11 +55,16 @@ def to_nanoseconds(microseconds: object) -> int:
     return -nanoseconds if parts[1] == "-" else nanoseconds
 
 
+def _packed(values: list[Any], code: str) -> NDArray[Any]:
+    """Read-only. `struct` is faster than `array` and NumPy, and unlike NumPy it refuses a string or None."""
+    return np.frombuffer(struct.Struct(f"{len(values)}{code}").pack(*values), code)
+
+
 def int_column(values: list[Any], repairs: Counter[Repair] | None = None) -> NDArray[np.int64]:
     """The values as integers, with -1 for each that is none."""
     try:
-        return np.frombuffer(array("q", values), np.int64)
-    except (TypeError, OverflowError):
+        return _packed(values, "q")
+    except struct.error:
         numbers = [to_int(value) for value in values]
     if repairs is not None:
         for value, number in zip(values, numbers, strict=True):
@@ -77,8 +82,8 @@ class PrecisionLost(Exception):
 def time_column(values: list[Any], repairs: Counter[Repair], may_be_rounded: bool = False) -> NDArray[np.int64]:
     """Microseconds as exact nanoseconds, with BAD_TIME for each value that is no time."""
     try:
-        microseconds = np.frombuffer(array("d", values), np.float64)
-    except (TypeError, OverflowError):
+        microseconds = _packed(values, "d")
+    except (struct.error, OverflowError):
         if may_be_rounded and any(type(value) is float and abs(value) >= _EXACT_BELOW for value in values):
             raise PrecisionLost from None
         repairs[Repair.QUOTED_NUMBER] += sum(type(value) is str for value in values)
