@@ -1,20 +1,24 @@
-"""The server's handle on one worker process."""
+"""The server's worker processes, which make products from untrusted traces within limits."""
 
-import os
-import subprocess
+import errno
+import logging
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import msgspec
+from syncscope.errors import SyncscopeError
+from syncscope.web.tasks import Done, Failed, Task
+from syncscope.worker import Worker, WorkerDied, tell_progress
 
-from syncscope.web.tasks import Done, Failed, Progress, Task
+if TYPE_CHECKING:
+    from syncscope.web.product_writer import ProductWriter
 
-# Numerical libraries reserve memory for a thread a core, which would count against the limit.
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_REPLY = msgspec.json.Decoder(Progress | Done | Failed)
+_DISK_FULL = Failed("The server's disk is full. Free some space and try again.")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,22 +33,28 @@ class WorkerProcess:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._process: subprocess.Popen[bytes] | None = None
+        self._worker: Worker | None = None
 
     def perform(self, task: Task, progress: Callable[[float], None]) -> Done | Failed:
-        if self._process is not None and self._process.poll() is not None:
+        if self._worker is not None and not self._worker.is_usable:
             self.stop()
-        process = self._process = self._process or self._start()
+        worker = self._worker = self._worker or Worker()
         overdue = threading.Event()
 
         def interrupt() -> None:
             overdue.set()
-            process.kill()
+            worker.kill()
 
         timer = threading.Timer(self._limits.seconds, interrupt)
         timer.daemon = True
         timer.start()
-        outcome = _converse(process, task, progress)
+        outcome = None
+        try:
+            outcome = worker.call(partial(_write, task, self._limits.memory_mb), progress)
+        except WorkerDied:
+            pass
+        except Exception:  # A bug, which must not end the server's thread
+            _log.exception("Could not analyze %s", task.run.key)
         timer.cancel()
         if isinstance(outcome, Done):
             return outcome
@@ -57,30 +67,36 @@ class WorkerProcess:
         )
 
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            with suppress(BrokenPipeError), process:
-                process.kill()
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        # Not multiprocessing: it would import the parent's main module, which may be all of TensorBoard.
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "syncscope.web.worker", str(self._limits.memory_mb)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD,
-        )
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            worker.close()
 
 
-def _converse(process: subprocess.Popen[bytes], task: Task, progress: Callable[[float], None]) -> Done | Failed | None:
-    """None if the process ends before it answers."""
-    assert process.stdin and process.stdout
-    with suppress(OSError, msgspec.DecodeError):
-        process.stdin.write(msgspec.json.encode(task) + b"\n")
-        process.stdin.flush()
-        for line in process.stdout:
-            reply: Progress | Done | Failed = _REPLY.decode(line)
-            if not isinstance(reply, Progress):
-                return reply
-            progress(reply.done)
-    return None
+def _write(task: Task, memory_mb: int) -> Done | Failed:
+    """In the worker, as is all below."""
+    try:
+        _writer(memory_mb).write(task.run, task.product, Path(task.target))
+    except (SyncscopeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError):
+            return Failed(f"The analysis needs more than the memory limit of {memory_mb} MB.", "memory")
+        return _DISK_FULL if _is_full(error.__context__) else Failed(str(error), "trace")
+    except OSError as error:
+        return _DISK_FULL if _is_full(error) else Failed(f"The server could not store the result: {error.strerror}.")
+    return Done()
+
+
+@cache
+def _writer(memory_mb: int) -> "ProductWriter":
+    from syncscope.web.product_writer import ProductWriter
+
+    if sys.platform == "linux":  # Other systems don't count mapped memory against this limit.
+        import resource
+
+        _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+        if ceiling == resource.RLIM_INFINITY or ceiling > memory_mb * 10**6:
+            resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * 10**6, ceiling))
+    return ProductWriter(tell_progress)
+
+
+def _is_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,4 +1,4 @@
-"""What the server asks of a worker process, and what it hears back: one JSON message a line."""
+"""What the server asks of a worker process, and what it hears back."""
 
 import hashlib
 from typing import Literal
@@ -38,14 +38,10 @@ class Task(Struct):
     target: str  # The folder that takes the product
 
 
-class Progress(Struct, tag=True):
-    done: float
-
-
-class Done(Struct, tag=True):
+class Done(Struct):
     pass
 
 
-class Failed(Struct, tag=True):
+class Failed(Struct):
     message: str
     cause: Literal["trace", "time", "memory", "server"] = "server"  # Only the last can pass by itself.
