@@ -16,7 +16,8 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 SMALL = HERE.parent / "traces/loss_item/before.pt.trace.json.gz"
 COPIES_FOR_100_MB = 150  # Of SMALL
-GROWTH = {"syncs": 1000, "sites": 500, "streams": 500, "threads": 500}  # Units in a step, and then ten times as many
+# Units in a step, and then ten times as many
+GROWTH = {"syncs": 1000, "sites": 500, "frames": 100, "streams": 500, "threads": 500}
 
 JSON_LOAD = "import gzip, json, sys; json.load(gzip.open(sys.argv[1]))"
 PEERS = {
@@ -62,8 +63,12 @@ def measure(commands: dict[str, list[str]], repeats: int) -> dict[str, Cost]:
     return {name: Cost(*map(statistics.median, zip(*costs, strict=True))) for name, costs in by_command}
 
 
-def analyze(trace: Path) -> list[str]:
-    return [sys.executable, "-m", "syncscope", "analyze", "--format", "json", str(trace)]
+def analyze(trace: Path, format_name: str = "json") -> list[str]:
+    return [sys.executable, "-m", "syncscope", "analyze", "--format", format_name, str(trace)]
+
+
+def export(trace: Path, format_name: str) -> list[str]:
+    return [sys.executable, "-m", "syncscope", "export", "--format", format_name, "-o", os.devnull, str(trace)]
 
 
 def write_trace(*arguments: object) -> None:
@@ -84,7 +89,7 @@ def print_row(trace: str, tool: str, cost: Cost, note: str = "") -> None:
 
 
 def ratios(cost: Cost, base: Cost, name: str) -> str:
-    return f"{cost.seconds / base.seconds:.2f} of the time and {cost.mib / base.mib:.2f} of the memory of {name}"
+    return f"1/{base.seconds / cost.seconds:.1f} of the time and {cost.mib / base.mib:.2f} of the memory of {name}"
 
 
 def compare(large: Path, peer_python: str | None, folder: Path, repeats: int) -> None:
@@ -99,6 +104,10 @@ def compare(large: Path, peer_python: str | None, folder: Path, repeats: int) ->
     print_row(title, "syncscope", ours)
     for name in ["`json.load`", *peers]:
         print_row(title, name, costs[name], f"syncscope takes {ratios(ours, costs[name], 'this')}")
+    others = {f"syncscope, {name}": analyze(large, name) for name in ("text", "html")}
+    others |= {f"syncscope, {name}": export(large, name) for name in ("perfetto", "graphml")}
+    for name, cost in measure(others, repeats).items():
+        print_row(title, name, cost)
     growth = costs["tenfold"].seconds / ours.seconds
     print_row(f"Tenfold ({size / 1e6:,.0f} MB, plain)", "syncscope", costs["tenfold"], f"{growth:.1f} times the time")
     tenfold.unlink()
@@ -113,6 +122,9 @@ def grow(dimension: str, count: int, folder: Path, least: Path, repeats: int) ->
     print_row(f"{count:,} {dimension}{each}", "syncscope", few)
     growth = (many.seconds - start_up.seconds) / max(few.seconds - start_up.seconds, 0.01)
     print_row(f"{10 * count:,} {dimension}{each}", "syncscope", many, f"{growth:.1f} times the time after start-up")
+    if dimension == "sites":
+        page = measure({"html": analyze(traces[10 * count], "html")}, repeats)["html"]
+        print_row(f"{10 * count:,} sites", "syncscope, html", page)
 
 
 def processor() -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger]
@@ -15,7 +16,14 @@ Mask = NDArray[np.bool_]
 NS_PER_MS = 1_000_000
 
 
-class Kind(IntEnum):
+class Code(IntEnum):
+    """A value in a column of bytes. NumPy would widen the column to 64 bits for a plain IntEnum, ten times slower."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
+        return getattr(ufunc, method)(*[int(each) if isinstance(each, Code) else each for each in inputs], **options)
+
+
+class Kind(Code):
     """What an event is. Host kinds come first, outermost first, which breaks ties between equal spans."""
 
     FRAME = 0
@@ -28,7 +36,7 @@ class Kind(IntEnum):
     OVERHEAD = 7  # The profiler's notes on itself and on the driver. They have no lane.
 
 
-class Role(IntEnum):
+class Role(Code):
     """What an event means to the analysis."""
 
     NONE = 0
@@ -74,7 +82,7 @@ class Role(IntEnum):
     LAZY_LOAD = 42
 
 
-class HostMemory(IntEnum):
+class HostMemory(Code):
     """The host side of a copy."""
 
     UNKNOWN = 0
@@ -82,8 +90,7 @@ class HostMemory(IntEnum):
     PINNED = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Lane:
+class Lane(Struct, frozen=True):
     """A host thread or a GPU stream."""
 
     label: str
@@ -100,8 +107,7 @@ class SourceFrame:
     text: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class RecordedSite:
+class RecordedSite(Struct, frozen=True):
     """The Python stack at a sync, outermost first, with calling lines."""
 
     stack: tuple[SourceFrame, ...]
@@ -121,8 +127,7 @@ class Recording:
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class SyncRecords:
+class SyncRecords(Struct, frozen=True):
     """`cuda_sync` records, one row each; -1 is unknown."""
 
     correlation: Ints  # Of the API call that the record describes
@@ -132,8 +137,7 @@ class SyncRecords:
     record_lane: Ints  # The stream that the event was recorded on
 
 
-@dataclass(frozen=True, slots=True)
-class CollectiveInfo:
+class CollectiveInfo(Struct, frozen=True):
     """Metadata shared by many collectives; every field is optional in real traces."""
 
     operation: str | None = None
@@ -142,8 +146,7 @@ class CollectiveInfo:
     nbytes: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class OperatorInputs:
+class OperatorInputs(Struct, frozen=True):
     """The arguments of a product, convolution or attention operator, with one item each in all three."""
 
     shapes: tuple[tuple[int, ...], ...]  # Empty for what is no tensor
@@ -151,8 +154,7 @@ class OperatorInputs:
     values: tuple[str, ...]  # Of scalars and their lists, as text: "[2, 2]", "True". All "" before torch 2.1.
 
 
-@dataclass(frozen=True, slots=True)
-class MemorySamples:
+class MemorySamples(Struct, frozen=True):
     """The allocator's totals in bytes after each allocation or release on a device, in time order."""
 
     time: Ints

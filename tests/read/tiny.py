@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import json
 
+import msgspec
 import numpy as np
 
 from syncscope.trace import Kind, Role
@@ -57,6 +58,8 @@ def content(trace, ignore=()):
     def plain(value):
         if dataclasses.is_dataclass(value):
             return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        if isinstance(value, msgspec.Struct):
+            return {name: plain(each) for name, each in msgspec.structs.asdict(value).items()}
         return value.tolist() if isinstance(value, np.ndarray) else value
 
     return {key: value for key, value in plain(trace).items() if key not in {"source", "anomalies", *ignore}}

@@ -86,9 +86,8 @@ class Places:
     def at(self, event: int, forward: int = -1, recorded_site: int = -1) -> Place:
         """`forward` is the forward operator, where the event is in backward."""
         trace = self._trace
-        own = self._chain(event)
-        earlier = self._chain(forward) if forward >= 0 else []
-        stack, module = self._frames(own), self._module(earlier or own)
+        own, earlier = self._chain(event), self._chain(forward)
+        stack, module = self._frames(own), self._module(earlier if len(earlier) else own)
         if trace.recording and recorded_site >= 0:
             site = trace.recording.sites[recorded_site]
             recorded = _exact(site.stack)
@@ -102,35 +101,29 @@ class Places:
         beneath = stack[-1] if stack and (not users or stack[-1] is not users[-1]) else None
         if beneath and users and not trace.profiler.runs_eagerly:
             # XLA's innermost frames are wrappers; the function that the user called says more.
-            beneath = next(after for frame, after in pairwise(stack) if frame is users[-1])
-        scopes = [
-            self.labels[trace.name[each]]
-            for each in (*earlier, *own)
-            if trace.kind[each] == Kind.ANNOTATION and trace.role[each] not in (Role.STEP, Role.SITE_MARK)
-        ]
-        frames = [trace.name_of(each) for each in own if trace.kind[each] == Kind.FRAME]
-        builtin = re.match(r"<built-in (?:method|function) (\w+)", frames[-1]) if frames else None
-        node = next((each for each in reversed(own) if trace.role[each] == Role.BACKWARD), -1)
+            beneath = next(after for frame, after in reversed([*pairwise(stack)]) if frame is users[-1])
+        both = np.concatenate([earlier, own])
+        is_mark = (trace.role[both] == Role.STEP) | (trace.role[both] == Role.SITE_MARK)
+        scopes = [self.labels[name] for name in self._names(both[~is_mark], Kind.ANNOTATION)]
+        frames = self._names(own, Kind.FRAME)
+        builtin = re.match(r"<built-in (?:method|function) (\w+)", trace.names[frames[-1]]) if frames else None
+        nodes = own[trace.role[own] == Role.BACKWARD]
         return Place(
             stack=stack,
             location=users[-1] if users else None,
             library_frame=beneath,
             scopes=tuple(scopes),
             module=module,
-            ops=tuple(trace.name_of(each) for each in own if trace.kind[each] == Kind.OP),
+            ops=tuple(trace.names[name] for name in self._names(own, Kind.OP)),
             builtin=builtin[1] if builtin else None,
-            backward_of=self._backward_of(node, forward),
+            backward_of=self._backward_of(int(nodes[-1]) if len(nodes) else -1, forward),
             custom_op=self._custom_op(own) if trace.profiler.runs_eagerly else None,
         )
 
-    def _custom_op(self, chain: list[int]) -> str | None:
+    def _custom_op(self, chain: Ints) -> str | None:
         trace = self._trace
-        for at, event in enumerate(chain):
-            if (
-                trace.kind[event] == Kind.OP
-                and trace.role[event] != Role.BACKWARD
-                and _NAMESPACED.match(name := trace.name_of(event))
-            ):
+        for at in np.flatnonzero((trace.kind[chain] == Kind.OP) & (trace.role[chain] != Role.BACKWARD)).tolist():
+            if _NAMESPACED.match(name := trace.name_of(chain[at])):
                 return None if name.startswith("aten::") or self._frames(chain[at:]) else name
         return None
 
@@ -140,21 +133,29 @@ class Places:
             return self._trace.name_of(outer if outer >= 0 else forward)
         return self._trace.name_of(node).rpartition(": ")[2] if node >= 0 else None
 
-    def _chain(self, event: int) -> list[int]:
-        return [event, *self._graph.nesting.ancestors(event)][::-1]
+    def _chain(self, event: int) -> Ints:
+        """The event and its ancestors, outermost first; empty for -1."""
+        return np.array([event, *self._graph.nesting.ancestors(event)][::-1] if event >= 0 else [], np.int64)
 
-    def _frames(self, chain: list[int]) -> tuple[Frame, ...]:
-        trace = self._trace
-        found = (trace.frames.get(int(trace.name[each])) for each in chain if trace.kind[each] == Kind.FRAME)
-        return tuple(
-            Frame(file=each.file, function=each.function, line=each.line, exact=trace.has_calling_lines)
-            for each in found
-            if each
-        )
+    def _names(self, chain: Ints, kind: Kind) -> list[int]:
+        names: list[int] = self._trace.name[chain[self._trace.kind[chain] == kind]].tolist()
+        return names
 
-    def _module(self, chain: list[int]) -> str | None:
-        trace = self._trace
-        return ".".join(trace.name_of(e).rpartition(": ")[2] for e in chain if trace.role[e] == Role.MODULE) or None
+    @cached_property
+    def _frame_of_name(self) -> dict[int, Frame]:
+        """Stacks share these, or a deep recursion would need millions."""
+        exact = self._trace.has_calling_lines
+        return {
+            name: Frame(file=each.file, function=each.function, line=each.line, exact=exact)
+            for name, each in self._trace.frames.items()
+        }
+
+    def _frames(self, chain: Ints) -> tuple[Frame, ...]:
+        return tuple(filter(None, map(self._frame_of_name.get, self._names(chain, Kind.FRAME))))
+
+    def _module(self, chain: Ints) -> str | None:
+        modules = chain[self._trace.role[chain] == Role.MODULE]
+        return ".".join(self._trace.name_of(each).rpartition(": ")[2] for each in modules) or None
 
 
 def mix(hashes: Ints, values: Ints) -> Ints:

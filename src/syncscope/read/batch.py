@@ -4,7 +4,6 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from enum import IntEnum
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from syncscope.read.lenient import with_bad_numbers_quoted
 from syncscope.read.limits import MAX_NAME_LENGTH
 from syncscope.read.shapes import is_arithmetic
 from syncscope.read.values import PrecisionLost, int_column, time_column, to_int, to_text
-from syncscope.trace import CollectiveInfo
+from syncscope.trace import Code, CollectiveInfo
 
 Id = int | str
 Track = tuple[Id, Id]  # pid, tid
@@ -82,7 +81,7 @@ class Batch:
     repairs: Counter[Repair] = field(default_factory=Counter)
 
 
-class _Use(IntEnum):
+class _Use(Code):
     IGNORED = 0
     TRACK_NAME = 1
     MEMORY = 2

@@ -95,7 +95,7 @@ class _Tracks:
             yield _naming("thread", self._pids[trace.lanes[stream].device], number, label)
         events = np.flatnonzero(self._times.shown)
         kinds = [kind.name.lower() for kind in Kind]
-        for chunk in np.array_split(events, len(events) // 10_000 + 1):
+        for chunk in _chunks(events):
             columns = (trace.name, trace.kind, trace.nbytes, self._times.start, self._nested_ends)
             for place, name, kind, nbytes, start, end in zip(
                 self._places(chunk), *(column[chunk].tolist() for column in columns), strict=True
@@ -107,17 +107,12 @@ class _Tracks:
         """An arrow from each call to its work."""
         work = self._study.graph.work
         for phase, events in (("s", work.call[work.linked]), ("f", work.event[work.linked])):
-            for number, (place, start) in enumerate(
-                zip(self._places(events), self._times.start[events].tolist(), strict=True)
-            ):
-                yield {
-                    "ph": phase,
-                    "id": number + 1,
-                    "name": "launch",
-                    "cat": "launch",
-                    "bp": "e",
-                    "ts": self._us(start),
-                } | place
+            arrow = {"ph": phase, "name": "launch", "cat": "launch", "bp": "e"}
+            ends = chain.from_iterable(
+                zip(self._places(chunk), self._times.start[chunk].tolist(), strict=True) for chunk in _chunks(events)
+            )
+            for number, (place, start) in enumerate(ends, start=1):
+                yield {**arrow, "id": number, "ts": self._us(start), **place}
 
     @cached_property
     def _nested_ends(self) -> Ints:
@@ -179,6 +174,10 @@ def _threads_without_overlap(graph: Graph) -> tuple[Ints, list[int]]:
                 extra.append(stream)
             thread[event], free_at[row] = row, end
     return thread, extra
+
+
+def _chunks(events: Ints) -> list[Ints]:
+    return np.array_split(events, len(events) // 10_000 + 1)
 
 
 def _naming(what: str, pid: int, tid: int, name: str) -> Json:
