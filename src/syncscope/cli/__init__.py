@@ -21,6 +21,7 @@ _COMMANDS = (
     "check",
     "diff",
     "bench",
+    "fix",
     "watch",
     "serve",
 )
@@ -56,5 +57,5 @@ def main(context: click.Context) -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # OpenBLAS's threads are slow to start and of no use here. A script that is run must not inherit the setting.
-    if context.invoked_subcommand not in ("run", "bench"):
+    if context.invoked_subcommand not in ("run", "bench", "fix"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

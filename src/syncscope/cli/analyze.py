@@ -1,10 +1,15 @@
+import importlib.util
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from syncscope.cli.answers import scheduler_option, workers_option
 from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
 from syncscope.render.formats import FORMATS, render
+
+if TYPE_CHECKING:
+    from syncscope.analysis import Analysis
 
 
 @click.command("analyze")
@@ -31,9 +36,26 @@ def command(
     refuse_overwrite(output, paths)
     with progress_bar() as progress:
         analysis = analyze_paths(paths, progress, workers, scheduler)
+    if format_name not in ("csv", "junit"):
+        _add_edits(analysis)
     if format_name == "text":
         from syncscope.render.text import render_text
 
         emit(render_text(analysis.report, *terminal_style(output), everything), output)
     else:
         emit(render(analysis, format_name), output)
+
+
+def _add_edits(analysis: "Analysis") -> None:
+    """Imports nothing unless the recording has lines of source, and little unless that source is at hand."""
+    has_lines = any(frame.source for finding in analysis.findings for frame in finding.stack) or any(
+        trace.whole_run for trace in analysis.report.traces
+    )
+    if not has_lines or not (analysis.report.job or len(analysis.report.traces) == 1):
+        return
+    from syncscope.fixing.matching import is_at_hand
+
+    if is_at_hand(analysis, root := Path.cwd().resolve()) and importlib.util.find_spec("libcst"):
+        from syncscope.fixing.describing import add_edits
+
+        add_edits(analysis, root)

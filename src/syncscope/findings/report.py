@@ -65,6 +65,23 @@ class FormerName(Struct, kw_only=True, frozen=True):
     op: str | None
 
 
+class Hunk(Struct, kw_only=True):
+    """Lines of a file that give way to others, each with its line end. `file` is relative to the working directory."""
+
+    file: str
+    line: int  # The first that is removed, or the one that the new lines go before
+    removed: list[str]
+    added: list[str]
+
+
+class SuggestedEdit(Struct, kw_only=True):
+    """An untimed edit of the source, as `syncscope fix` would try it."""
+
+    title: str
+    gives_up: str  # Empty if it keeps the results
+    hunks: list[Hunk]
+
+
 class Finding(Struct, kw_only=True):
     """One cause at one site. `id` holds no line number, directory or count, so it survives edits."""
 
@@ -104,6 +121,7 @@ class Finding(Struct, kw_only=True):
     run_speedup: float | None = None  # Its gain over the whole run, where the recorder watched that
     run_count_per_step: float | None = None  # For a sync that is not alike in every traced step, its rate over the run
     rare: bool = False  # Most steps of the run lack this sync. If the trace does too, `count` is 0.
+    edits: list[SuggestedEdit] = []  # Where the source is at hand. Of findings that share an edit, the first has it.
 
 
 class Item(Struct, kw_only=True):

@@ -26,11 +26,15 @@ _BOOT = Path(__file__).with_name("boot")
 
 
 def environment_for(settings: Settings, step_on: str, stop: bool) -> dict[str, str]:
+    python_path = os.pathsep.join(filter(None, (str(_BOOT), os.environ.get("PYTHONPATH"))))
+    return {**os.environ, "PYTHONPATH": python_path, PLAN_VARIABLE: plan_for(settings, step_on, stop)}
+
+
+def plan_for(settings: Settings, step_on: str, stop: bool, report: bool = True) -> str:
     # A program that is to be stopped must get that far even if it never uses the GPU.
     settings = replace(settings, stop=stop, waits_for_cuda=settings.adapts and not stop)
-    plan = {"settings": asdict(settings), "step_on": step_on, "began_ns": time.time_ns()}
-    python_path = os.pathsep.join(filter(None, (str(_BOOT), os.environ.get("PYTHONPATH"))))
-    return {**os.environ, "PYTHONPATH": python_path, PLAN_VARIABLE: json.dumps(plan, default=str)}
+    plan = {"settings": asdict(settings), "step_on": step_on, "began_ns": time.time_ns(), "report": report}
+    return json.dumps(plan, default=str)
 
 
 def install() -> None:
@@ -40,7 +44,8 @@ def install() -> None:
     settings = Settings(**{**plan["settings"], "directory": Path(plan["settings"]["directory"])})
     if plan.setdefault("first_process", os.getpid()) == os.getpid():
         os.environ[PLAN_VARIABLE] = json.dumps(plan)
-        atexit.register(_report, settings, plan["began_ns"], os.getpid())
+        if plan["report"]:
+            atexit.register(_report, settings, plan["began_ns"], os.getpid())
     elif settings.steps is None:
         return
     # Not now: a program may set OMP_NUM_THREADS or CUDA_VISIBLE_DEVICES before it imports torch.
@@ -56,15 +61,19 @@ class _AfterTorch:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != "torch":
             return None
-        found = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        # Of two such hooks, the first asks the second.
+        others = [each for each in sys.meta_path if not isinstance(each, _AfterTorch)]
+        later = [each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if each not in others]
+        found = (finder.find_spec(name, path, target) for finder in (*later, *others))
         spec = next(filter(None, found), None)
         if spec is None or spec.loader is None:
             return spec
         loader: Any = spec.loader
+        load = loader.exec_module
 
         def load_and_act(module: ModuleType) -> None:
-            del loader.exec_module
-            loader.exec_module(module)
+            vars(loader).pop("exec_module", None)
+            load(module)
             sys.meta_path.remove(self)
             self._action()
 

@@ -4,12 +4,13 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, Item, TraceReport, frame_of, rate_of
+from syncscope.findings.report import HOST_SYNC, Finding, Item, SuggestedEdit, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, rank_list
 from syncscope.gate.diff import Diff
 from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
+from syncscope.render.edits import diff_lines, edit_caption, edits_of
 from syncscope.render.markdown_text import code, prose
 from syncscope.render.plain import full_place_text, library_text, place_text, printable, speedup_text
 
@@ -66,7 +67,11 @@ def _report_blocks(report: Report) -> Iterator[str]:
         [f"{each.library}, {library_text(each, whole.findings)}" for each in whole.libraries] if whole else [],
     )
     costly = [each for each in ([members[0] for members, _ in groups] if items else findings) if not each.harmless]
-    yield from (_details(finding, is_open=finding is costly[0]) for finding in costly[:_MAX_DETAILS])
+    members_of = {members[0].id: members for members, _ in groups}
+    yield from (
+        _details(finding, edits_of(members_of.get(finding.id, [finding])), is_open=finding is costly[0])
+        for finding in costly[:_MAX_DETAILS]
+    )
     warnings = job.warnings if job else [warning for trace in report.traces for warning in trace.warnings]
     yield _notes("Warning", [warning.message for warning in report.warnings + warnings])
 
@@ -140,7 +145,7 @@ def _title_and_place(finding: Finding) -> list[str]:
     return [prose(finding.title, limit=200), code(full_place_text(finding))]
 
 
-def _details(finding: Finding, *, is_open: bool) -> str:
+def _details(finding: Finding, edits: Sequence[SuggestedEdit] = (), *, is_open: bool) -> str:
     frame = frame_of(finding)
     parts = {
         "Line": code(frame.source.strip()) if frame and frame.source else "",
@@ -154,7 +159,12 @@ def _details(finding: Finding, *, is_open: bool) -> str:
     # Markdown's escapes do not apply inside a tag.
     name = html.escape(printable(place_text(finding) or finding.rule)[:200])
     summary = f"<summary>How to fix <code>{name}</code></summary>"
-    return f"<details{' open' if is_open else ''}>{summary}\n\n{items}\n\n</details>"
+    return f"<details{' open' if is_open else ''}>{summary}\n\n{items}{''.join(map(_edit, edits))}\n\n</details>"
+
+
+def _edit(edit: SuggestedEdit) -> str:
+    # No line begins with a backtick, so none can close the fence.
+    return "\n".join([f"\n\n**Edit:** {prose(edit_caption(edit))}\n", "```diff", *diff_lines(edit), "```"])
 
 
 def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -11,11 +11,12 @@ from urllib.parse import quote
 
 from syncscope._version import __version__
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, SuggestedEdit
 from syncscope.gate.evidence import gaps_in
 from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
+from syncscope.render.edits import edit_caption
 from syncscope.render.plain import printable
 from syncscope.render.repository import Repository
 from syncscope.sorting import natural_order
@@ -45,6 +46,9 @@ def render_sarif(report: Report, result: GateResult | None = None, folder: Path 
         _result(finding, index[finding.rule], _location(finding, repository), fingerprint)
         for finding, fingerprint in zip(findings, _fingerprints(findings), strict=True)
     ]
+    for entry, finding in zip(results, findings, strict=True):
+        if finding.edits:
+            entry["fixes"] = [_fix(edit, repository) for edit in finding.edits]
     for entry, site in zip(results, sites, strict=False):
         entry |= _judgement(site)
     run = {
@@ -118,6 +122,19 @@ def _result(finding: Finding, rule_index: int, location: _Json, fingerprint: str
             "ranks": finding.ranks,
         },
     }
+
+
+def _fix(edit: SuggestedEdit, repository: Repository) -> _Json:
+    replacements: dict[str, list[_Json]] = {}
+    for hunk in edit.hunks:
+        region = {"startLine": hunk.line, "startColumn": 1, "endLine": hunk.line + len(hunk.removed), "endColumn": 1}
+        replacement = {"deletedRegion": region, "insertedContent": {"text": "".join(hunk.added)}}
+        replacements.setdefault(quote(repository.source_path(hunk.file), errors="replace"), []).append(replacement)
+    files = [
+        {"artifactLocation": {"uri": uri, "uriBaseId": "%SRCROOT%"}, "replacements": own}
+        for uri, own in replacements.items()
+    ]
+    return {"description": _message(edit_caption(edit)), "artifactChanges": files}
 
 
 def _description(finding: Finding) -> str:

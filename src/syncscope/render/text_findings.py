@@ -9,12 +9,14 @@ from rich.text import Text
 from syncscope.findings.job import Job
 from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Finding, Item, PlanStep, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, ms, rank_list
+from syncscope.render.edits import diff_lines, edit_caption, edits_of
 from syncscope.render.plain import beneath_text, library_text, place_text, shortened, speedup_text
 from syncscope.render.terminal import fields, heading, line, table
 
 _MOST_ITEMS = 6
 _MOST_PLACES = 4
 _NOTABLE = 0.03
+_DIFF_STYLES = {"@": "cyan", "-": "red", "+": "green"}
 _OWNERS = {"setting": "a setting", "needed": "needed", "library": "only the library can change it"}
 
 
@@ -73,6 +75,7 @@ class FindingsText:
                 ("Cause", first.cause),
                 ("Fix", f"Not worth your time now. If it ever is: {first.fix}" if needless else first.fix),
                 ("Gives up", first.gives_up or ""),
+                *(() if needless else _edit_rows(members)),
                 ("Blocks", _blocking(members)),
                 ("More", line((f"syncscope explain {first.rule}   (finding {named})", "dim"))),
             ]
@@ -156,6 +159,12 @@ class FindingsText:
             before = speedup
         yield heading("Fix plan", "gains add up from the top")
         yield table(["", "step", "speedup", ""], rows, text_columns=(0, 3))
+
+
+def _edit_rows(members: list[Finding]) -> Iterator[tuple[str, Text]]:
+    for edit in edits_of(members):
+        yield "Edit", line((edit_caption(edit), "dim"))
+        yield from (("", line((each, _DIFF_STYLES[each[0]]))) for each in diff_lines(edit))
 
 
 def _blocking(members: list[Finding]) -> str:

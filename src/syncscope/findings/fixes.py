@@ -1,0 +1,45 @@
+"""What `syncscope fix` did, as plain data."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from syncscope.findings.bench import Bench
+from syncscope.findings.report import Finding
+
+Outcome = Literal["kept", "untimed", "no-gain", "differs", "unverified", "crashed", "not-tried"]
+
+
+class Described(Struct, kw_only=True):
+    title: str
+    places: list[str]
+    gives_up: str = ""
+
+
+class Attempt(Struct, kw_only=True):
+    """Edits that were tried together, on top of those kept before them."""
+
+    edits: list[Described]
+    outcome: Outcome
+    reason: str = ""
+    speedup: float | None = None
+    speedup_range: tuple[float, float] | None = None
+
+
+class LeftAlone(Struct, kw_only=True):
+    """A finding with no edit. `reason` is empty where its kind of fix is never written."""
+
+    finding: Finding
+    reason: str
+
+
+class Fixed(Struct, kw_only=True):
+    """Also the JSON of `syncscope fix`: add fields with defaults, and never remove one."""
+
+    schema_version: int = 1
+    diff: str
+    attempts: list[Attempt]
+    left: list[LeftAlone]
+    total: Bench | None = None  # The whole patch against the original; null if that was not timed
+    ended_by: Literal["done", "budget", "interrupt"] = "done"
+    notes: list[str] = []

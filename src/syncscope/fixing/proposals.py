@@ -1,0 +1,106 @@
+"""From a report's findings to the edits that can be written for them."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from syncscope.analysis import Analysis
+from syncscope.findings.fixes import LeftAlone
+from syncscope.findings.report import REACHABLE, Finding, PlanStep, ranked
+from syncscope.fixing.changes import DeclinedError, Edit, Request
+from syncscope.fixing.edits import sampling, workers, writer_for
+from syncscope.fixing.loaders import LOADERS
+from syncscope.fixing.matching import locate, recorded_frames
+from syncscope.fixing.project import Project
+
+_OUTRUNS_LOADER = 1.5  # A speedup after which the loader may be the limit
+
+
+@dataclass
+class Proposals:
+    project: Project
+    plan: list[PlanStep]
+    edits: list[Edit] = field(default_factory=list)  # In the plan's order, and then in the report's
+    left: list[LeftAlone] = field(default_factory=list)
+
+    @property
+    def texts(self) -> dict[Path, str]:
+        return {path: source.text for path, source in self.project.sources.items()}
+
+
+def propose(
+    analysis: Analysis,
+    root: Path,
+    *,
+    unsafe: bool,
+    script: Path | None = None,
+    edited: Mapping[Path, str] | None = None,
+    search: bool = True,
+) -> Proposals | None:
+    """None if none of the recording's source is in the project. Raises FileError if that has changed since."""
+    files = locate(recorded_frames(analysis), root, edited or {}, search=search)
+    if not files and script is None:
+        return None
+    project = Project(root, filter(None, [script, *files.values()]), edited or {})
+    report = analysis.report
+    proposals = Proposals(project, [] if report.job else report.traces[0].plan)
+    planned = [key for stage in proposals.plan for key in stage.findings]
+    findings = [each for each in ranked(analysis.findings) if each.fix_owner in REACHABLE]
+    findings.sort(key=lambda each: planned.index(each.id) if each.id in planned else len(planned))
+    lines = {each.id: _statement(project, files, each) for each in findings}
+
+    for finding in findings:
+        peers = (lines[each.id] for each in findings if each.rule == finding.rule)
+        request = Request(project, finding, lines[finding.id], frozenset(filter(None, peers)))
+        try:
+            if (writer := writer_for(finding)) is None:
+                raise DeclinedError("")
+            _add(proposals, partial(writer, request), finding, unsafe)
+        except DeclinedError as error:
+            if not finding.harmless:
+                proposals.left.append(LeftAlone(finding=finding, reason=str(error)))
+    for finding, write in list(_uncovered(proposals)) if unsafe else ():
+        with suppress(DeclinedError):
+            _add(proposals, write, finding, unsafe).is_guess = True
+    return proposals
+
+
+def _statement(project: Project, files: Mapping[str, Path], finding: Finding) -> ast.stmt | None:
+    frame = finding.location
+    if frame is None or not frame.exact or not frame.source or frame.file not in files:
+        return None
+    return project.sources[files[frame.file]].statement_at(frame.line)
+
+
+def _add(proposals: Proposals, write: Callable[[], Edit], finding: Finding, unsafe: bool) -> Edit:
+    edit = write()
+    if not edit.changes:
+        raise DeclinedError("the source has that setting already")
+    if edit.gives_up and not unsafe:
+        raise DeclinedError(f"--unsafe-fixes writes it. {edit.gives_up}")
+    if (same := next((each for each in proposals.edits if each.changes == edit.changes), None)) is None:
+        from syncscope.fixing.rewrite import rewritten  # LibCST is slow to import.
+
+        rewritten([edit])
+        proposals.edits.append(same := edit)
+    same.findings.append(finding)
+    return same
+
+
+def _uncovered(proposals: Proposals) -> Iterator[tuple[Finding, Callable[[], Edit]]]:
+    """Edits for what the next recording is likely to show, once the others are made."""
+    project = proposals.project
+    speedup = proposals.plan[-1].cumulative_speedup if proposals.plan else 1
+    loaders = project.calls_of(*LOADERS)
+    for edit in proposals.edits:
+        finding = edit.findings[0]
+        # A rollout samples, and the recorded steps may hold none.
+        if finding.fix_parameters.get("entry") == "torch/distribution-checks":
+            yield finding, partial(sampling.reparameterized, project, project.calls)
+        has_workers = len(loaders) == 1 and any(each.arg == "num_workers" for each in loaders[0].keywords)
+        is_loading_fixed = any(each.findings[0].category == "input-pipeline" for each in proposals.edits)
+        if finding.rule == "tiny-kernels" and speedup >= _OUTRUNS_LOADER and has_workers and not is_loading_fixed:
+            yield finding, partial(workers.more_workers, project, loaders[0], speedup * 1.5)

@@ -1,0 +1,53 @@
+"""Whether a timed trial lets its edits stay."""
+
+from collections.abc import Sequence
+
+from syncscope.findings.bench import Bench
+from syncscope.findings.fixes import Outcome
+from syncscope.fixing.changes import Edit
+
+LEAST_GAIN = 1.02
+_SURE_AFTER = 3  # Rounds
+# With other random numbers, training starts from the same weights and moves them about as far, to a like loss.
+_ALIKE = {"losses": 0.15, "sizes of the updates": 0.15, "initial parameters": 0}
+
+
+def judge(bench: Bench, edits: Sequence[Edit]) -> tuple[Outcome, str]:
+    results = bench.results
+    message = results.message
+    if results.status == "unknown":
+        return "unverified", message
+    if results.status == "different":
+        if not any(edit.redraws for edit in edits) or not _is_alike(bench):
+            return "differs", message
+        message = (
+            "Other random numbers are drawn, so the results are only alike: within 15% in losses and update sizes."
+        )
+    elif results.status == "rounding" and not any(edit.gives_up for edit in edits):
+        return "differs", f"{message} This edit should change nothing."
+    if bench.speedup_range is None:
+        return "unverified", "The time ran out after one round."
+    if bench.within_noise or bench.speedup < LEAST_GAIN:
+        return "no-gain", "It is slower." if bench.speedup_range[1] < 1 else "No gain could be measured."
+    return "kept", message
+
+
+def is_settled(bench: Bench, edits: Sequence[Edit]) -> bool:
+    """Whether more rounds could hardly change the outcome."""
+    if bench.speedup_range is None:
+        return False
+    outcome, _ = judge(bench, edits)
+    if outcome == "differs" and bench.results.status == "different":
+        return True
+    is_gainless = bench.speedup_range[1] < LEAST_GAIN
+    return bench.rounds >= _SURE_AFTER and (outcome == "kept" or is_gainless)
+
+
+def _is_alike(bench: Bench) -> bool:
+    compared = {each.name: each for each in bench.results.compared}
+    return all(
+        (each := compared.get(name)) is not None
+        and each.difference is not None
+        and (each.status != "different" or each.difference <= limit)
+        for name, limit in _ALIKE.items()
+    )
