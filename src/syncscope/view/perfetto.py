@@ -1,6 +1,6 @@
 """A trace in Chrome's format, with the findings, the idle time and the critical path on tracks of their own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from gzip import GzipFile
@@ -24,6 +24,7 @@ from syncscope.writing import replacing
 
 _MARKS, _HOST, _FIRST_GPU = 1, 2, 3  # Process ids
 _CRITICAL_STEPS = 200
+_Mark = tuple[int, int, str, Json]  # Start, end, name and notes
 
 
 def write_perfetto(study: Study, path: Path) -> None:
@@ -70,19 +71,20 @@ class _Tracks:
         owner, ids = finding_of_syncs(self._study.graph, self._study.diagnoses)
         columns = (column.tolist() for column in (idle.start, idle.end, idle.cause, pick(owner, idle.sync)))
         gaps = zip(*columns, strict=True)
-        marks = [(start, end, CAUSES[cause], {"finding": ids[number]}) for start, end, cause, number in gaps]
+        marks = ((start, end, CAUSES[cause], {"finding": ids[number]}) for start, end, cause, number in gaps)
         return self._track("GPU idle, by cause", "idle", marks)
 
     def critical_path(self) -> Iterator[Json]:
-        marks: list[tuple[int, int, str, Json]] = []
+        return self._track("Critical path", "critical_path", self._critical_marks())
+
+    def _critical_marks(self) -> Iterator[_Mark]:
         for step in range(min(len(self._study.graph.steps), _CRITICAL_STEPS)):
             with suppress(SyncscopeError):  # A trace that cannot be replayed has no critical path.
                 for (on_gpu, event), alike in groupby(self._study.critical_path(step), lambda s: (s.on_gpu, s.event)):
                     parts = list(alike)
                     name = self._trace.name_of(event) if event >= 0 else "end of the step"
                     notes = {"step": step, "waits_for": parts[-1].link.name.lower()}
-                    marks.append((parts[0].start, parts[-1].end, f"{'GPU' if on_gpu else 'Host'}: {name}", notes))
-        return self._track("Critical path", "critical_path", marks)
+                    yield parts[0].start, parts[-1].end, f"{'GPU' if on_gpu else 'Host'}: {name}", notes
 
     def recorded(self) -> Iterator[Json]:
         trace = self._trace
@@ -135,14 +137,14 @@ class _Tracks:
         )
         return ({"pid": self._pids[lanes[lane].device], "tid": thread + 1} for lane, thread in pairs)
 
-    def _track(self, title: str, category: str, marks: list[tuple[int, int, str, Json]]) -> Iterator[Json]:
+    def _track(self, title: str, category: str, marks: Iterable[_Mark]) -> Iterator[Json]:
         """Marks come in time order. Where they overlap, the later one gives way."""
         self._threads += 1
         place = {"pid": _MARKS, "tid": self._threads}
-        if marks:
-            yield _naming("thread", _MARKS, self._threads, title)
         reached = self._zero
-        for start, end, name, notes in marks:
+        for number, (start, end, name, notes) in enumerate(marks):
+            if not number:
+                yield _naming("thread", _MARKS, place["tid"], title)
             if end >= reached:
                 yield self._span(name, category, max(start, reached), end) | place | {"args": notes}
                 reached = end
