@@ -84,6 +84,11 @@ def default_large_trace(folder: Path) -> Path:
     return packed
 
 
+def unpacked_mb(trace: Path) -> float:
+    with gzip.open(trace) as file:
+        return file.seek(0, os.SEEK_END) / 1e6
+
+
 def print_row(trace: str, tool: str, cost: Cost, note: str = "") -> None:
     print(f"| {trace} | {tool} | {cost.seconds:.2f} | {cost.mib:.0f} | {note} |", flush=True)
 
@@ -100,7 +105,7 @@ def compare(large: Path, peer_python: str | None, folder: Path, repeats: int) ->
     costs = measure({**commands, **peers, "tenfold": analyze(tenfold)}, repeats)
     ours, size = costs["syncscope"], tenfold.stat().st_size
 
-    title = f"Large ({size / 1e7:.0f} MB, gzipped)"
+    title = f"Large ({unpacked_mb(large):.0f} MB, gzipped)"
     print_row(title, "syncscope", ours)
     for name in ["`json.load`", *peers]:
         print_row(title, name, costs[name], f"syncscope takes {ratios(ours, costs[name], 'this')}")
@@ -157,7 +162,7 @@ def main() -> None:
         compare(large, options.peer_python, folder, options.repeats)
         write_trace("syncs", 1, least := folder / "least.json")
         small, start_up = measure({"small": analyze(SMALL), "least": analyze(least)}, options.repeats).values()
-        print_row(f"Small ({len(gzip.decompress(SMALL.read_bytes())) / 1e6:.1f} MB, gzipped)", "syncscope", small)
+        print_row(f"Small ({unpacked_mb(SMALL):.1f} MB, gzipped)", "syncscope", small)
         print_row("Start-up (50 events)", "syncscope", start_up)
         for dimension, count in GROWTH.items():
             grow(dimension, count, folder, least, options.repeats)
