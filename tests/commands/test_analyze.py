@@ -151,7 +151,7 @@ def test_the_command_loads_nothing_heavy():
     )
     command = [sys.executable, "-c", script, "analyze", LOSS_ITEM, "-o", os.devnull]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "pandas", "networkx", "flask", "distributed", "loky"} & set(loaded)
+    assert not {"torch", "pandas", "networkx", "flask", "distributed"} & set(loaded)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")

@@ -22,6 +22,7 @@ class Assessment:
     findings: list[Finding]
     items: list[Item]
     verdict_alone: Verdict  # Of these steps, as if there were no others
+    dormant_rules: list[str]
 
     @property
     def verdict(self) -> Verdict:
@@ -36,9 +37,9 @@ def assess(context: Context, on_syncs: Sequence[Diagnosis], is_modelled: bool) -
     trusted = predictions if bound != "unknown" else None
     shown = {key: each for key, each in diagnoses.items() if _stands(key, each, context, trusted)}
     findings, items = conclude(context, shown, trusted, bound)
-    return Assessment(
-        context, shown, predictions, trusted, findings, items, judge(context, bound, shown, findings, trusted)
-    )
+    dormant = sorted({each.rule.name for key, each in diagnoses.items() if trusted and key not in shown})
+    verdict = judge(context, bound, shown, findings, trusted)
+    return Assessment(context, shown, predictions, trusted, findings, items, verdict, dormant)
 
 
 def _stands(key: str, diagnosis: Diagnosis, context: Context, trusted: Predictions | None) -> bool:

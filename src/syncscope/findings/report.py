@@ -306,3 +306,4 @@ class TraceReport(Struct, kw_only=True):
     products: list[Product] = []
     memory: MemoryCurve | None = None
     whole_run: RunReport | None = None
+    dormant_rules: list[str] = []  # They apply, but have no finding, since their fix would gain nothing yet

@@ -51,7 +51,7 @@ def check_report(report: Report, settings: Settings, baseline: Report | None = N
             notes.append(
                 "The baseline has no count of the whole run's syncs, so rare ones were not compared. Save a new one."
             )
-        if unseen := beyond_its_sight(baseline, report):
+        if unseen := beyond_its_sight(baseline, report) & {site.finding.id for site in sites}:
             notes.append(
                 f"The baseline is from an earlier syncscope, which could not show {', '.join(sorted(unseen))}. "
                 "Save a new one to compare that too."

@@ -85,6 +85,8 @@ class Diff(Struct, kw_only=True):
 def diff_reports(before: Report, after: Report) -> Diff:
     before_gaps, after_gaps = gaps_in(before), gaps_in(after)
     same_unit = has_steps(before) == has_steps(after)
+    matches = match_sites(before, after)
+    dormant = {at: note for at, match in enumerate(matches) if (note := _on_dormant(match, before, after))}
     changes = [
         Change(
             status=_status(match, same_unit, before_is_whole=not before_gaps, after_is_whole=not after_gaps),
@@ -93,11 +95,12 @@ def diff_reports(before: Report, after: Report) -> Diff:
             before_per_step=sum(site.per_step for site in match.before),
             after_per_step=sum(site.per_step for site in match.after),
         )
-        for match in match_sites(before, after)
+        for at, match in enumerate(matches)
+        if at not in dormant
     ]
     changes.sort(key=lambda change: (get_args(ChangeStatus).index(change.status), -_gain([change.finding])))
 
-    notes = [gap.message for gap in before_gaps + after_gaps]
+    notes = [*(gap.message for gap in before_gaps + after_gaps), *dormant.values()]
     if any(change.before and change.after for change in changes):
         notes += comparison_doubts(before, after) + comparison_notes(before, after)
     comparable = has_steps(before) and has_steps(after)
@@ -135,6 +138,18 @@ def diff_reports(before: Report, after: Report) -> Diff:
         noise=round(noise, 4),
         credits=_credits(before, after) if achieved and not is_unclear else [],
     )
+
+
+def _on_dormant(match: Match, before: Report, after: Report) -> str | None:
+    """A finding whose cause is in both runs, and that only pays in one, is neither fixed nor new."""
+    if match.before and match.after:
+        return None
+    finding, other = (match.before or match.after)[0].finding, after if match.before else before
+    if not any(finding.rule in trace.dormant_rules for trace in other.traces):
+        return None
+    if match.before:
+        return f'"{finding.title}" still holds, but fixing it would gain nothing now.'
+    return f'"{finding.title}" held before too, and is now worth fixing.'
 
 
 def _credits(before: Report, after: Report) -> list[Credit]:

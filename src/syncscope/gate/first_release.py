@@ -5,6 +5,13 @@ from msgspec.structs import replace
 from syncscope.findings.document import Report
 from syncscope.findings.report import Finding
 
+_LATER_RULES = frozenset(
+    {
+        *("pinned-allocation", "shape-stall", "slow-step", "periodic-stall", "outside-graphs", "looped-average"),
+        *("unfused-optimizer", "unfused-attention", "fp32-products", "layout-conversions"),
+    }
+)
+
 
 def is_of_first_release(report: Report) -> bool:
     """Later ones number their findings, and give a busy share with each predicted step."""
@@ -29,6 +36,6 @@ def beyond_its_sight(report: Report, other: Report) -> set[str]:
         # Where the allocator unmaps by itself, that release had a finding for each operator that it happened in.
         if finding.rule == "allocator-release" and "::" in (finding.op or ""):
             return finding.formerly is not None and finding.formerly.id in known
-        return finding.rule == "pinned-allocation"
+        return finding.rule in _LATER_RULES
 
     return {finding.id for trace in other.traces for finding in trace.findings if is_unseen(finding)} - known

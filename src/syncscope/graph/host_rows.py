@@ -1,7 +1,6 @@
 """The host's side of some steps, as rows: what each thread did, and whom it waited for."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
@@ -10,14 +9,14 @@ from syncscope.graph.arrays import NEVER, Timetable, changes, distinct, groups, 
 from syncscope.graph.collectives import Collectives
 from syncscope.graph.threads import Duty
 from syncscope.graph.work import LAUNCHING
-from syncscope.trace import Ints, Role
+from syncscope.trace import Code, Ints, Role
 
 # A thread that is silent for less than this was not asleep; one that is woken resumes within the second figure.
 _ASLEEP_NS = 100_000
 _WAKE_NS = 1_000_000
 
 
-class Row(IntEnum):
+class Row(Code):
     """Also the order of rows that begin at the same time."""
 
     STEP = 0  # The boundary between two steps

@@ -1,9 +1,9 @@
 """The kinds of edge. The replay and the exported graph share them."""
 
-from enum import IntEnum
+from syncscope.trace import Code
 
 
-class Link(IntEnum):
+class Link(Code):
     """Why one thing waits for another. The last two only give structure, and the replay has no use for them."""
 
     HOST = 0

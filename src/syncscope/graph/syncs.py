@@ -1,7 +1,6 @@
 """Every point at which a host thread waits for the GPU. A call is judged blocking or not here, and only here."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from syncscope.graph.spans import Spans
 from syncscope.graph.threads import Duty, Threads
 from syncscope.graph.waits import Waits
 from syncscope.graph.work import Work
-from syncscope.trace import HostMemory, Ints, Kind, Mask, Role, Trace
+from syncscope.trace import Code, HostMemory, Ints, Kind, Mask, Role, Trace
 
 # A call that took this long, and ended with the work before it, waited for that work.
 _CLEAR_WAIT_NS = 200_000
@@ -21,7 +20,7 @@ _UNSTAGEABLE_BYTES = 4 << 20
 _SET_UP_CALLS = 6
 
 
-class SyncKind(IntEnum):
+class SyncKind(Code):
     STREAM = 0
     DEVICE = 1
     EVENT = 2

@@ -1,17 +1,16 @@
 """What each host thread is to the program."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.spans import Spans
 from syncscope.graph.work import Work
-from syncscope.trace import Ints, Kind, Mask, Role, Trace
+from syncscope.trace import Code, Ints, Kind, Mask, Role, Trace
 
 
-class Duty(IntEnum):
+class Duty(Code):
     BACKGROUND = 0  # Launches no kernels: it preloads, logs or watches
     MAIN = 1
     WORKER = 2  # Runs while the main thread waits for it: autograd, a DataParallel replica

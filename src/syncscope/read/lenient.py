@@ -9,7 +9,6 @@ from syncscope.read.damage import Repair
 from syncscope.read.limits import Unreadable
 from syncscope.read.values import Numeral
 
-SPACE = re.compile(rb"[ \t\r\n]*+")
 _SEPARATORS = re.compile(rb"[ \t\r\n,]*+")
 _KEY = re.compile(rb'"((?:[^"\\]++|\\.)*+)"\s*+:\s*+', re.DOTALL)
 _WORDS = rb"[A-Za-z][\w ()/%.-]{0,80}+"

@@ -1,6 +1,5 @@
 """What a trace does not show: threads, cores, other load, and the settings that bear on overlap."""
 
-import math
 import os
 import sys
 import time
@@ -8,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+from syncscope.cores import allowed_cpus, usable_cores
 
 # A fixed list: an environment holds secrets, and traces get shared.
 ENVIRONMENT = (
@@ -29,7 +30,6 @@ ENVIRONMENT = (
     "TORCH_NCCL_BLOCKING_WAIT",
 )
 
-_CGROUP = Path("/sys/fs/cgroup")
 _SHORTEST_LOAD_SECONDS = 0.04  # The kernel counts in ticks of 10 ms.
 
 
@@ -45,7 +45,7 @@ class HostContext:
         switches = _involuntary_switches()
         return {
             "intra_op_threads": torch.get_num_threads(),
-            "usable_cores": min(len(_allowed_cpus()), quota_cores(_CGROUP) or sys.maxsize),
+            "usable_cores": usable_cores(),
             "other_busy_cores": self._other_busy_cores(),
             "involuntary_switches": None if switches is None or self._switches is None else switches - self._switches,
             "environment": {name: os.environ[name] for name in ENVIRONMENT if name in os.environ},
@@ -55,23 +55,7 @@ class HostContext:
         seconds, busy = time.monotonic() - self._began, _busy_by_others()
         if busy is None or self._busy_by_others is None or seconds < _SHORTEST_LOAD_SECONDS:
             return None
-        return round(min(max((busy - self._busy_by_others) / seconds, 0.0), len(_allowed_cpus())), 2)
-
-
-def quota_cores(cgroup: Path) -> int | None:
-    """A container's CPU limit, which the affinity mask does not show."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for file in files for word in (cgroup / file).read_text().split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
-
-
-def _allowed_cpus() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+        return round(min(max((busy - self._busy_by_others) / seconds, 0.0), len(allowed_cpus())), 2)
 
 
 def _busy_by_others() -> float | None:
@@ -80,7 +64,7 @@ def _busy_by_others() -> float | None:
         rows = [line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu")]
     except OSError:
         return None
-    allowed = {f"cpu{number}" for number in _allowed_cpus()}
+    allowed = {f"cpu{number}" for number in allowed_cpus()}
     # user, nice and system; some sandboxes report nothing but zeros.
     ticks = sum(int(count) for row in rows if row[0] in allowed for count in row[1:4])
     return ticks / os.sysconf("SC_CLK_TCK") - time.process_time() if ticks else None
