@@ -95,6 +95,8 @@ def _from_recording(recording: str, script: str | None, unsafe: bool) -> _Result
     path = _script(script, root) if script else None
     with progress_bar() as progress:
         analysis = analyze_paths([recording], progress)
+    if len(analysis.files) > 1 and not analysis.report.job:
+        raise FileError(recording, f"it holds {len(analysis.files)} recordings; name one, such as {analysis.files[-1]}")
     if (proposals := propose(analysis, root, unsafe=unsafe, script=path)) is None:
         if name := next(iter(recorded_frames(analysis)), None):
             raise FileError(recording, f"its source, {name}, is not in the working directory; run this in the project")

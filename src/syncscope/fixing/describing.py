@@ -23,7 +23,7 @@ def described(edit: Edit, root: Path) -> Described:
 def add_edits(analysis: Analysis, root: Path) -> None:
     """Gives the findings their edits. A report is still wanted where the source has changed, or cannot be read."""
     with suppress(SyncscopeError, RecursionError):
-        proposals = propose(analysis, root, unsafe=True, search=False)
+        proposals = propose(analysis, root, unsafe=True, quickly=True)
         for edit in [each for each in proposals.edits if not each.is_guess] if proposals else ():
             from syncscope.fixing.rewrite import rewritten
 

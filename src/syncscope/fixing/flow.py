@@ -76,7 +76,7 @@ class _Search:
             named = [each for each in syntax.nodes(member[0].tree, ast.Name) if each.id == member[1]]
             return [each for each in named if syntax.is_binding(each) and syntax.owner_of(each) is member[0].tree]
         if isinstance(node, ast.Name):
-            return _reaching(node)
+            return reaching(node)
         if self._project.name_of(node):
             return []
         stores = [each for each in self._project.attributes if each.attr == node.attr and syntax.is_binding(each)]
@@ -168,7 +168,7 @@ def _assigned(target: ast.AST, path: _Path) -> list[tuple[ast.AST, _Path]] | Non
     return None
 
 
-def _reaching(name: ast.Name) -> list[ast.AST]:
+def reaching(name: ast.Name) -> list[ast.AST]:
     """The one binding that is sure to come last before this use; or else all."""
     bindings: list[ast.AST] = [each for each in syntax.occurrences(name) if syntax.is_binding(each)]
     scope = syntax.scope_of(name)

@@ -13,7 +13,6 @@ from syncscope.fixing.files import is_editable, read_source
 
 Definition = syntax.Function | ast.ClassDef
 
-_MOST_FILES = 300
 _SAME = {
     "pytorch_lightning": "lightning",
     "lightning.pytorch": "lightning",
@@ -69,13 +68,17 @@ def text_of(node: ast.AST) -> str:
 class Project:
     """`files` begins with the script. `edited` is text that stands in for files on disk."""
 
-    def __init__(self, root: Path, files: Iterable[Path], edited: Mapping[Path, str]) -> None:
+    def __init__(self, root: Path, files: Iterable[Path], edited: Mapping[Path, str], most_files: float) -> None:
         self.root = root
         self.sources: dict[Path, Source] = {}
+        self._names: dict[ast.AST, str] = {}
+        self._files: dict[tuple[Source, str], tuple[Path, str] | None] = {}
         pending = list(files)
         self._homes = (pending[0].parent, root, root / "src")
         for path in pending:
-            if path not in self.sources and len(self.sources) < _MOST_FILES:
+            if path not in self.sources:
+                if len(self.sources) >= most_files:
+                    raise FileError(str(pending[0]), f"it imports more than {most_files} files of the project")
                 source = self.sources[path] = Source(path, edited[path] if path in edited else read_source(path))
                 pending += [found[0] for _, name in source.imported() if (found := self._split(source, name))]
         self.script = next(iter(self.sources.values()))
@@ -105,7 +108,9 @@ class Project:
 
     def name_of(self, node: ast.AST) -> str:
         """The dotted name, by imports and aliases, of a reference or of what a call calls. Else empty."""
-        return self._dotted(node.func if isinstance(node, ast.Call) else node, 0)
+        if node not in self._names:
+            self._names[node] = self._dotted(node.func if isinstance(node, ast.Call) else node, 0)
+        return self._names[node]
 
     def member(self, node: ast.AST) -> tuple[Source, str] | None:
         """The project's file and the name in it that a reference stands for."""
@@ -161,8 +166,7 @@ class Project:
 
     def _split(self, source: Source, name: str) -> tuple[Path, str] | None:
         """A dotted name as a file of the project, and the rest."""
-        cache: dict[str, tuple[Path, str] | None] = vars(source).setdefault("_files", {})
-        if name not in cache:
+        if (key := (source, name)) not in self._files:
             level, parts = len(name) - len(name.lstrip(".")), name.lstrip(".").split(".")
             homes = source.path.parents[level - 1 : level] if level else self._homes
             candidates = (
@@ -174,5 +178,5 @@ class Project:
                     home.joinpath(*parts[:length], "__init__.py"),
                 )
             )
-            cache[name] = next(((f.resolve(), rest) for f, rest in candidates if is_editable(f, self.root)), None)
-        return cache[name]
+            self._files[key] = next(((f.resolve(), rest) for f, rest in candidates if is_editable(f, self.root)), None)
+        return self._files[key]

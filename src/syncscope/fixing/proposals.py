@@ -1,6 +1,7 @@
 """From a report's findings to the edits that can be written for them."""
 
 import ast
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from syncscope.fixing.loaders import LOADERS
 from syncscope.fixing.matching import locate, recorded_frames
 from syncscope.fixing.project import Project
 
+_FEW_FILES = 50
 _OUTRUNS_LOADER = 1.5  # A speedup after which the loader may be the limit
 
 
@@ -38,13 +40,16 @@ def propose(
     unsafe: bool,
     script: Path | None = None,
     edited: Mapping[Path, str] | None = None,
-    search: bool = True,
+    quickly: bool = False,
 ) -> Proposals | None:
-    """None if none of the recording's source is in the project. Raises FileError if that has changed since."""
-    files = locate(recorded_frames(analysis), root, edited or {}, search=search)
+    """None if none of the recording's source is in the project. Raises FileError if that has changed since.
+
+    `quickly` searches no folders, and gives up on a large project.
+    """
+    files = locate(recorded_frames(analysis), root, edited or {}, search=not quickly)
     if not files and script is None:
         return None
-    project = Project(root, filter(None, [script, *files.values()]), edited or {})
+    project = Project(root, filter(None, [script, *files.values()]), edited or {}, _FEW_FILES if quickly else math.inf)
     report = analysis.report
     proposals = Proposals(project, [] if report.job else report.traces[0].plan)
     planned = [key for stage in proposals.plan for key in stage.findings]

@@ -12,6 +12,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from syncscope.fixing.changes import KEPT, Change, DeclinedError, Edit, Guard, Insert, Remove, Replace, SetKeyword
 from syncscope.fixing.project import Source, source_of
+from syncscope.fixing.syntax import remembered
 
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
@@ -25,9 +26,7 @@ def rewritten(edits: Iterable[Edit]) -> dict[Path, str]:
 
 
 def _rewritten(source: Source, changes: list[Change]) -> str:
-    if "twins" not in vars(source):
-        vars(source)["twins"] = _Twins(source)
-    twins: _Twins = vars(source)["twins"]
+    twins = _twins(source.tree)
     text = twins.module.visit(_Writer(twins, changes)).code
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -35,6 +34,11 @@ def _rewritten(source: Source, changes: list[Change]) -> str:
     except SyntaxError:
         raise DeclinedError(f"the edit does not fit the way {source.path.name} is written") from None
     return "\ufeff" * source.text.startswith("\ufeff") + text
+
+
+@remembered
+def _twins(tree: ast.Module) -> "_Twins":
+    return _Twins(source_of(tree))
 
 
 class _Twins:

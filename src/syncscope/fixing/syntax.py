@@ -1,13 +1,26 @@
 """Questions about a syntax tree whose nodes know their parents."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.While
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _Node = TypeVar("_Node", bound=ast.AST)
+_Answer = TypeVar("_Answer")
+
+
+def remembered(question: Callable[[_Node], _Answer]) -> Callable[[_Node], _Answer]:
+    """The answer is kept on the node, and so lives no longer than its tree."""
+
+    def ask(node: _Node) -> _Answer:
+        if question.__name__ not in vars(node):
+            vars(node)[question.__name__] = question(node)
+        answer: _Answer = vars(node)[question.__name__]
+        return answer
+
+    return ask
 
 
 def link_parents(tree: ast.AST) -> None:
@@ -43,6 +56,7 @@ def statement_of(node: ast.AST) -> ast.stmt:
     return next(each for each in (node, *ancestors(node)) if isinstance(each, ast.stmt))
 
 
+@remembered
 def scope_of(node: ast.AST) -> ast.AST:
     """The function, class or module that holds it."""
     kinds = Function | ast.Lambda | ast.ClassDef | ast.Module
@@ -119,6 +133,7 @@ def root_of(node: ast.expr) -> ast.expr:
     return node
 
 
+@remembered
 def owner_of(name: ast.Name) -> ast.AST:
     """The comprehension or scope whose variable this is."""
     scope = scope_of(name)
@@ -128,7 +143,7 @@ def owner_of(name: ast.Name) -> ast.AST:
             if name.id in targets and not is_inside(name, each.generators[0].iter):
                 return each
         elif each is scope or isinstance(each, Function | ast.Lambda | ast.Module):
-            own = [node for node in _mentions(each, name.id) if scope_of(node) is each]
+            own = [node for node in _mentions(each).get(name.id, []) if scope_of(node) is each]
             if any(isinstance(node, ast.Global) for node in own):
                 break
             if any(map(_binds_in_scope, own)) and not any(isinstance(node, ast.Nonlocal) for node in own):
@@ -136,12 +151,13 @@ def owner_of(name: ast.Name) -> ast.AST:
     return [*ancestors(name)][-1]
 
 
+@remembered
 def occurrences(name: ast.Name) -> list[ast.Name | ast.arg]:
     """Of the same variable, in the order of the text."""
     owner = owner_of(name)
     return [
         each
-        for each in _mentions(owner, name.id)
+        for each in _mentions(owner)[name.id]
         if (isinstance(each, ast.Name) and owner_of(each) is owner)
         or (isinstance(each, ast.arg) and scope_of(each) is owner)
     ]
@@ -164,15 +180,13 @@ def _binds_in_scope(node: ast.AST) -> bool:
     return is_binding(node) and not any(isinstance(each, ast.comprehension) for each in ancestors(node))
 
 
-def _mentions(scope: ast.AST, name: str) -> list[ast.AST]:
-    if "mentions" not in vars(scope):
-        index: dict[str, list[ast.AST]] = {}
-        for node in nodes(scope, ast.AST):
-            if isinstance(node, ast.Name | ast.arg):
-                index.setdefault(node.id if isinstance(node, ast.Name) else node.arg, []).append(node)
-            elif isinstance(node, ast.Global | ast.Nonlocal):
-                for each in node.names:
-                    index.setdefault(each, []).append(node)
-        vars(scope)["mentions"] = index
-    found: list[ast.AST] = vars(scope)["mentions"].get(name, [])
-    return found
+@remembered
+def _mentions(scope: ast.AST) -> dict[str, list[ast.AST]]:
+    index: dict[str, list[ast.AST]] = {}
+    for node in nodes(scope, ast.AST):
+        if isinstance(node, ast.Name | ast.arg):
+            index.setdefault(node.id if isinstance(node, ast.Name) else node.arg, []).append(node)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            for each in node.names:
+                index.setdefault(each, []).append(node)
+    return index

@@ -27,3 +27,7 @@ def diff_lines(edit: SuggestedEdit) -> list[str]:
         margin = min((len(text) - len(text.lstrip()) for _, text in signed), default=0)
         lines += [f"@ {hunk.file}:{hunk.line}", *(f"{sign} {text[margin:]}" for sign, text in signed)]
     return [printable(each) for each in lines]
+
+
+def page_edits(findings: Iterable[Finding]) -> list[dict[str, object]]:
+    return [{"caption": edit_caption(edit), "lines": diff_lines(edit)} for edit in edits_of(findings)]

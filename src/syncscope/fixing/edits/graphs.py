@@ -45,8 +45,11 @@ def _lasting_gradients(project: Project, model: Model) -> list[Change]:
     clearing = [call for call in project.calls if syntax.method(call) == "zero_grad"]
     if not clearing or any(call.args for call in clearing) or project.mentions(r"requires_grad|\.grad = |lightning"):
         raise DeclinedError("gradients accumulate, and the source does not show all that clears or freezes them")
+    scopes = {syntax.scope_of(call) for call in project.calls if syntax.method(call) == "backward"}
+    if scopes.isdisjoint(map(syntax.scope_of, model.calls)):
+        raise DeclinedError("gradients accumulate, and several forward passes may come before one backward pass")
     taken = {each.id for each in syntax.nodes(syntax.scope_of(model.statement), ast.Name)}
-    name = next(each for each in ("parameter", "graphed_parameter") if each not in taken or each != "parameter")
+    name = "graphed_parameter" if "parameter" in taken else "parameter"
     code = f"for {name} in {model.name}.parameters():\n    {name}.grad = torch.zeros_like({name})"
     changes: list[Change] = [Insert(model.statement, code, after=True)]
     for call in model.calls:

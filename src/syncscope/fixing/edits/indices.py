@@ -39,7 +39,10 @@ def upload_index_once(request: Request) -> Edit:
         raise DeclinedError(f"no tensor that `{index}` indexes exists yet where it is made, to take the device from")
 
     def sent(code: str) -> str:
-        return f"torch.as_tensor({code}).to({ast.unparse(anchor)}.device, non_blocking=True)"
+        is_tensor = project.name_of(syntax.assigned_value(binding) or binding).startswith("torch.")
+        return (
+            f"{code if is_tensor else f'torch.as_tensor({code})'}.to({ast.unparse(anchor)}.device, non_blocking=True)"
+        )
 
     change: Change
     if value := syntax.assigned_value(binding):

@@ -4,7 +4,7 @@ import ast
 import re
 
 from syncscope.fixing import syntax
-from syncscope.fixing.changes import Change, DeclinedError, Edit, Insert, Request
+from syncscope.fixing.changes import KEPT, Change, DeclinedError, Edit, Insert, Replace, Request
 from syncscope.fixing.project import Project
 from syncscope.fixing.reads import Read, only_read, scaled
 
@@ -23,15 +23,14 @@ def defer(request: Request) -> Edit:
         variable = _variable(project, syntax.receiver(above))
         suffix = in_float64 if value is not read.call else ".detach()" if read.is_reduced else ".detach().clone()"
         uses = _uses_of_list(project, variable, statement)
-        item = "each" if variable.id == "value" else "value"
-        reading = f"{variable.id} = [{read.kind}({item}) for {item} in {variable.id}]"
+        reads = _reads_of_list(variable, statement, uses, read.kind)
     else:
         variable, is_sum = _summed_or_set(project, statement, value)
         suffix = in_float64 if is_sum or value is not read.call else ".detach().clone()"
         uses = _uses_of_number(variable, statement, read, is_sum)
         reading = f"{variable.id} = {read.kind}({variable.id})"
-    changes: list[Change] = [Insert(each, reading) for each in _places_to_read(variable, statement, uses)]
-    return Edit(f"Keep `{variable.id}` on the GPU until it is used", [read.left_on_gpu(suffix), *changes])
+        reads = [Insert(each, reading) for each in _places_to_read(variable, statement, uses)]
+    return Edit(f"Keep `{variable.id}` on the GPU until it is used", [read.left_on_gpu(suffix), *reads])
 
 
 def _variable(project: Project, target: ast.expr) -> ast.Name:
@@ -101,6 +100,25 @@ def _uses_of_list(project: Project, variable: ast.Name, statement: ast.stmt) -> 
             raise DeclinedError(f"line {each.lineno} changes `{variable.id}` or hands it on, while it still grows")
         uses.append(each)
     return uses
+
+
+def _reads_of_list(variable: ast.Name, statement: ast.stmt, uses: list[ast.AST], kind: str) -> list[Change]:
+    """A line that takes the last few values reads only those, or a long run would get slower and slower."""
+    item = "each" if variable.id == "value" else "value"
+    changes: list[Change] = []
+    whole = []
+    for use in uses:
+        part = syntax.parent(use)
+        if not isinstance(part, ast.Subscript) or part.value is not use:
+            whole.append(use)
+            continue
+        _places_to_read(variable, statement, [use])
+        is_slice = isinstance(part.slice, ast.Slice)
+        changes.append(Replace(part, f"[{kind}({item}) for {item} in {KEPT}]" if is_slice else f"{kind}({KEPT})", part))
+        if not is_slice and type(syntax.literal(part.slice)) is not int:
+            raise DeclinedError(f"line {part.lineno} indexes `{variable.id}` with what may be a slice")
+    reading = f"{variable.id} = [{kind}({item}) for {item} in {variable.id}]"
+    return changes + [Insert(each, reading) for each in _places_to_read(variable, statement, whole)]
 
 
 def _places_to_read(variable: ast.Name, statement: ast.stmt, uses: list[ast.AST]) -> list[ast.stmt]:

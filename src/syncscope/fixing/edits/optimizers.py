@@ -18,6 +18,10 @@ def fuse(request: Request) -> Edit:
         raise DeclinedError(f"the project uses `{found}`, which a fused optimizer may refuse")
     if project.mentions("gradient_clip_val|clip_gradients") and project.mentions("precision"):
         raise DeclinedError("Lightning refuses to clip gradients for a fused optimizer in mixed precision")
+    if project.mentions("GradScaler") and project.mentions(r"(?i)opt\w*\.load_state_dict"):
+        raise DeclinedError(
+            "loading an older checkpoint would turn fusing off again, and the gradient scaler then fails"
+        )
     changes: list[Change] = []
     for call in _optimizers(request, _FUSABLE):
         has_momentum = len(call.args) > 2 or syntax.keyword(call, "momentum")

@@ -20,6 +20,8 @@ def log_rarely(request: Request) -> Edit:
         raise DeclinedError("the line may do more than log")
     if any(each.arg == "file" for call in syntax.calls_in(statement) for each in call.keywords):
         raise DeclinedError("the line writes to a file, which may hold results")
+    if not project.mentions(r"\.backward\("):
+        raise DeclinedError("the script does not train, so what it prints may be its results")
 
     steps, counter = loop.iter, loop.target
     if isinstance(steps, ast.Call) and project.name_of(steps).endswith(".tqdm") and steps.args:

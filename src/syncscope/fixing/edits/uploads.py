@@ -5,11 +5,12 @@ import ast
 from syncscope.fixing import devices, syntax
 from syncscope.fixing.changes import KEPT, Change, DeclinedError, Edit, Replace, Request, set_keyword
 from syncscope.fixing.edits.constants import made_on_device
-from syncscope.fixing.flow import MOVES, makers, origins
+from syncscope.fixing.flow import MOVES, makers, origins, reaching
 from syncscope.fixing.loaders import LOADERS, check_arguments, samples_of
 from syncscope.fixing.project import Project
 
-_FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy", "torch.Tensor", "torch.stack", "torch.cat")
+_FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy", "torch.Tensor")
+_JOINED = ("torch.stack", "torch.cat")  # Perhaps on the GPU, and then the device must not turn out to be the host
 _HANDS_ON = (*MOVES, *devices.VIEWS)
 
 
@@ -30,20 +31,20 @@ def pin_every_loader(request: Request) -> Edit:
 
 
 def _changes(project: Project, call: ast.Call) -> list[Change]:
-    tensor = syntax.receiver(call)
+    tensor, device = syntax.receiver(call), devices.target_of(project, call)
     if len(call.args) > (2 if syntax.method(call) == "to" else 1):
         raise DeclinedError("the upload takes its options by position")
     if made := made_on_device(project, call):
         return made
     changes = set_keyword(call, "non_blocking", "True")
     if devices.is_fresh_on_host(project, tensor):
-        device = devices.target_of(project, call)
         if device is None or devices.is_always_cuda(project, device):
             changes.append(Replace(tensor, f"{KEPT}.pin_memory()", tensor))
         return changes
 
     sources = origins(project, tensor, _HANDS_ON)
-    is_tensor = all(project.name_of(node) in _FROM_DATA for node, _ in sources)
+    known = _FROM_DATA + (_JOINED if device is None or devices.names_cuda(project, device) else ())
+    is_tensor = all(project.name_of(node) in known for node, _ in sources)
     # Memory that is not pinned is read before the call returns.
     if is_tensor and not project.mentions(r"pin_memory\(|cudaHostRegister"):
         return changes
@@ -71,7 +72,8 @@ def _pin(project: Project, loader: ast.Call) -> list[Change]:
         raise DeclinedError("the data set pins memory itself, and may fill it again during the copy")
     for source in project.sources.values():
         for written in filter(None, map(_written_in_place, ast.walk(source.tree))):
-            if loader in makers(project, written, (*devices.VIEWS, "numpy")):
+            values = reaching(written) if isinstance(written, ast.Name) else [written]
+            if any(loader in makers(project, each, (*devices.VIEWS, "numpy")) for each in values):
                 raise DeclinedError(f"line {written.lineno} changes the batch on the host, perhaps during the copy")
     given = syntax.keyword(loader, "pin_memory")
     return [] if given and not isinstance(given, ast.Constant) else set_keyword(loader, "pin_memory", "True")

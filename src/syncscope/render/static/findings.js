@@ -36,13 +36,19 @@ function placeBlock({ where, source, beneath, remark }) {
   );
 }
 
-function entryDetail({ title, owner, facts, place, places, places_label, explanation, stack }, action) {
+function editBlock({ caption, lines }) {
+  const kinds = { "+": ".added", "-": ".removed", "@": ".where" };
+  return el(".source.edit", el("p.remark", prose(caption)), lines.map((line) => el(`pre${kinds[line[0]]}`, line)));
+}
+
+function entryDetail({ title, owner, facts, place, places, places_label, explanation, stack, edits = [] }, action) {
   const parts = explanation.map(([name, text]) => [el("dt", name), el("dd", prose(text))]);
   const frames = stack.map(([where, name]) => el("li", `${where} `, el("b", name)));
   return [
     el("header.row", el("h3", prose(title)), chip(owner)),
     place && placeBlock(place),
     el("dl.explanation", parts),
+    ...edits.map(editBlock),
     el("p.hint", facts),
     places.length > 0 && el("details.places", el("summary", places_label), places.map(placeBlock)),
     frames.length > 0 && el("details.stack", el("summary", "Python stack"), el("ol", frames)),
