@@ -57,7 +57,7 @@ def measure(name, folder, arguments, options):
     cells = [len(kept), speedup_with_range(ours), ours.results.status] if ours else [0, "", ""]
     is_harm = False
     if ours:
-        announced = [Edit("", [], edit["gives_up"], "random" in edit["gives_up"].lower()) for edit in kept]
+        announced = [Edit("", [], edit["gives_up"], "numbers" in edit["gives_up"]) for edit in kept]
         is_harm = verdicts.judge(ours, announced)[0] == "differs" or (ours.speedup < 1 and not ours.within_noise)
     if name not in BY_HAND:
         return [*cells, "", ""], is_harm, False

@@ -21,6 +21,7 @@ from syncscope.timing.trial import OutOfTimeError, ScriptError
 from syncscope.timing.versions import Settings, Version
 
 _FEWEST_ROUNDS = 3
+_PATIENCE = 1.5  # Of its share of the time, for a trial that looks like a gain
 _ROUND_GUESS = 2  # Until a trial has shown it, a round takes as long as so many recordings.
 
 
@@ -59,6 +60,8 @@ class Search:
                 result.ended_by = "budget"
             if len(self._benches) > 1:
                 result.total = self._time_all()
+                if result.total and result.total.ended_by == "interrupt":
+                    result.ended_by = "interrupt"
         except KeyboardInterrupt:
             result.ended_by = "interrupt"
         if self._waiting:
@@ -115,7 +118,7 @@ class Search:
             self._notes.append(f"The edited script could not be recorded, so more may be left: {_cause(error)}")
             return None
         self._round_seconds = self._round_seconds or _ROUND_GUESS * (time.monotonic() - began)
-        if not any(trace.devices for trace in analysis.report.traces):
+        if not self.edited and not any(trace.devices for trace in analysis.report.traces):
             self._notes.append("The script used no GPU, so its recording can show no sync and no idle GPU.")
         return proposals
 
@@ -146,7 +149,7 @@ class Search:
 
     def _time_all(self) -> Bench | None:
         """Small differences could add up, so the whole patch has to pass too."""
-        if self._seconds_left < 2 * self._round_seconds:
+        if self._seconds_left < _FEWEST_ROUNDS * self._round_seconds:
             return None
         self._tell("timing all kept edits against the original")
         try:
@@ -169,7 +172,8 @@ class Search:
 
     def _compare(self, before: dict[Path, str], after: dict[Path, str], edits: list[Edit], share: float) -> Bench:
         def give_up(bench: Bench) -> bool:
-            return verdicts.is_settled(bench, edits) or (bench.rounds >= _FEWEST_ROUNDS and bench.elapsed_s > share)
+            allowed = share * (_PATIENCE if bench.speedup >= verdicts.CLEAR_GAIN else 1)
+            return verdicts.is_settled(bench, edits) or (bench.rounds >= _FEWEST_ROUNDS and bench.elapsed_s > allowed)
 
         settings = replace(self._settings, budget=max(self._seconds_left, 1))
         bench = compare(self._with(before), self._with(after), settings, give_up=give_up)
@@ -189,8 +193,7 @@ class Search:
             attempt.speedup, attempt.speedup_range = bench.speedup, bench.speedup_range
         # What gained nothing is tried again after the next recording, and only the last word counts.
         titles = {each.title for each in attempt.edits}
-        is_repeated = outcome != "not-tried"
-        for earlier in self._attempts if is_repeated else ():
+        for earlier in self._attempts if outcome != "not-tried" else ():
             if earlier.outcome == "no-gain":
                 earlier.edits = [each for each in earlier.edits if each.title not in titles]
         self._attempts[:] = [*(each for each in self._attempts if each.edits), attempt]
@@ -204,8 +207,8 @@ class Search:
         return self._deadline - time.monotonic()
 
     def _check_time(self) -> None:
-        """A verdict takes two rounds."""
-        if self._seconds_left < 2 * self._round_seconds:
+        """A verdict takes two rounds, and a patch of several parts is still to be timed whole."""
+        if self._seconds_left < (2 + _FEWEST_ROUNDS * (len(self._benches) > 1)) * self._round_seconds:
             raise _NoTimeError
 
 

@@ -6,7 +6,8 @@ from syncscope.findings.bench import Bench
 from syncscope.findings.fixes import Outcome
 from syncscope.fixing.changes import Edit
 
-LEAST_GAIN = 1.02
+_LEAST_GAIN = 1.02
+CLEAR_GAIN = 1.05
 _SURE_AFTER = 3  # Rounds
 # With other random numbers, training starts from the same weights and moves them about as far, to a like loss.
 _ALIKE = {"losses": 0.15, "sizes of the updates": 0.15, "initial parameters": 0}
@@ -27,7 +28,7 @@ def judge(bench: Bench, edits: Sequence[Edit]) -> tuple[Outcome, str]:
         return "differs", f"{message} This edit should change nothing."
     if bench.speedup_range is None:
         return "unverified", "The time ran out after one round."
-    if bench.within_noise or bench.speedup < LEAST_GAIN:
+    if bench.within_noise or bench.speedup < _LEAST_GAIN:
         return "no-gain", "It is slower." if bench.speedup_range[1] < 1 else "No gain could be measured."
     return "kept", message
 
@@ -39,8 +40,9 @@ def is_settled(bench: Bench, edits: Sequence[Edit]) -> bool:
     outcome, _ = judge(bench, edits)
     if outcome == "differs" and bench.results.status == "different":
         return True
-    is_gainless = bench.speedup_range[1] < LEAST_GAIN
-    return bench.rounds >= _SURE_AFTER and (outcome == "kept" or is_gainless)
+    # Stopping as soon as the interval leaves 1 would keep edits that were only lucky.
+    low, high = bench.speedup_range
+    return bench.rounds >= _SURE_AFTER and ((outcome == "kept" and low >= CLEAR_GAIN) or high < _LEAST_GAIN)
 
 
 def _is_alike(bench: Bench) -> bool:

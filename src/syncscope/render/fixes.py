@@ -68,7 +68,8 @@ def _headline(fixed: Fixed) -> Text:
         return line(("No edit was kept." if fixed.attempts else "There is no edit to make.", "bold"))
     if kept[0].outcome == "untimed":
         return line((f"{edits}, untimed.", "bold"), " Nothing was run; syncscope fix SCRIPT times and checks each.")
-    if total := fixed.total:
+    # After two rounds, an interval is too wide to tell anything.
+    if (total := fixed.total) and (len(kept) == 1 or total.rounds > 2):
         results = total.results.message
         if total.results.status == "different":
             results = "Other random numbers are drawn, so the results are alike but not the same."
