@@ -1,7 +1,8 @@
 """One way, for one kind of step: from the graph to diagnoses, to predictions, to findings, to the verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from syncscope.analysis.conclusions import conclude
 from syncscope.analysis.prediction import Diagnoses, Predictions, predict
@@ -13,8 +14,7 @@ from syncscope.findings.report import Finding, Item, Verdict
 from syncscope.rules import TRACE_RULES
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Assessment(Struct, frozen=True):
     context: Context
     diagnoses: Diagnoses  # By finding id
     predictions: Predictions | None

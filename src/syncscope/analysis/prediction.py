@@ -1,10 +1,10 @@
 """Prices diagnoses with the replay."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis, Shown
@@ -28,8 +28,7 @@ _ALWAYS_REPLAYED = 64
 _MOST_OTHER_STEPS = 3
 
 
-@dataclass(frozen=True)
-class Predictions:
+class Predictions(Struct, frozen=True):
     """Keys are finding ids."""
 
     replay: Replay

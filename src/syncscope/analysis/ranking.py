@@ -1,7 +1,8 @@
 """The one order of findings, which every format keeps: what matters first."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from syncscope.analysis.prediction import Keys, rounded
 from syncscope.findings.report import HOST_SYNC, Finding, FixOwner, Item, LibraryWaits
@@ -10,8 +11,7 @@ from syncscope.replay.model import Gain
 _REACH: dict[FixOwner, int] = {"user": 0, "setting": 0, "needed": 1, "library": 2}
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """An item, before it has its number. Its findings come largest gain first."""
 
     findings: Keys

@@ -1,8 +1,9 @@
 """Weights the gains of the recorded steps by the whole run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean, median
+
+from msgspec import Struct
 
 from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, to_ms
 from syncscope.diagnosis.context import Context
@@ -13,8 +14,7 @@ from syncscope.findings.whole_run import RunPoint, RunReport
 from syncscope.replay.model import Gain
 
 
-@dataclass(frozen=True)
-class RunWeights:
+class RunWeights(Struct, frozen=True):
     context: Context
     diagnoses: Diagnoses
     predictions: Predictions | None

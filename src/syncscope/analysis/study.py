@@ -1,8 +1,10 @@
 """One trace, analyzed, with everything that further questions about it need."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
+
+from msgspec import Struct
 
 from syncscope.analysis.assessment import assess
 from syncscope.analysis.known_places import catalogue
@@ -29,8 +31,7 @@ from syncscope.rules import SYNC_RULES
 from syncscope.trace import Ints, Trace
 
 
-@dataclass(frozen=True)
-class Study:
+class Study(Struct, frozen=True):
     context: Context
     diagnoses: Diagnoses  # By finding id
     predictions: Predictions | None

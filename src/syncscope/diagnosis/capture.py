@@ -1,8 +1,7 @@
 """What a CUDA graph could hold of a step, what it holds already, and what stands in its way."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.stalls import find_stalls
@@ -16,8 +15,7 @@ _CHOOSES_TOKEN = ("aten::multinomial", "aten::argmax")
 _VARYING = 0.06
 
 
-@dataclass(frozen=True)
-class Capture:
+class Capture(Struct, frozen=True):
     model: Spans  # The model's forward and backward passes
     calls: float  # Such passes in a step
     blocking_syncs: Ints

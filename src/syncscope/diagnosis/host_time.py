@@ -1,8 +1,7 @@
 """Splits the idle time that the host causes into issuing many launches and doing other work."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.stalls import find_stalls
@@ -19,8 +18,7 @@ _MANY_LAUNCHES = 10
 _NOTABLE_SHARE = 0.15
 
 
-@dataclass(frozen=True)
-class HostTime:
+class HostTime(Struct, frozen=True):
     launches: Ints
     issuing: Spans
     stalling: Spans  # On new shapes, which has a rule of its own

@@ -1,7 +1,8 @@
 """How the optimizer updates its parameters, and what a fused one would save."""
 
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.graph.nesting import named
@@ -16,8 +17,7 @@ _HOST_OF_LOOP, _HOST_OF_FOREACH = Factors(0.27, 0.45, 0.03), Factors(0.4, 0.7, 0
 GPU_OF_LOOP, GPU_OF_FOREACH = Factors(0.35, 0.7, 0.15), Factors(0.5, 0.9, 0.3)
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(Struct, frozen=True):
     """The steady steps' calls of `Optimizer.step`, without a closure."""
 
     name: str

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import ClassVar
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.advice.recipe import Example, Fix, Recipe
 from syncscope.diagnosis.context import Context
@@ -38,8 +39,7 @@ class Advice:
     caveat: str = ""  # A sentence that the verdict must not leave out
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True):
     """An edit that stands for no one fix. Its gain is told in words and as evidence, and is not in the plan."""
 
     edit: Edit

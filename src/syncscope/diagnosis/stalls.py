@@ -1,9 +1,9 @@
 """Time in which the host plans, tunes or compiles for a shape that it has not seen."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.graph.arrays import distinct
@@ -18,8 +18,7 @@ _PLANNERS = {
 _PLANNING_NS = 5 * NS_PER_MS
 
 
-@dataclass(frozen=True)
-class Stalls:
+class Stalls(Struct, frozen=True):
     kind: str  # A key of _PLANNERS, or "compilation"
     events: Ints
 

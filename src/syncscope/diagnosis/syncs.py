@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.diagnosis.cat_and_pool import path_note, related_operator
 from syncscope.diagnosis.context import Context
@@ -25,8 +26,7 @@ from syncscope.trace import Ints
 _KERNELS_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class _Group:
+class _Group(Struct, frozen=True):
     """Sites with one rule and one identity. `members` are positions in the list of all sites."""
 
     rule: SyncRule

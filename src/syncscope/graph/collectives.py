@@ -1,8 +1,7 @@
 """When each collective had this rank's data, and when it was done."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, Timetable, pick
@@ -12,8 +11,7 @@ from syncscope.graph.work import LAUNCHING
 from syncscope.trace import Ints, Kind, Role
 
 
-@dataclass(frozen=True)
-class Collectives:
+class Collectives(Struct, frozen=True):
     """In the order of their issue: NCCL and RCCL kernels, and gloo's spans on its own threads."""
 
     event: Ints

@@ -1,8 +1,7 @@
 """What the step's threads were doing during some time."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, groups
@@ -17,8 +16,7 @@ _MOST = 3
 _SLOW_FUNCTION_NS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Culprit:
+class Culprit(Struct, frozen=True):
     name: str
     ns: int
     events: Ints  # Empty for time that no event covers

@@ -1,8 +1,7 @@
 """The graph as a table of typed edges between events, for export."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import changes, distinct, pick
@@ -14,8 +13,7 @@ from syncscope.trace import Ints, Mask, Role
 _FAN_OUT = 6
 
 
-@dataclass(frozen=True)
-class Edges:
+class Edges(Struct, frozen=True):
     source: Ints
     target: Ints
     type: Ints  # A Link

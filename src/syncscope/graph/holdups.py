@@ -4,9 +4,8 @@ loader  cudaMemcpyAsync ………………………………………│
 main        cudaLaunchKernel ………………………………│ │
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import NEVER, pick
 from syncscope.graph.queue import LaunchQueue
@@ -17,8 +16,7 @@ from syncscope.trace import Ints, Trace
 _RELEASE_NS = 500_000
 
 
-@dataclass(frozen=True)
-class Holdups:
+class Holdups(Struct, frozen=True):
     call: Ints
     sync: Ints  # The row of the copy that held it up
 

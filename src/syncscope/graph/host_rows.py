@@ -1,8 +1,7 @@
 """The host's side of some steps, as rows: what each thread did, and whom it waited for."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, Timetable, changes, distinct, groups, look_up, pick
@@ -27,8 +26,7 @@ class Row(Code):
     RETURN = 5  # The rest of that sync
 
 
-@dataclass(frozen=True)
-class HostRows:
+class HostRows(Struct, frozen=True):
     """Sorted by thread and then by time. Times are as recorded."""
 
     kind: Ints

@@ -5,9 +5,9 @@ It takes no labels from the user. Autograd's nodes mark the backward pass, and n
 """
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, changes, distinct, pick, run_numbers, runs
@@ -26,8 +26,7 @@ _LOOP_LENGTH, _METRIC_OPERATORS, _SCALING_OPERATORS = 24, 12, 4
 _LEAD_UP_NS = 400_000
 
 
-@dataclass(frozen=True)
-class Phases:
+class Phases(Struct, frozen=True):
     spans: dict[str, Spans]  # Disjoint, and together all of the steady steps
     backward_passes: Spans
     optimizer_steps: Ints  # The labels of `Optimizer.step`

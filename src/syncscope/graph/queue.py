@@ -4,9 +4,8 @@ host  launch 1 … launch 1024 │ launch 1025 waits ……… │ launch 1026 w
 GPU   kernel 1 ………………………………………………………………………………………… │ kernel 2 ………………………
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import changes, median, pick, run_heads, run_numbers
 from syncscope.graph.spans import Spans
@@ -19,8 +18,7 @@ _SLOWEST_LAUNCH_NS = 25_000  # Where most launches take longer, they are blocked
 _SMALLEST_DEPTH = 200  # Under a quarter of the default, which is the least that the driver offers
 
 
-@dataclass(frozen=True)
-class LaunchQueue:
+class LaunchQueue(Struct, frozen=True):
     """Arrays have one value for each row of the work."""
 
     entry: Ints  # Counts launches along the streams; all kernels of a CUDA graph share one

@@ -7,9 +7,8 @@ The recorder leaves three kinds of mark:
     backward   loss.backward() |                      one for each stream sync of the autograd threads
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.nesting import Nesting
 from syncscope.read.recorded import MarkedRecording, ThreadMarks
@@ -18,8 +17,7 @@ from syncscope.trace import Ints, Kind, Mask, Role, Trace
 _CLOCK = "syncscope::clock#"
 
 
-@dataclass(frozen=True, slots=True)
-class _Marks:
+class _Marks(Struct, frozen=True):
     site: Ints
     start: Ints
     end: Ints

@@ -7,6 +7,8 @@ its part of as many usual steps.
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from msgspec import Struct
+
 from syncscope.cadence import Beat, find_beat, slow_beats
 from syncscope.graph.stall_kinds import StallKind, kind_of
 from syncscope.trace import SourceFrame
@@ -22,8 +24,7 @@ _PLACES_TRIED = 3
 _MOST_SAMPLING_ERROR = 2.5
 
 
-@dataclass(frozen=True)
-class Stall:
+class Stall(Struct, frozen=True):
     kind: StallKind
     stack: Stack  # The one that most samples found
     location: SourceFrame | None  # The user's line; None for an automatic garbage collection

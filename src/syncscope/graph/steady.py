@@ -1,8 +1,9 @@
 """Which steps show the steady state, and which are of another kind."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import median, runs
 from syncscope.graph.spans import Spans
@@ -18,8 +19,7 @@ _PREFILL_RATIO = 2
 _MODEL_OF_TEXT = ("embedding", "attention", "attn")
 
 
-@dataclass(frozen=True)
-class _Figures:
+class _Figures(Struct, frozen=True):
     """One value for each step."""
 
     period: Ints

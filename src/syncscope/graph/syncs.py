@@ -1,8 +1,7 @@
 """Every point at which a host thread waits for the GPU. A call is judged blocking or not here, and only here."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import NEVER, NONE, Timetable, changes, look_up, pick, runs
 from syncscope.graph.closing import closing_syncs
@@ -34,8 +33,7 @@ class SyncKind(Code):
     ARRAY_WAIT = 10
 
 
-@dataclass(frozen=True)
-class Syncs:
+class Syncs(Struct, frozen=True):
     """One row for each wait, in time order."""
 
     kind: Ints

@@ -1,8 +1,7 @@
 """What each host thread is to the program."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.spans import Spans
@@ -18,8 +17,7 @@ class Duty(Code):
     COLLECTIVE = 4  # gloo's own
 
 
-@dataclass(frozen=True)
-class Threads:
+class Threads(Struct, frozen=True):
     main: int
     duty: Ints  # By lane
 

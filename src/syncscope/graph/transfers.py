@@ -1,16 +1,14 @@
 """Splits the host's time in a copy into waiting for earlier work, staging, and the copy itself."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, look_up, pick
 from syncscope.trace import Ints, Mask
 
 
-@dataclass(frozen=True)
-class CopyTimes:
+class CopyTimes(Struct, frozen=True):
     blocking: Mask
     host: Ints
     waiting: Ints

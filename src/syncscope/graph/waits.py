@@ -1,9 +1,9 @@
 """What a wait was for. `cuda_sync` records state it; without them it is inferred, and checked against the times."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import NEVER, Timetable, changes, look_up, pick
 from syncscope.graph.work import Work
@@ -15,8 +15,7 @@ _SLACK_NS = 10_000
 _STREAM_WAKE_NS = 30_000
 
 
-@dataclass(frozen=True)
-class StreamWaits:
+class StreamWaits(Struct, frozen=True):
     """Work on one stream that could not start before work on another had ended, as rows of the work."""
 
     source: Ints

@@ -1,9 +1,10 @@
 """Facts about all the steps of a run, from the recorder's watch over it."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median
+
+from msgspec import Struct
 
 from syncscope.cadence import find_beat, slow_beats
 from syncscope.graph.stall_kinds import user_frame
@@ -17,8 +18,7 @@ _WARM_UP_FACTOR = 1.25
 _LEAST_STRETCHES = 9  # To tell warm-up from the rest
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(Struct, frozen=True):
     """One step of the chart, or several in a row. Steps that ran under a profiler have none."""
 
     first_step: int
@@ -28,8 +28,7 @@ class Point:
     longest_ns: int
 
 
-@dataclass(frozen=True)
-class RunSync:
+class RunSync(Struct, frozen=True):
     stack: Stack
     location: SourceFrame | None  # The innermost frame in the user's code
     count_per_step: float
@@ -46,8 +45,7 @@ class RunSync:
         return bool(self.window_sites)
 
 
-@dataclass(frozen=True)
-class WholeRun:
+class WholeRun(Struct, frozen=True):
     steps: int  # Those that were timed
     mean_step_ns: float
     median_step_ns: float

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, pick
@@ -30,8 +31,7 @@ class Factors(NamedTuple):
     best: float
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Struct, frozen=True):
     """Durations that change. A factor multiplies a duration."""
 
     host: Sequence[tuple[Spans, float]] = ()
@@ -42,8 +42,7 @@ class Edit:
         return Edit([*self.host, *other.host], [*self.work, *other.work], other.queue_depth or self.queue_depth)
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Struct, frozen=True):
     """An edit whose factors are known only roughly."""
 
     likely: Edit
@@ -77,8 +76,7 @@ class Remedy:
         return self.host is not None or any(map(len, (self.syncs, self.calls, self.launches, self.off_stream)))
 
 
-@dataclass(frozen=True)
-class Costs:
+class Costs(Struct, frozen=True):
     gap: Floats  # By host row
     call: Floats
     duration: Floats  # By device row

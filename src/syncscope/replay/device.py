@@ -1,8 +1,7 @@
 """The GPU's side of some steps, as rows: each piece of work, and how soon it can follow what it depends on."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, changes, look_up, median, pick, run_heads
@@ -16,8 +15,7 @@ _KERNEL_GAP_NS = 1_000
 _EXPLAINED_NS = 200_000
 
 
-@dataclass(frozen=True)
-class DeviceRows:
+class DeviceRows(Struct, frozen=True):
     """Sorted by stream and then by time.
 
     The dependency that came last keeps its recorded delay. Each other one gets the usual delay, which is what it

@@ -7,10 +7,10 @@ which follows is the wait's, and the rest is the host's own slowness:
     GPU   kernels …………………………… │ sync, 6 ms  │ host, 2 │ kernels
 """
 
-from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.findings.report import IdleCause
 from syncscope.graph import Graph
@@ -23,8 +23,7 @@ CAUSES: tuple[IdleCause, ...] = get_args(IdleCause)
 _LONGEST_LATENCY_NS = 500_000
 
 
-@dataclass(frozen=True)
-class IdleGaps:
+class IdleGaps(Struct, frozen=True):
     """Disjoint and in time order; together they are all the time of the steps in which no GPU worked."""
 
     start: Ints

@@ -1,11 +1,11 @@
 """Step times under any set of fixes, each with its range and its doubts."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.findings.report import Confidence, Doubts
 from syncscope.graph.arrays import distinct, pick
@@ -27,8 +27,7 @@ _HOST_DOUBT, _MOST_HOST_DOUBT = 1.12, 1.3  # A shared host's speed drifts by the
 _NEW_OVERLAP = 0.02
 
 
-@dataclass(frozen=True)
-class Gain:
+class Gain(Struct, frozen=True):
     step_ns: float
     speedup: float
     low: float
@@ -37,8 +36,7 @@ class Gain:
     doubts: Doubts | None = None
 
 
-@dataclass(frozen=True)
-class _Host:
+class _Host(Struct, frozen=True):
     """A host that the program may run on, beside the one that was recorded."""
 
     overhead: float = 1

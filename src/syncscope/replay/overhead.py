@@ -4,9 +4,8 @@ Hosts differ severalfold, and a host with cold caches is slower at the profiler'
 share of each stretch between two event boundaries. A long stretch is real work, and only its first part counts.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
@@ -25,8 +24,7 @@ _XLA_SHARE = 0.1
 _LONGEST_PROFILER_STEP_NS = 500_000
 
 
-@dataclass(frozen=True)
-class Overhead:
+class Overhead(Struct, frozen=True):
     """`stall_…` is certainly not the step's own time; the rest is an estimate, which a scale stretches."""
 
     gap: Floats

@@ -1,10 +1,10 @@
 """The order in which to fix things, with the groups that pay only together."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.findings.report import WORTHWHILE
 from syncscope.replay.engine import Floats
@@ -19,8 +19,7 @@ _MOST_LEFT_OUT = 64
 _FAIR_SHARE = 0.12
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(Struct, frozen=True):
     fixes: tuple[str, ...]
     step_ns: float
     best_alone: float  # The speedup of its best member, on top of the earlier stages

@@ -1,9 +1,9 @@
 """Replays event by event: the critical path of a step, and when everything would happen after a fix."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
@@ -16,8 +16,7 @@ from syncscope.replay.wiring import wire
 from syncscope.trace import Ints
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(Struct, frozen=True):
     """A stretch of the critical path. It ends when `event` does, and `link` is what that had to wait for."""
 
     link: Link
@@ -27,8 +26,7 @@ class Segment:
     on_gpu: bool
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(Struct, frozen=True):
     events: Ints
     start: Ints
     end: Ints

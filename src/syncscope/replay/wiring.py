@@ -1,9 +1,9 @@
 """Turns a script and its costs into a program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import changes, pick, run_numbers, runs
 from syncscope.graph.links import Link
@@ -18,8 +18,7 @@ from syncscope.trace import Ints, Mask
 _BLOCKS_PER_QUEUE = 16
 
 
-@dataclass(frozen=True)
-class Wiring:
+class Wiring(Struct, frozen=True):
     program: Program
     host_node: Ints  # By host row: the node at the end of its block
     device_node: Ints
@@ -28,8 +27,7 @@ class Wiring:
     row_fix: Ints
 
 
-@dataclass(frozen=True)
-class _Source:
+class _Source(Struct, frozen=True):
     """The GPU node that an edge starts from; -1 where there is none."""
 
     node: Ints
