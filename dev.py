@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-EXTRAS = {"test": "test", "serve": "web", "run": "capture"}
+EXTRAS = {"test": "test", "serve": "web", "run": "capture", "bench": "capture", "fix": "capture,fix"}
 
 
 def set_up(extra):

@@ -37,6 +37,18 @@ def test_an_optimizer_that_is_not_fused(update, kind, tmp_path):
     assert not kind or is_planned(report, "unfused-optimizer")
 
 
+@pytest.mark.parametrize("clips", [False, True])
+def test_no_fused_optimizer_is_advised_where_lightning_would_refuse_it(clips, tmp_path):
+    def step(program):
+        with program.region("Optimizer.step#SGD.step"):
+            program.forward()
+            program.backward()
+            for op in ["aten::_foreach_norm"] * clips + ["aten::_foreach_add_"] * 12:
+                program.small(op)
+
+    assert ("unfused-optimizer" in rules(report_on(step, tmp_path))) != clips
+
+
 def test_a_looped_optimizer_behind_a_busy_gpu_is_left_alone(tmp_path):
     report = report_on(lambda p: (p.forward(gpu_ms=2), p.backward(), p.update("aten::addcdiv_", 100)), tmp_path)
     assert (report.verdict.bound, rules(report)) == ("gpu", set())

@@ -133,7 +133,7 @@ FUSE_FOR_SCALER = Recipe(
     kind="fused-optimizer",
     sentence="Create the optimizer with `fused=True` (Adam, AdamW, SGD), or autocast to bfloat16 and drop the scaler.",
     owner="setting",
-    gives_up="The last bits of each update may differ.",
+    gives_up="The last bits of each update may differ. Lightning refuses it together with gradient_clip_val.",
     one_edit=True,
     example=Example(
         setup=_SCALER,

@@ -11,8 +11,10 @@ from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Factors
 from syncscope.trace import Ints
 
+_CAN_FUSE = ("Adam", "AdamW", "SGD")
+_CLIPPING = ("aten::_foreach_norm", "aten::linalg_vector_norm", "aten::_foreach_clamp_")
 _MANY_LAUNCHES = 40
-# What is left of the host's time and of the GPU's once it is fused. docs/replay.md has the timings behind these.
+# What is left of the host's time and of the GPU's once it is fused. Fitted to benchmarks/settings.
 _HOST_OF_LOOP, _HOST_OF_FOREACH = Factors(0.27, 0.45, 0.03), Factors(0.4, 0.7, 0.2)
 GPU_OF_LOOP, GPU_OF_FOREACH = Factors(0.35, 0.7, 0.15), Factors(0.5, 0.9, 0.3)
 
@@ -25,6 +27,7 @@ class Update(Struct, frozen=True):
     spans: Spans
     work: Ints
     loops: bool  # An operator for each parameter, where foreach has one for all
+    can_fuse: bool
 
     @property
     def host_factors(self) -> Factors:
@@ -49,4 +52,12 @@ def unfused_update(context: Context) -> Update | None:
     [(name, _)] = Counter(trace.name_of(label).partition("#")[2].removesuffix(".step") for label in labels).most_common(
         1
     )
-    return Update(name, labels, spans, rows, context.launches(single) >= _MANY_LAUNCHES)
+    can_fuse = name in _CAN_FUSE and not _lightning_clips(context, labels)
+    return Update(name, labels, spans, rows, context.launches(single) >= _MANY_LAUNCHES, can_fuse)
+
+
+def _lightning_clips(context: Context, labels: Ints) -> bool:
+    """In mixed precision it then raises for a fused optimizer. Its mark is a backward pass inside the step."""
+    graph = context.graph
+    has_closure = graph.spans(labels).holds(context.phases.backward_passes.start).any()
+    return bool(has_closure) and any(name.startswith(_CLIPPING) for name in graph.trace.names)

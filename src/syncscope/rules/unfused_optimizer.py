@@ -8,8 +8,6 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
 from syncscope.replay.costs import Estimate, Remedy
 
-_CAN_FUSE = ("Adam", "AdamW", "SGD")
-
 
 class UnfusedOptimizer(TraceRule):
     """An optimizer that loops over its parameters launches several tiny kernels for each. That is the case with
@@ -28,7 +26,7 @@ class UnfusedOptimizer(TraceRule):
     def check(self, context: Context) -> Iterator[Diagnosis]:
         update = context.once(unfused_update)
         # GradScaler's finding has this same fix, and its gain.
-        if update is None or not (update.loops or update.name in _CAN_FUSE) or _scaler_waits(context):
+        if update is None or not (update.loops or update.can_fuse) or _scaler_waits(context):
             return
         launches, time = context.launches(update.work), context.host_ms(update.spans)
         how = "loops over the parameters" if update.loops else "makes one pass over the parameters for each term"
@@ -36,7 +34,7 @@ class UnfusedOptimizer(TraceRule):
             f"{update.name} {how}: {launches:,.0f} launches {context.each_step}, which take the host {ms(time)} and "
             f"the GPU {ms(kernel_ms(context, update.work))}."
         )
-        recipe = kernels.FUSE_OPTIMIZER if update.name in _CAN_FUSE else kernels.FOREACH_OPTIMIZER
+        recipe = kernels.FUSE_OPTIMIZER if update.can_fuse else kernels.FOREACH_OPTIMIZER
         title = "The optimizer loops over its parameters" if update.loops else None
         on_gpu = GPU_OF_LOOP if update.loops else GPU_OF_FOREACH
         yield Diagnosis(

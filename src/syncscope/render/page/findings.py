@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from syncscope.findings.job import Job
 from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, ms, rank_list
+from syncscope.render.edits import page_edits
 from syncscope.render.page.words import Json, chip, gain_chip, range_text
 from syncscope.render.plain import beneath_text, library_text, place_text, speedup_text
 from syncscope.view.entries import Entry, entries_of
@@ -122,6 +123,7 @@ def _item(item: Item, members: Sequence[Finding], with_others: str) -> Json:
         "harmless": harmless,
         "chip": chip("harmless") if harmless else gain_chip(item.predicted_speedup or item.run_speedup),
         "explanation": [(label, text) for label, text in explanation if text],
+        "edits": page_edits(members),
         "why_unpredicted": "The trace allows no prediction for this fix."
         if first.count
         else "This happens outside the recorded steps.",
