@@ -23,7 +23,7 @@ RECORDING = ROOT / "tests/recording/recordings/empty_cache.pt.trace.json.gz"
 SCRIPT = "import torch\nfor step in range(3):\n    print('é')\n    torch.cuda.empty_cache()  # sync\n"
 REMEDIES = {
     "gpt": ["reduce-overhead", "zeros_like", "mark_step_begin", "fused=True", "pin_memory=True", "non_blocking=True"],
-    "classify": ["reduce-overhead", "prog_bar=False", "num_workers=6", "pin_memory=True"],
+    "classify": ["reduce-overhead", "prog_bar=False", "num_workers=5", "pin_memory=True"],
     "ppo": ["validate_args(False)", "rsample", "fused=True", "torch.as_tensor(np.random", ".mean().detach()"],
     "lora": ["enable_cudnn_sdp(False)", "logging_nan_inf_filter=False", '{"non_blocking": True}'],
     "generate": ['cache_implementation="static"'],
@@ -113,7 +113,7 @@ def test_it_reaches_the_remedies_of_the_edits_by_hand(name, shared, tmp_path, mo
     script = Path(shutil.copy(shared / f"programs/{name}.py", "."))
     recording = shared / f"programs/recordings/{name}.pt.trace.json.zst"
     by_default = run("fix", "--from", recording).stdout
-    assert not any(word in by_default for word in ("compile", "fused", "static", "validate", "sdp", "num_workers=6"))
+    assert not any(word in by_default for word in ("compile", "fused", "static", "validate", "sdp", "num_workers=5"))
     git_apply(run("fix", "--unsafe-fixes", "--from", recording).stdout_bytes)
     assert [remedy for remedy in REMEDIES[name] if remedy not in script.read_text()] == []
 

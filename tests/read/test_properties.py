@@ -4,7 +4,7 @@ import json
 from decimal import Decimal
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from read.mutations import SAMPLES, check_promises, damaged
 from read.tiny import document, op, recording, warnings
@@ -54,6 +54,7 @@ def test_the_lenient_parser_leaves_valid_json_alone(value, layout):
 
 @seeded
 @given(st.lists(values, max_size=3), layouts)
+@example([{"aten::item": None, "a: 1}]": 2}], {})
 def test_the_start_of_valid_json_is_incomplete_and_never_malformed(value, layout):
     text = json.dumps(value, **layout).encode()
     for length in range(len(text)):

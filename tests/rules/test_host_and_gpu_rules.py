@@ -157,6 +157,17 @@ def test_a_sync_inside_the_model_is_fixed_before_the_graph(tmp_path):
     assert graph.fix.startswith("Remove the 1 sync inside the model first")
 
 
+def test_the_backward_pass_of_the_loss_stays_outside_the_graph(tmp_path):
+    def step(program):
+        program.forward(20)
+        program.forward(20, op="aten::clamp")
+        program.backward()
+
+    # Of 80 equal operators, the 40 of the model are captured.
+    gain = only(report_on(step, tmp_path).findings, rule="tiny-kernels").predicted_speedup
+    assert 1.4 < gain < 2
+
+
 def test_graph_breaks_are_counted(tmp_path):
     def step(program):
         for part in range(3):

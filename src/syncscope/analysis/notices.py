@@ -2,24 +2,29 @@
 
 from collections.abc import Iterator
 
-from syncscope.diagnosis.context import Context
+from syncscope.analysis.assessment import Assessment
 from syncscope.findings.report import Notice
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
+from syncscope.graph.whole_run import WholeRun
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
-from syncscope.trace import NS_PER_MS
+from syncscope.trace import NS_PER_MS, Role
 
-_SKEWED_MEAN = 1.15
+LOADER_MAY_LIMIT = "loader-may-limit"
+_OUTRUNS_LOADER = 1.5  # A speedup after which the loader may be the limit
+_SKEWED_MEAN, _SLOWED = 1.15, 1.1
 
 
-def notices(context: Context, lacks_stacks: bool) -> list[Notice]:
+def notices(assessment: Assessment, lacks_stacks: bool) -> list[Notice]:
+    context = assessment.context
     graph, baseline = context.graph, context.baseline
     found = [(anomaly.code, anomaly.message) for anomaly in graph.anomalies]
     if lacks_stacks and (how := graph.trace.profiler.to_record_stacks):
         found.append(("no-stacks", f"The trace has no Python stacks, so it names operators and not lines. {how}"))
     if baseline is not None:
-        found += [*_on_steps(baseline), *_on_replay(baseline), *_on_timings(baseline, context.whole_run is not None)]
+        found += [*_on_steps(baseline), *_on_replay(baseline), *_on_timings(baseline, context.whole_run)]
+    found += _on_plan(assessment)
     return [Notice(code=code, message=message) for code, message in found]
 
 
@@ -63,7 +68,22 @@ def _on_replay(baseline: Baseline) -> Iterator[tuple[str, str]]:
         )
 
 
-def _on_timings(baseline: Baseline, is_watched: bool) -> Iterator[tuple[str, str]]:
+def _on_plan(assessment: Assessment) -> Iterator[tuple[str, str]]:
+    trusted, trace = assessment.trusted, assessment.context.graph.trace
+    if not trusted or not trusted.plan or any(each.category == "input-pipeline" for each in assessment.findings):
+        return
+    speedup = trusted.replay.baseline.step_ns / trusted.plan[-1].step_ns
+    if speedup >= _OUTRUNS_LOADER and any(
+        "MultiProcess" in trace.name_of(load) for load in trace.with_role(Role.DATA_LOAD).tolist()
+    ):
+        yield (
+            LOADER_MAY_LIMIT,
+            f"With the whole plan, the DataLoader's workers must deliver {speedup:.1f}x as fast. A trace does not show "
+            "what they have to spare: record again, and raise num_workers if the GPU then waits for data.",
+        )
+
+
+def _on_timings(baseline: Baseline, run: WholeRun | None) -> Iterator[tuple[str, str]]:
     if not len(timings := baseline.timings):
         return
     timed, mean = median(timings), float(timings.mean())
@@ -74,7 +94,13 @@ def _on_timings(baseline: Baseline, is_watched: bool) -> Iterator[tuple[str, str
             f"{ms(baseline.replayed_ns / NS_PER_MS)}. The report uses the timing; the profiled steps may not be "
             "typical.",
         )
-    if mean > _SKEWED_MEAN * timed and not is_watched:
+    if run is not None and run.median_step_ns > _SLOWED * timed:
+        yield (
+            "slower-after-profiler",
+            f"A step took {ms(timed / NS_PER_MS)} before the recording, and {ms(run.median_step_ns / NS_PER_MS)} over "
+            "the run. A profiler slows launches even once it has stopped, so the run's times may be too long.",
+        )
+    if mean > _SKEWED_MEAN * timed and run is None:
         yield (
             "uneven-timings",
             f"The {len(timings)} steps timed before the recording average {ms(mean / NS_PER_MS)}, since the slowest "

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis, Shown
-from syncscope.diagnosis.run_rates import run_frequency
+from syncscope.diagnosis.run_rates import run_frequency, step_counts
 from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Bound
 from syncscope.replay.baseline import Baseline, find_baseline
 from syncscope.replay.costs import Edit
@@ -26,6 +26,7 @@ _HOST_BOUND = 0.075
 _NEGLIGIBLE_SHARE = 0.003
 _ALWAYS_REPLAYED = 64
 _MOST_OTHER_STEPS = 3
+_RARE = 0.5  # A sync's rate in the run, over that in the trace
 
 
 class Predictions(Struct, frozen=True):
@@ -72,7 +73,9 @@ def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predi
     every_sync, within_reach = gains[syncs], gains[reachable]
     gains |= _gains_in_other_steps(context, replay, {key: each for key, each in fixable.items() if key not in replayed})
 
-    plan = _plan(replay, diagnoses, items, gains)
+    # The window holds a rare sync more often than the run does, so what it adds to other fixes is overstated.
+    usual = [keys for keys in items if gains[keys].speedup >= WORTHWHILE or not _are_rare(context, diagnoses, keys)]
+    plan = _plan(replay, diagnoses, usual, gains)
     by_library, telling = _beyond_reach(replay, replayed, reachable, syncs)
     telling |= {key for stage in plan for key in stage.fixes}
     telling |= {
@@ -107,6 +110,11 @@ def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predi
         plan=plan,
         harmless=frozenset(harmless),
     )
+
+
+def _are_rare(context: Context, diagnoses: Diagnoses, keys: Keys) -> bool:
+    members = [diagnoses[key] for key in keys]
+    return all((run_frequency(context, each) or 1) < _RARE and not step_counts(context, each).all() for each in members)
 
 
 def _host_limits(replay: Replay, fixed: Sequence[str]) -> bool:

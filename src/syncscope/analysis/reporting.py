@@ -42,7 +42,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         gpu_busy_ms=to_ms(graph.work.busy.total),
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
         recorded_step_ms=to_ms(recorded_ns),
-        warnings=notices(context, has_syncs and not has_stacks),
+        warnings=notices(usual, has_syncs and not has_stacks),
         findings=by_gain(findings),
         items=usual.items,
         libraries=library_waits(findings, dict(trusted.by_library) if trusted else {}),

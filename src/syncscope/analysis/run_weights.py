@@ -69,6 +69,7 @@ class RunWeights(Struct, frozen=True):
                     steps=each.steps,
                     mean_ms=to_ms(each.mean_ns),
                     longest_ms=to_ms(each.longest_ns),
+                    host_mean_ms=to_ms(each.host_mean_ns),
                 )
                 for each in run.series
             ],

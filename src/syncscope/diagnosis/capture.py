@@ -5,14 +5,16 @@ from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.stalls import find_stalls
+from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, distinct, groups
 from syncscope.graph.nesting import named
 from syncscope.graph.phases import LAYER_OR_LOSS, has_phases
 from syncscope.graph.spans import Spans
-from syncscope.trace import Ints, Role
+from syncscope.trace import Ints, Kind, Role
 
 _CHOOSES_TOKEN = ("aten::multinomial", "aten::argmax")
 _VARYING = 0.06
+_LONGEST_FEW = 50  # One in so many
 
 
 class Capture(Struct, frozen=True):
@@ -27,13 +29,11 @@ class Capture(Struct, frozen=True):
 
 
 def plan_capture(context: Context) -> Capture:
-    graph, trace, steps = context.graph, context.graph.trace, context.graph.steps
+    graph, trace = context.graph, context.graph.trace
     model, calls, accumulates = _model_passes(context) if has_phases(graph) else (graph.steady, 1.0, False)
     regions = np.flatnonzero(named(trace, lambda name: name.startswith("Torch-Compiled Region")) & trace.on_host)
     in_steady = {trace.names[name] for name in distinct(trace.name[context.steady(graph.nesting.operators)])}
     has_cache = "aten::cat" in in_steady and "aten::embedding" in in_steady
-    gpu_time = np.bincount(steps.at(graph.work.launched) + 1, graph.work.end - graph.work.start, len(steps) + 1)[1:]
-    gpu_time = gpu_time[steps.steady.start : steps.steady.stop]
     syncs = np.flatnonzero(graph.syncs.counted & graph.threads.in_foreground(graph.syncs.thread))
     return Capture(
         model=model,
@@ -43,8 +43,20 @@ def plan_capture(context: Context) -> Capture:
         compiled_regions=len(distinct(trace.name[context.steady(regions)])),
         accumulates=accumulates,
         decodes=has_cache and not in_steady.isdisjoint(_CHOOSES_TOKEN) and not len(trace.with_role(Role.BACKWARD)),
-        shapes_vary=bool(gpu_time.std() > _VARYING * gpu_time.mean() or context.once(find_stalls)),
+        shapes_vary=_kernels_vary(graph) or bool(context.once(find_stalls)),
     )
+
+
+def _kernels_vary(graph: Graph) -> bool:
+    """From step to step. The longest few do not count, since another process on the GPU stretches some."""
+    work, steps = graph.work, graph.steps
+    kernels = np.flatnonzero((graph.trace.kind[work.event] == Kind.KERNEL) & graph.steady.holds(work.launched))
+    times = (work.end - work.start)[kernels]
+    totals = [
+        np.sort(times[rows])[: len(rows) - len(rows) // _LONGEST_FEW].sum()
+        for _, rows in groups(steps.at(work.launched[kernels]))
+    ]
+    return len(totals) > 1 and bool(np.std(totals) > _VARYING * np.mean(totals))
 
 
 def _model_passes(context: Context) -> tuple[Spans, float, bool]:
@@ -56,7 +68,9 @@ def _model_passes(context: Context) -> tuple[Spans, float, bool]:
         # Autograd still hands over each parameter's gradient by itself.
         handing_over = graph.spans(np.flatnonzero(named(trace, lambda name: name.endswith("AccumulateGrad"))))
         layers = _layers(context, phases.spans["forward"], backward.start)
-        return (layers | phases.spans["backward"]) - handing_over, 2 * len(backward) / steps, accumulates
+        nodes, origins = graph.nodes_and_origins
+        of_the_loss = graph.spans(nodes[(origins >= 0) & ~layers.holds(trace.start[origins])])
+        return (layers | phases.spans["backward"]) - handing_over - of_the_loss, 2 * len(backward) / steps, accumulates
     layers = _layers(context, phases.spans["forward"], graph.steps.bounds)
     # A turn of a decode loop also picks a token. Any other step of inference is the model.
     chooses = named(trace, _CHOOSES_TOKEN.__contains__, context.steady(graph.nesting.operators)).any()

@@ -21,7 +21,7 @@ def size(nbytes: float) -> str:
 
 def counted(number: float, noun: str, ending: str = "s") -> str:
     figure = f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
-    return f"{figure} {noun}" if number == 1 else f"{figure} {noun}{ending}"
+    return f"{figure} {noun}" if figure == "1" else f"{figure} {noun}{ending}"
 
 
 def rank_list(ranks: Sequence[int]) -> str:

@@ -10,6 +10,7 @@ class RunPoint(Struct, kw_only=True):
     steps: int
     mean_ms: float
     longest_ms: float
+    host_mean_ms: float | None = None  # By the host's clock alone, which may run ahead of the GPU
 
 
 class RunReport(Struct, kw_only=True):

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from syncscope.analysis import Analysis
+from syncscope.analysis.notices import LOADER_MAY_LIMIT
 from syncscope.findings.fixes import LeftAlone
 from syncscope.findings.report import REACHABLE, Finding, PlanStep, ranked
 from syncscope.fixing.changes import DeclinedError, Edit, Request
@@ -18,7 +19,7 @@ from syncscope.fixing.matching import locate, recorded_frames
 from syncscope.fixing.project import Project
 
 _FEW_FILES = 50
-_OUTRUNS_LOADER = 1.5  # A speedup after which the loader may be the limit
+_SPARE_WORKERS = 1.5  # A plan may gain more than predicted.
 
 
 @dataclass
@@ -67,7 +68,8 @@ def propose(
         except DeclinedError as error:
             if not finding.harmless:
                 proposals.left.append(LeftAlone(finding=finding, reason=str(error)))
-    for finding, write in list(_uncovered(proposals)) if unsafe else ():
+    outruns_loader = any(each.code == LOADER_MAY_LIMIT for each in report.traces[0].warnings)
+    for finding, write in list(_uncovered(proposals, outruns_loader)) if unsafe else ():
         with suppress(DeclinedError):
             _add(proposals, write, finding, unsafe).is_guess = True
     return proposals
@@ -95,7 +97,7 @@ def _add(proposals: Proposals, write: Callable[[], Edit], finding: Finding, unsa
     return same
 
 
-def _uncovered(proposals: Proposals) -> Iterator[tuple[Finding, Callable[[], Edit]]]:
+def _uncovered(proposals: Proposals, outruns_loader: bool) -> Iterator[tuple[Finding, Callable[[], Edit]]]:
     """Edits for what the next recording is likely to show, once the others are made."""
     project = proposals.project
     speedup = proposals.plan[-1].cumulative_speedup if proposals.plan else 1
@@ -105,7 +107,5 @@ def _uncovered(proposals: Proposals) -> Iterator[tuple[Finding, Callable[[], Edi
         # A rollout samples, and the recorded steps may hold none.
         if finding.fix_parameters.get("entry") == "torch/distribution-checks":
             yield finding, partial(sampling.reparameterized, project, project.calls)
-        has_workers = len(loaders) == 1 and any(each.arg == "num_workers" for each in loaders[0].keywords)
-        is_loading_fixed = any(each.findings[0].category == "input-pipeline" for each in proposals.edits)
-        if finding.rule == "tiny-kernels" and speedup >= _OUTRUNS_LOADER and has_workers and not is_loading_fixed:
-            yield finding, partial(workers.more_workers, project, loaders[0], speedup * 1.5)
+        if finding.rule == "tiny-kernels" and outruns_loader and len(loaders) == 1:
+            yield finding, partial(workers.more_workers, project, loaders[0], speedup * _SPARE_WORKERS)

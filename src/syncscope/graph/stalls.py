@@ -14,7 +14,8 @@ from syncscope.graph.stall_kinds import StallKind, kind_of
 from syncscope.trace import SourceFrame
 from syncscope.watched import SampledPlace, Stack, WatchedRun
 
-_LEAST_SHARE = 0.01
+_LEAST_SHARE, _LARGE_SHARE = 0.01, 0.5
+_VAGUE = ("other", "inference", "data-loading")
 _LEAST_SAMPLES = 3
 _MOST_CAUSES = 64
 _LEAST_OWN_EXCESS = 0.6  # A line that is only somewhat slower in slow steps is the machine's noise.
@@ -63,14 +64,14 @@ class _Cause:
 
 
 def find_stalls(run: WatchedRun) -> list[Stall]:
-    """Largest first. One that came only once is kept if its kind is known."""
+    """Largest first. One that came only once is kept if its kind is known, or it took much of the run."""
     beats = list(slow_beats(run.slow.latest, run.end_step, run.untimed))
     causes = [(each, _beat(run, each, beats)) for each in _joined(run, _causes(run), beats) if _is_well_sampled(each)]
     stalls = [
         _stall(run, cause, beat, [theirs for other, theirs in causes if theirs and other is not cause])
         for cause, beat in causes
     ]
-    kept = [each for each in stalls if each.count > 1 or each.kind not in ("other", "inference", "data-loading")]
+    kept = [each for each in stalls if each.count > 1 or each.kind not in _VAGUE or each.share > _LARGE_SHARE]
     return sorted((each for each in kept if each.share >= _LEAST_SHARE), key=lambda each: -each.share)
 
 

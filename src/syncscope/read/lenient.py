@@ -91,12 +91,14 @@ class Parser:
         if found := _KEY.match(self.data, self.position):
             self.position = found.end()
             return self._text(found[1])
+        # A key that holds a colon and is cut off looks like one that lost its quote.
+        if _START_OF_KEY.match(self.data, self.position):
+            raise Incomplete
         if found := _KEY_WITHOUT_QUOTE.match(self.data, self.position):
             self.position = found.end()
             self.repairs[Repair.KEY_QUOTE] += 1
             return found[1].decode()
-        is_cut = any(start.match(self.data, self.position) for start in (_START_OF_KEY, _START_OF_BARE_KEY))
-        raise Incomplete if is_cut else Malformed
+        raise Incomplete if _START_OF_BARE_KEY.match(self.data, self.position) else Malformed
 
     def _next_byte(self) -> bytes:
         if self.position >= len(self.data):

@@ -28,7 +28,11 @@ def status_text(site: JudgedSite) -> str:
 
 
 def rate_text(before: float | None, after: float) -> str:
-    return f"{after:.4g}" if before is None or before == after else f"{before:.4g} → {after:.4g}"
+    return _rate(after) if before is None or before == after else f"{_rate(before)} → {_rate(after)}"
+
+
+def _rate(value: float) -> str:
+    return f"{value:.2g}" if value < 0.1 else f"{value:.4g}"
 
 
 def site_remark(site: JudgedSite) -> str:

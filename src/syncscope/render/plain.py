@@ -51,10 +51,12 @@ def full_place_text(finding: Finding) -> str:
 
 def library_text(waits: LibraryWaits, findings: Sequence[Finding]) -> str:
     """All of one library's syncs in a line."""
-    members = set(waits.findings)
-    names = list(dict.fromkeys(_short_name(each) for each in findings if each.id in members))
+    keys = set(waits.findings)
+    members = [each for each in findings if each.id in keys]
+    names = list(dict.fromkeys(map(_short_name, members)))
     where = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
-    often = f", {counted(waits.syncs_per_step, 'sync')} a step" if waits.syncs_per_step else ""
+    recurs = waits.syncs_per_step and any(each.steps_seen > 1 for each in members)
+    often = f", {counted(waits.syncs_per_step, 'sync')} a step" if recurs else ""
     gain = "" if waits.predicted_speedup is None else f"; {speedup_text(waits.predicted_speedup)} more without them"
     return f"{counted(len(members), 'place')} ({where}){often}{gain}"
 

@@ -62,9 +62,9 @@ class OutsideGraphs(TraceRule):
             capture.compiled_regions > 1
         )
         cause = (
-            f"{counted(len(capture.graph_launches) / steps, 'graph launch', 'es')} {context.each_step} already hold "
-            f"{graphed.sum() / steps:,.0f} kernels. Another {len(outside) / steps:,.0f} remain outside, and their "
-            f"launches take the host: {listed}.{breaks}"
+            f"Graphs already hold {graphed.sum() / steps:,.0f} kernels {context.each_step}, in "
+            f"{counted(len(capture.graph_launches) / steps, 'launch', 'es')}. Another {len(outside) / steps:,.0f} "
+            f"remain outside, and their launches take the host: {listed}.{breaks}"
         )
         evidence = {"kernels_in_graphs": graphed.sum() / steps, "launches_outside": len(outside) / steps}
         yield Diagnosis(

@@ -4,6 +4,7 @@ from syncscope.advice import host
 from syncscope.advice.recipe import Fix
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.diagnosis.stalls import find_stalls
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import NONE
 from syncscope.graph.places import place_of_stack
@@ -26,12 +27,20 @@ _KINDS: dict[StallKind, tuple[str, Fix]] = {
     ),
     "garbage-collection": ("Garbage collection", host.FREEZE_GARBAGE()),
     "inference": (
-        "A run of model calls, such as a rollout,",
-        host.DO_LESS_OFTEN(how="Make fewer, larger calls there, and fix the syncs that it has."),
+        "Extra model work, such as a rollout or a prefill,",
+        host.DO_LESS_OFTEN(how="If it is a loop, make fewer, larger calls there. Fix the syncs that it has."),
     ),
     "other": ("Other host work", host.DO_LESS_OFTEN()),
 }
-_WORTH_A_HEADLINE = 0.15
+# Extra calls keep a period. Without one, the usual call was slow, and samples do not look inside it.
+_SLOW_CALL = (
+    "A slow call of the model",
+    host.DO_LESS_OFTEN(
+        how="The recording cannot tell why. Most often the model meets a new shape, and compiles or plans for it: if "
+        "so, pad to a few shapes. It can also be other programs on the machine."
+    ),
+)
+_WORTH_A_HEADLINE, _MOST_OF_THE_RUN = 0.15, 0.5
 
 
 class PeriodicStall(TraceRule):
@@ -51,9 +60,12 @@ class PeriodicStall(TraceRule):
     def check(self, context: Context) -> Iterator[Diagnosis]:
         run = context.whole_run
         for stall in run.stalls if run else ():
+            is_slow_call = stall.kind == "inference" and not stall.period
+            if is_slow_call and context.once(find_stalls):
+                continue  # The trace shows its cause, which has a finding of its own.
             # Below the user's line, the stack is only that of one sample.
             stack = stall.stack[: stall.stack.index(stall.location) + 1] if stall.location in stall.stack else ()
-            subject, fix = _KINDS[stall.kind]
+            subject, fix = _SLOW_CALL if is_slow_call else _KINDS[stall.kind]
             each_ms = stall.lost_ns / stall.count / NS_PER_MS
             often = f"every {stall.period:,} steps" if stall.period else f"in {counted(stall.count, 'step')} of the run"
             figures = f"{subject} takes {stall.share:.0%} of the whole run: {ms(each_ms)}, {often}."
@@ -63,6 +75,6 @@ class PeriodicStall(TraceRule):
                 fix,
                 evidence | ({"period_steps": stall.period} if stall.period else {}),
                 title=f"{subject} stalls the run",
-                caveat=figures if stall.share >= _WORTH_A_HEADLINE else "",
+                caveat=figures if stall.share >= (_MOST_OF_THE_RUN if is_slow_call else _WORTH_A_HEADLINE) else "",
             )
             yield Diagnosis(rule=self, advice=advice, events=NONE, place=place_of_stack(stack), run_share=stall.share)

@@ -12,7 +12,9 @@ from syncscope.findings.units import ms
 from syncscope.graph.arrays import distinct
 from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.graph.libraries import is_wrapper, library_of
+from syncscope.graph.phases import has_phases
 from syncscope.graph.places import Place
+from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Edit
 from syncscope.trace import NS_PER_MS
 
@@ -42,9 +44,10 @@ class SlowHostWork(TraceRule):
         culprits = find_culprits(graph, idle)
         listed = ", ".join(f"{each.name} ({ms(each.ns / len(graph.steps.steady) / NS_PER_MS)})" for each in culprits)
         evidence = {"gpu_idle_ms": context.per_step_ms(idle)}
+        phase = _main_phase(context, idle)
         cause = (
             f"The GPU is idle for {ms(evidence['gpu_idle_ms'])} {context.each_step} while the host runs {listed}."
-            f"{stack_hint(graph, culprits)}"
+            f"{f' Most of that is in the {phase} phase.' if phase else ''}{stack_hint(graph, culprits)}"
         )
         events = culprits[0].events
         place = context.places.at(int(events[0])) if len(events) else Place()
@@ -56,7 +59,7 @@ class SlowHostWork(TraceRule):
         halved = Edit(host=[(graph.steady - time.issuing - time.stalling - graph.blocked - graph.loading, 0.5)])
         yield Diagnosis(
             rule=self,
-            advice=Advice(cause, _fix(context, place), evidence),
+            advice=Advice(cause, _fix(context, place, phase), evidence),
             events=events,
             place=place,
             lost_ns=time.idle_elsewhere.total,
@@ -65,9 +68,16 @@ class SlowHostWork(TraceRule):
         )
 
 
-def _fix(context: Context, place: Place) -> Fix:
+def _main_phase(context: Context, idle: Spans) -> str | None:
+    phases = context.phases.spans.items() if has_phases(context.graph) else ()
+    return next((name for name, spans in phases if name != "other" and 2 * (spans & idle).total > idle.total), None)
+
+
+def _fix(context: Context, place: Place, phase: str | None) -> Fix:
     trace, frame = context.graph.trace, place.library_frame
-    if frame and not place.ops and not is_wrapper(frame.file, frame.function, trace.profiler.keeps_folders):
+    if phase == "metrics":
+        how = "Update and log the metrics less often, such as every 50 steps, or compute them once an epoch."
+    elif frame and not place.ops and not is_wrapper(frame.file, frame.function, trace.profiler.keeps_folders):
         how = f"That is {library_of(frame.file)}'s own code. Give each call more to do, such as a larger batch."
     elif context.has_loader and not place.backward_of:
         how = (

@@ -98,7 +98,7 @@ def _fix(context: Context, capture: Capture) -> Fix:
         return graphs.STATIC_CACHE() if uses_library(context, "transformers/generation/") else graphs.OWN_STATIC_CACHE()
     syncs = len(capture.blocking_syncs) / len(context.graph.steps.steady)
     hurdles = [
-        capture.shapes_vary and "Pad the batches to a few shapes first, since each needs a graph of its own. ",
+        capture.shapes_vary and "Pad the batches to a few shapes first, since each is compiled and captured anew. ",
         syncs > 0 and f"Remove the {counted(syncs, 'sync')} inside the model first: a graph cannot hold one. ",
         capture.compiled_regions > 0
         and (

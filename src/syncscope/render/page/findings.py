@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from msgspec.structs import replace
-
 from syncscope.findings.job import Job
 from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, ms, rank_list
@@ -44,7 +42,7 @@ def finding_list(part: TraceReport | Job, stepped: bool) -> list[Json]:
         | (
             _item(entry.about, entry.findings, with_others.get(entry.about.number, ""))
             if isinstance(entry.about, Item)
-            else _library(entry.about if stepped else replace(entry.about, syncs_per_step=0), entry.findings)
+            else _library(entry.about, entry.findings)
         )
         for entry in entries_of(part)
     ]
