@@ -9,7 +9,7 @@ def pick(values: Ints, index: Ints, missing: int = -1) -> Ints:
     """`values[index]`, with `missing` where the index is -1."""
     if not len(values):
         return np.full(len(index), missing, dtype=np.int64)
-    return np.where(index >= 0, values[index], np.int64(missing))
+    return np.where(index >= 0, values.take(index), np.int64(missing))
 
 
 def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:

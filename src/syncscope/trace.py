@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -264,10 +263,7 @@ class Trace:
 
     def with_role(self, *roles: Role) -> Ints:
         """The events that have one of these roles, in time order."""
-        wanted = np.zeros(256, dtype=bool)
-        wanted[list(roles)] = True
-        return self._with_any_role[wanted[self.role[self._with_any_role]]]
-
-    @cached_property
-    def _with_any_role(self) -> Ints:
-        return np.flatnonzero(self.role)
+        is_wanted = np.zeros(len(self), dtype=bool)
+        for role in roles:
+            is_wanted |= self.role == int(role)
+        return np.flatnonzero(is_wanted)

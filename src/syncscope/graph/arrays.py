@@ -31,9 +31,14 @@ def run_numbers(starts_run: Mask) -> Ints:
     return np.cumsum(starts_run.astype(np.int64))
 
 
+def run_ends(starts_run: Mask) -> Mask:
+    """True at the last row of each run."""
+    return np.concatenate([starts_run[1:], starts_run[:1]])
+
+
 def runs(starts_run: Mask) -> tuple[Ints, Ints]:
     """The first and the last row of each run."""
-    return np.flatnonzero(starts_run), np.flatnonzero(np.roll(starts_run, -1))
+    return np.flatnonzero(starts_run), np.flatnonzero(run_ends(starts_run))
 
 
 def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
@@ -49,7 +54,7 @@ def median(values: Ints, default: int = 0) -> int:
 
 
 def distinct(values: Ints) -> Ints:
-    ordered = np.sort(values)
+    ordered = np.sort(values, kind="stable")
     return ordered[changes(ordered)]
 
 
@@ -57,7 +62,7 @@ class Timetable:
     """Finds the item of a group, such as a lane, that is nearest to a time."""
 
     def __init__(self, items: Ints, group: Ints, time: Ints) -> None:
-        self._times = np.sort(time)
+        self._times = np.sort(time, kind="stable")
         keys = self._keys(group, time, "left")
         order = np.argsort(keys, kind="stable")
         self.items, self._group, self._sorted = items[order], group[order], keys[order]

@@ -31,5 +31,5 @@ def find_holdups(trace: Trace, syncs: Syncs, queue: LaunchQueue) -> Holdups:
     sync, released = pick(copies, position), pick(released, position, -NEVER)
     overlap = released - np.maximum(pick(syncs.start, sync, NEVER), trace.start[calls])
     held = (trace.end[calls] - released < _RELEASE_NS) & (2 * overlap > trace.end[calls] - trace.start[calls])
-    held &= (pick(syncs.thread, sync) != trace.lane[calls]) & ~np.isin(calls, syncs.call)
+    held &= (pick(syncs.thread, sync) != trace.lane[calls]) & ~np.isin(calls, syncs.call, kind="table")
     return Holdups(calls[held], sync[held])

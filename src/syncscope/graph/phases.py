@@ -81,7 +81,7 @@ def _passes(graph: Graph, nodes: Ints, operators: Ints) -> tuple[Spans, Spans]:
 def _metrics_start(graph: Graph, operators: Ints, origins: Ints, first: Ints, last: Ints) -> Ints:
     """A trainer scales the loss after the user's metrics. Those are a run with no gradient, after the last layer."""
     trace, start = graph.trace, graph.trace.start[operators]
-    with_gradient = np.isin(operators, origins)
+    with_gradient = np.isin(operators, origins, kind="table")
     layers = start[named(trace, LAYER_OR_LOSS.match, operators)]
     since = np.maximum(pick(layers, np.searchsorted(layers, last) - 1, -NEVER), first)
     if not len(operators):

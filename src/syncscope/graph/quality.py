@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.findings.units import counted
+from syncscope.graph.arrays import look_up
 from syncscope.graph.steps import Steps
 from syncscope.graph.unseen import UNSEEN_WAITS
 from syncscope.graph.work import Work
@@ -23,7 +24,7 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
         message = f"{orphans:,} of {len(work):,} pieces of GPU work have no launch in the trace."
         yield Anomaly("missing-launches", message, True)
     lost = launches[~np.isin(launches, work.call) & (trace.correlation[launches] >= 0)]
-    lost = lost[~np.isin(trace.correlation[lost], trace.correlation[work.event])]
+    lost = lost[look_up(trace.correlation[work.event], work.event, trace.correlation[lost]) < 0]
     after_last = int((lost > work.call.max()).sum())
     if after_last > 0.02 * len(launches):
         message = (

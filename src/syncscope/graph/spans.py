@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from syncscope.graph.arrays import NEVER, run_ends
 from syncscope.trace import Ints, Mask
 
 
@@ -22,7 +23,7 @@ class Spans:
         start, reach = start[order], np.maximum.accumulate(end[order])
         opens = np.ones(len(start), dtype=bool)
         opens[1:] = start[1:] > reach[:-1]
-        return cls(start[opens], reach[np.roll(opens, -1)])
+        return cls(start[opens], reach[run_ends(opens)])
 
     @classmethod
     def between(cls, start: int, end: int) -> Self:
@@ -71,12 +72,13 @@ class Spans:
         if len(other) == 1:
             start, end = np.maximum(self.start, other.start), np.minimum(self.end, other.end)
             return Spans(start[start < end], end[start < end])
-        return self._where(other, inside=True)
+        few, many = sorted((self, other), key=len)
+        first = np.searchsorted(many.end, few.start, side="right")
+        overlaps = np.maximum(np.searchsorted(many.start, few.end) - first, 0)
+        # Each pair of intervals that overlap
+        one = np.repeat(np.arange(len(few)), overlaps)
+        two = np.arange(len(one)) + (first + overlaps - np.cumsum(overlaps))[one]
+        return Spans.union(np.maximum(few.start[one], many.start[two]), np.minimum(few.end[one], many.end[two]))
 
     def __sub__(self, other: "Spans") -> "Spans":
-        return self._where(other, inside=False) if len(other) else self
-
-    def _where(self, other: "Spans", inside: bool) -> "Spans":
-        cuts = np.sort(np.concatenate([self.start, self.end, other.start, other.end]), kind="stable")
-        kept = self.holds(cuts[:-1]) & (other.holds(cuts[:-1]) == inside)
-        return Spans.union(cuts[:-1][kept], cuts[1:][kept])
+        return self & Spans(np.append(-NEVER, other.end), np.append(other.start, NEVER)) if len(other) else self

@@ -100,7 +100,7 @@ def _annotated(trace: Trace, nesting: Nesting, threads: Threads, activity: Ints)
         marks = marks[:-1]
     if not len(marks):
         return NONE, 0
-    unlabelled = _unlabelled_starts(trace, marks, np.sort(trace.start[activity]))
+    unlabelled = _unlabelled_starts(trace, marks, np.sort(trace.start[activity], kind="stable"))
     end = max(trace.end[marks[-1]], trace.start[marks[-1]] + 1)
     return np.sort(np.concatenate([trace.start[marks], unlabelled, [end]])), len(unlabelled)
 

@@ -8,8 +8,13 @@ from syncscope.trace import NS_PER_MS, Ints
 
 
 def top_names(graph: Graph, events: Ints, time: Ints, most: int) -> list[NamedTime]:
-    names, index, counts = np.unique(graph.trace.name[events], return_inverse=True, return_counts=True)
-    totals = np.bincount(index, time, len(names)).astype(float)
+    names: Ints = graph.trace.name[events]
+    # A tally over all names costs their number, which a trace with many findings would pay for each.
+    if len(events) > len(graph.trace.names):
+        index, names = names, np.arange(len(graph.trace.names), dtype=np.int32)
+    else:
+        names, index = np.unique(names, return_inverse=True)
+    counts, totals = np.bincount(index, minlength=len(names)), np.bincount(index, time, len(names)).astype(float)
     # Ties go by name, since the order of the names follows the order of the file.
     cutoff = np.sort(totals)[-most:].min(initial=np.inf)
     best = [

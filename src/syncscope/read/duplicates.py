@@ -26,7 +26,7 @@ def repeated_rows(table: Table, kind: NDArray[np.uint8], is_usable: Mask) -> Int
 def _sharing_a_start_and_label(table: Table) -> Ints:
     """Few rows do, and one plain sort finds them."""
     key = table.start * 1021 + table.label
-    ordered = np.sort(key)
+    ordered = np.sort(key, kind="stable")  # Files are mostly in order, which only this sort gains from.
     shared = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(shared):
         return np.zeros(0, np.intp)

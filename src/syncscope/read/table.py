@@ -42,10 +42,10 @@ class Table:
 
     def by_label(self, value_of: Callable[[Label], object], dtype: DTypeLike = bool) -> NDArray[Any]:
         """A column of values that follow from each row's label."""
-        return np.array([value_of(label) for label in self.labels], dtype)[self.label]
+        return np.array([value_of(label) for label in self.labels], dtype).take(self.label)
 
     def by_detail(self, value_of: Callable[[Detail], object], dtype: DTypeLike = bool) -> NDArray[Any]:
-        return np.array([value_of(detail) for detail in self.details], dtype)[self.detail]
+        return np.array([value_of(detail) for detail in self.details], dtype).take(self.detail)
 
     def part(self, rows: Mask, pids: Iterable[Id] = ()) -> "Table":
         """A table of these rows, with only their labels, and the memory samples of these processes."""

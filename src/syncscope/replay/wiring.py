@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from syncscope.graph.arrays import changes, pick, run_numbers, runs
+from syncscope.graph.arrays import changes, pick, run_ends, run_numbers, runs
 from syncscope.graph.links import Link
 from syncscope.graph.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs, pinned_ns
@@ -188,7 +188,7 @@ class _Wirer:
         # The depth varies with the size of the launches, so each launch that stalled keeps its own.
         recorded = np.where(stalled, pending, np.maximum(pending, queue.depth))
         depth = recorded if chosen_depth is None else np.full(len(device), chosen_depth)
-        ends_block = np.roll(self._folding.device_starts, -1)
+        ends_block = run_ends(self._folding.device_starts)
         firsts, lasts = self._folding.stream_first, self._folding.stream_last
         shallowest = np.minimum.reduceat(depth, firsts) if len(device) else depth
         could_fill = (2 * (lasts - firsts + 1) if self._loops else device.work[lasts] + 1) > shallowest

@@ -30,7 +30,9 @@ class CopyOnComputeStream(TraceRule):
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace, work = context.graph, context.graph.trace, context.graph.work
         rows = work.linked[trace.role[work.event[work.linked]] == Role.TO_DEVICE]
-        rows = rows[np.isin(work.stream[rows], graph.compute_streams) & ~np.isin(rows, graph.syncs.own_work)]
+        rows = rows[
+            np.isin(work.stream[rows], graph.compute_streams) & ~np.isin(rows, graph.syncs.own_work, kind="table")
+        ]
         copying = work.spans(rows)
         if trace.framework != "torch" or context.share(copying) < _LEAST_SHARE:
             return
