@@ -77,6 +77,13 @@ def test_noise_is_no_difference_and_the_budget_ends_it(machine, budget, seconds)
     assert str(result).startswith("No measurable difference.")
 
 
+@pytest.mark.parametrize(("after", "is_too_wide"), [([10], False), ([7, 14], True)])
+def test_no_difference_says_when_it_could_hide_one(machine, after, is_too_wide):
+    machine.step_ms = {"before": [10], "after": after}
+    result = syncscope.bench("a.py", "b.py")
+    assert (result.within_noise, "too wide to call them equal" in " ".join(str(result).split())) == (True, is_too_wide)
+
+
 @pytest.mark.parametrize(("after", "code"), [([10.2], 0), ([11], 1), ([9, 12], 3)])
 def test_the_gate(machine, after, code):
     machine.step_ms = {"before": [10], "after": after}

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 from built import only
+from msgspec.structs import replace
 from programs import ROOT
 
 import syncscope
+from syncscope.render.page.summary import trace_summary
 
 RECORDINGS = Path(__file__).with_name("recordings")
 
@@ -55,3 +57,14 @@ def test_the_run_has_each_steps_time_on_the_host_too():
     series = report_on("gpt", ROOT / "benchmarks/programs/recordings").whole_run.series
     # It syncs in every step, so the host is never a step ahead.
     assert sum(each.host_mean_ms for each in series) == pytest.approx(sum(each.mean_ms for each in series), rel=0.02)
+
+
+def test_an_estimated_gain_is_never_rated_high():
+    report = report_on("gpt", ROOT / "benchmarks/programs/recordings")
+    graph, read = (only(report.findings, number=number) for number in (1, 3))
+    assert [(each.rule, each.confidence) for each in (graph, read)] == [
+        ("tiny-kernels", "medium"),
+        ("scalar-read", "high"),
+    ]
+    # On the page, the confidence stands beside the plan's gain.
+    assert ("Confidence", "Medium") in trace_summary(replace(report, confidence="high"), [])["facts"]

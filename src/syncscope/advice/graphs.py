@@ -14,7 +14,8 @@ _MICRO_BATCHES = (
 # Not model.compile(), which does nothing for a model made of torch.nn's own containers.
 _COMPILE = 'compiled = torch.compile(model, mode="reduce-overhead")'
 _HOW = (
-    "{first}Run the network through `" + _COMPILE + "`, which replays its launches as a CUDA graph. Go on saving model."
+    "{first}Run the network through `" + _COMPILE + "`, which replays its launches as a CUDA graph. "
+    "Checkpoints still save `model`."
 )
 ROUNDING = "Some rounding and the random stream differ, and the first steps take a minute or so to compile."
 

@@ -13,6 +13,7 @@ from syncscope.render.terminal import DEFAULT_WIDTH, fields, line, table, to_str
 
 FORMATS = ("text", "json", "markdown")
 
+_COULD_MATTER = 1.075
 _RESULTS = {
     "identical": ("Same results.", "bold green"),
     "within-variation": ("Same results.", "bold green"),
@@ -77,7 +78,10 @@ def _pace(bench: Bench) -> tuple[str, str, str]:
         return "One round cannot tell which is faster.", "bold yellow", detail
     low, high = bench.speedup_range
     if bench.within_noise:
-        return "No measurable difference.", "bold", f"The speedup is between {low:.2f}x and {high:.2f}x (95% interval)."
+        detail = f"The speedup is between {low:.2f}x and {high:.2f}x (95% interval)."
+        if max(high, 1 / low) > _COULD_MATTER:
+            detail += " That is too wide to call them equal: raise --budget, or use a quieter machine."
+        return "No measurable difference.", "bold", detail
     if bench.speedup > 1:
         return f"After is {bench.speedup:.2f}x faster.", "bold green", f"95% interval: {low:.2f}x to {high:.2f}x."
     detail = f"95% interval: {1 / high:.2f}x to {1 / low:.2f}x. As a speedup, {bench.speedup:.2f}x."

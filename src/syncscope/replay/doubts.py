@@ -33,7 +33,7 @@ def _spread(times: Ints) -> float:
 
 
 def weigh(
-    baseline: Baseline, low: float, high: float, guessed_edges: int, new_overlap: bool
+    baseline: Baseline, low: float, high: float, guessed_edges: int, *, new_overlap: bool, is_estimate: bool
 ) -> tuple[Doubts, Confidence]:
     """`low` and `high` bound the gain. With `new_overlap`, it holds only if the guessed waits are right."""
     graph, timed_ns = baseline.graph, median(baseline.timings)
@@ -48,6 +48,8 @@ def weigh(
     reasons = [*_coverage(baseline), *_model(baseline, figures, high / low)]
     if new_overlap or guessed_edges:
         reasons.append("the waits between streams are guesses")
+    if is_estimate:
+        reasons.append("what this kind of fix saves is an estimate from other programs")
     if high > _WIDE_RANGE * low:
         reasons.append("the range is wide")
     if any(anomaly.lowers_confidence for anomaly in graph.anomalies):

@@ -142,18 +142,19 @@ class Replay:
 
     def _gain(self, keys: Scenario, edit: Edit | None, figures: list[float], traced: bool) -> Gain:
         baseline, (speedup, low, high) = self.baseline, figures
+        is_estimate = bool(self._estimated(keys))
         # An estimate's own range holds the model's doubt.
-        margin = 0 if self._estimated(keys) and high > 1.2 * low else model_margin(speedup, baseline.error)
+        margin = 0 if is_estimate and high > 1.2 * low else model_margin(speedup, baseline.error)
         margin += abs(baseline.replayed_ns / baseline.step_ns - 1) * min(abs(speedup - 1), 1)
         low, high = low / (1 + margin), high * (1 + margin)
         # A guess can miss a wait, and streams that never overlapped in the recording may then still take turns.
         if_in_turns = baseline.replayed_ns / max(baseline.gpu_step_ns, 1)
-        shortens_work = self._estimated(keys) or (edit and edit.work)
+        shortens_work = is_estimate or (edit and edit.work)
         new_overlap = self._guesses and not shortens_work and speedup > if_in_turns * (1 + _NEW_OVERLAP)
         low = min(low, if_in_turns) if new_overlap else low
         low = low if edit else max(low, 1)
         guessed = self._guessed_on_path(keys) if self._guesses and traced else 0
-        doubts, confidence = weigh(baseline, low, high, guessed, bool(new_overlap))
+        doubts, confidence = weigh(baseline, low, high, guessed, new_overlap=bool(new_overlap), is_estimate=is_estimate)
         return Gain(baseline.step_ns / speedup, speedup, low, high, confidence, doubts)
 
     @cached_property

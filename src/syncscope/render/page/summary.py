@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from syncscope.findings.job import Job
-from syncscope.findings.report import Notice, TraceReport, Verdict
+from syncscope.findings.report import HOST_SYNC, Notice, TraceReport, Verdict
 from syncscope.findings.units import ms, rank_list
 from syncscope.render.page.words import Json, badge, has_steps, pays, per_step, range_text
 from syncscope.render.plain import speedup_text
@@ -65,7 +65,14 @@ def _facts(trace: TraceReport) -> Iterator[Fact]:
         yield "Syncs a step", f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
     elif trace.shows_syncs:
         yield "Syncs", f"{trace.host_syncs:,}"
-    yield "Confidence", trace.confidence.capitalize()
+    yield "Confidence", _least_confidence(trace).capitalize()
+
+
+def _least_confidence(trace: TraceReport) -> str:
+    """It stands beside the plan's gain, and the trace's own covers only the syncs."""
+    planned = {key for stage in trace.plan for key in stage.findings}
+    others = {each.confidence for each in trace.findings if each.id in planned and each.category != HOST_SYNC}
+    return next(level for level in ("low", "medium", "high") if level == trace.confidence or level in others)
 
 
 def _trace_gain(trace: TraceReport) -> Json | None:
