@@ -28,7 +28,7 @@ def with_real_output(block):
 
 
 def pages():
-    written = [DOCS.parent / "README.md", DOCS / "symptoms.md", DOCS / "commands.md"]
+    written = [DOCS / "symptoms.md", DOCS / "commands.md"]
     return {
         **{page: CONSOLE_BLOCK.sub(with_real_output, page.read_text(encoding="utf-8")) for page in written},
         DOCS / "rules.md": rules_page(RULES.values()),

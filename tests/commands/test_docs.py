@@ -3,6 +3,9 @@ import runpy
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from syncscope.cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "traces/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,6 +28,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", text_of(target))
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/walk-through.md"], ids=lambda page: page.name)
+def test_excerpts_are_of_real_output(page, monkeypatch):
+    pytest.importorskip("libcst")
+    monkeypatch.chdir(ROOT / "benchmarks/programs")
+    excerpts = re.findall(r"(?s)```text\n\$ syncscope (.*?)\n(.*?)```", text_of(page))
+    assert excerpts
+    for command, shown in excerpts:
+        output = iter(CliRunner().invoke(main, command.split()).output.splitlines())
+        assert [line for line in shown.splitlines() if line.strip() != "..." and line not in output] == []
 
 
 def test_the_python_example_runs(monkeypatch, capsys):
