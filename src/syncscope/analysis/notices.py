@@ -6,6 +6,7 @@ from syncscope.analysis.assessment import Assessment
 from syncscope.findings.report import Notice
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
+from syncscope.graph.nesting import named
 from syncscope.graph.whole_run import WholeRun
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
@@ -73,9 +74,8 @@ def _on_plan(assessment: Assessment) -> Iterator[tuple[str, str]]:
     if not trusted or not trusted.plan or any(each.category == "input-pipeline" for each in assessment.findings):
         return
     speedup = trusted.replay.baseline.step_ns / trusted.plan[-1].step_ns
-    if speedup >= _OUTRUNS_LOADER and any(
-        "MultiProcess" in trace.name_of(load) for load in trace.with_role(Role.DATA_LOAD).tolist()
-    ):
+    has_workers = named(trace, lambda name: "MultiProcess" in name, trace.with_role(Role.DATA_LOAD)).any()
+    if speedup >= _OUTRUNS_LOADER and has_workers:
         yield (
             LOADER_MAY_LIMIT,
             f"With the whole plan, the DataLoader's workers must deliver {speedup:.1f}x as fast. A trace does not show "

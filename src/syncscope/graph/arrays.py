@@ -1,4 +1,8 @@
-"""Array idioms that the graph and the replay share. Throughout, an index of -1 means none."""
+"""Array idioms that the graph and the replay share. Throughout, an index of -1 means none.
+
+Columns are mostly in time order already, which only a stable sort gains from. For indexes, `np.isin(kind="table")`
+neither sorts nor imports numpy.ma.
+"""
 
 from collections.abc import Iterator
 
