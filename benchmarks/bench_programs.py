@@ -3,7 +3,7 @@
 Usage: python benchmarks/bench_programs.py [--budget SECONDS] [--together] [--edits by-report] [-o FOLDER] [PROGRAM ...]
 
 Compile caches are warmed first. Most of the time goes to imports, so --together runs the comparisons at once, and
-has their processes take turns at the GPU from their third step on.
+has their processes take turns at the GPU.
 """
 
 import argparse
@@ -24,29 +24,11 @@ PROGRAMS = Path(__file__).with_name("programs")
 WARM_STEPS = 40
 WARM_SECONDS = 600
 
-TAKING_TURNS = """
-import collections, fcntl
-from syncscope.timing import inside
 
-def watch_in_turns(*arguments, watch=inside._watch):
-    watch(*arguments)
-    from syncscope.recording.patching import uncompiled
-    from syncscope.timing.inside.stopwatch import Stopwatch
-
-    @uncompiled(callees=True)
-    def step(self, step=Stopwatch.step, lock=open(__file__)):
-        step(self)
-        if self._steps == 1:
-            if self._edges[-1].event:
-                self._edges[-1].event.synchronize()
-            self._report()
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self._edges = collections.deque([self._edge()])
-
-    Stopwatch.step = step
-
-inside._watch = watch_in_turns
-"""
+def take_turns():
+    """For all trials and recordings that start from now on."""
+    turns = str(Path(__file__).resolve().with_name("turns"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [turns, os.environ.get("PYTHONPATH")]))
 
 
 def edited(name, edits="by-hand"):
@@ -81,8 +63,7 @@ def main():
         with ThreadPoolExecutor(len(afters)) as pool:
             list(pool.map(warm, afters.values()))
         if options.together:
-            (folder / "sitecustomize.py").write_text(TAKING_TURNS)
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [temporary, os.environ.get("PYTHONPATH")]))
+            take_turns()
 
         def compare(name):
             try:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from fixing.made_findings import analysis_of, finding
+from msgspec.structs import replace
 
 from syncscope.findings.bench import Agreement, Bench, Compared, Timed
 from syncscope.render.fixes import render_fixed
@@ -14,7 +15,7 @@ pytest.importorskip("libcst")
 
 from syncscope.fixing import edits, search
 from syncscope.fixing.changes import KEPT, Edit, Replace
-from syncscope.fixing.verdicts import judge
+from syncscope.fixing.verdicts import is_out_of_reach, judge
 
 SCRIPT = """\
 import torch
@@ -87,6 +88,26 @@ def test_edits_that_pay_only_together_are_kept_together(fix):
     fixed, kept = fix(lambda old, new: timed(2 if "ab" in new and "ab" not in old else 1))
     assert kept == "ab"
     assert [(each.outcome, len(each.edits)) for each in fixed.attempts] == [("kept", 2), ("no-gain", 1)]
+
+
+def test_what_gained_nothing_is_not_timed_again_on_the_same_base(fix):
+    trials = []
+
+    def compare(old, new):
+        trials.append((old, new))
+        return timed(2 if "a" not in old else 1)
+
+    assert fix(compare)[1] == "a"
+    assert trials == [("", "a"), ("a", "ab"), ("a", "abc")]
+
+
+@pytest.mark.parametrize(
+    ("speedup", "seconds", "gives_up"), [(1.2, 200, False), (1.05, 200, True), (1.05, 2000, False), (1.2, 70, True)]
+)
+def test_a_trial_ends_once_its_time_could_not_show_its_gain(speedup, seconds, gives_up):
+    # Three rounds took 60 s, and gave ±50%. Ten would give ±9%, and a hundred ±2.4%.
+    bench = replace(timed(speedup), speedup_range=(speedup / 1.5, speedup * 1.5), elapsed_s=60)
+    assert is_out_of_reach(bench, seconds) == gives_up
 
 
 def test_the_culprit_in_a_group_is_found(fix):

@@ -8,6 +8,7 @@ from pathlib import Path
 from syncscope.errors import SyncscopeError
 from syncscope.findings.bench import Bench
 from syncscope.findings.fixes import Attempt, Fixed, LeftAlone, Outcome
+from syncscope.findings.units import counted
 from syncscope.fixing import verdicts
 from syncscope.fixing.changes import DeclinedError, Edit
 from syncscope.fixing.describing import described
@@ -45,6 +46,7 @@ class Search:
         self._benches: list[Bench] = []  # Of what was kept
         self._kept: list[Edit] = []
         self._refused: set[tuple[str, ...]] = set()
+        self._fruitless: set[tuple[str, ...]] = set()  # No gain on top of all that is kept now
         self._waiting: list[Edit] = []  # Proposed, with no outcome yet
         self._left: list[LeftAlone] = []
         self._notes: list[str] = []
@@ -78,6 +80,8 @@ class Search:
             return False
         self._left = proposals.left
         self._waiting = [edit for edit in proposals.edits if _identity(edit) not in self._refused]
+        if self._fruitless.issuperset(map(_identity, self._waiting)):
+            self._waiting = []
         groups, kept = in_groups(self._waiting, proposals.plan), list[Edit]()
         carried: list[Edit] = []  # Harmless and without gain so far; they may pay together with the next.
         while groups:
@@ -140,6 +144,7 @@ class Search:
                 raise
             return "crashed", _cause(error), None
         outcome, reason = verdicts.judge(bench, edits)
+        self._tell(f"  {bench.speedup:.2f}x in {counted(bench.rounds, 'round')}: {outcome.replace('-', ' ')}")
         if bench.ended_by == "interrupt":
             if outcome == "kept":
                 self._note(edits, outcome, reason, bench)
@@ -173,7 +178,7 @@ class Search:
     def _compare(self, before: dict[Path, str], after: dict[Path, str], edits: list[Edit], share: float) -> Bench:
         def give_up(bench: Bench) -> bool:
             allowed = share * (_PATIENCE if bench.speedup >= verdicts.CLEAR_GAIN else 1)
-            return verdicts.is_settled(bench, edits) or (bench.rounds >= _FEWEST_ROUNDS and bench.elapsed_s > allowed)
+            return verdicts.is_settled(bench, edits) or verdicts.is_out_of_reach(bench, allowed)
 
         settings = replace(self._settings, budget=max(self._seconds_left, 1))
         bench = compare(self._with(before), self._with(after), settings, give_up=give_up)
@@ -185,12 +190,15 @@ class Search:
         self.original = {path: proposals.texts[path] for path in sources} | self.original
         self.edited = self.edited | sources
         self._kept += new
+        self._fruitless.clear()
         self._benches.append(bench)
 
     def _note(self, edits: Sequence[Edit], outcome: Outcome, reason: str, bench: Bench | None = None) -> None:
         attempt = Attempt(edits=[described(edit, self._root) for edit in edits], outcome=outcome, reason=reason)
         if bench:
             attempt.speedup, attempt.speedup_range = bench.speedup, bench.speedup_range
+        if outcome == "no-gain":
+            self._fruitless |= {*map(_identity, edits)}
         # What gained nothing is tried again after the next recording, and only the last word counts.
         titles = {each.title for each in attempt.edits}
         for earlier in self._attempts if outcome != "not-tried" else ():

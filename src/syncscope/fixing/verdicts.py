@@ -1,10 +1,12 @@
 """Whether a timed trial lets its edits stay."""
 
+import math
 from collections.abc import Sequence
 
 from syncscope.findings.bench import Bench
 from syncscope.findings.fixes import Outcome
 from syncscope.fixing.changes import Edit
+from syncscope.timing.interval import narrowing
 
 _LEAST_GAIN = 1.02
 CLEAR_GAIN = 1.05
@@ -43,6 +45,16 @@ def is_settled(bench: Bench, edits: Sequence[Edit]) -> bool:
     # Stopping as soon as the interval leaves 1 would keep edits that were only lucky.
     low, high = bench.speedup_range
     return bench.rounds >= _SURE_AFTER and ((outcome == "kept" and low >= CLEAR_GAIN) or high < _LEAST_GAIN)
+
+
+def is_out_of_reach(bench: Bench, seconds: float) -> bool:
+    """Whether a gain of the present size would still be within the noise when the trial has taken `seconds`."""
+    if bench.speedup_range is None or bench.rounds < _SURE_AFTER:
+        return False
+    rounds = int(bench.rounds * seconds / bench.elapsed_s)
+    if rounds <= bench.rounds or bench.speedup < _LEAST_GAIN:
+        return True
+    return math.log(bench.speedup_range[1] / bench.speedup) * narrowing(bench.rounds, rounds) > math.log(bench.speedup)
 
 
 def _is_alike(bench: Bench) -> bool:
