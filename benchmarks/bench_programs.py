@@ -32,10 +32,13 @@ def take_turns():
 
 
 def edited(name, edits="by-hand"):
-    text = (PROGRAMS / f"{name}.py").read_text()
-    for hunk in re.split(r"^@@.*\n", (PROGRAMS / edits / f"{name}.patch").read_text(), flags=re.MULTILINE)[1:]:
+    return patched((PROGRAMS / f"{name}.py").read_text(), (PROGRAMS / edits / f"{name}.patch").read_text())
+
+
+def patched(text, diff):
+    for hunk in re.split(r"^@@.*\n", diff, flags=re.MULTILINE)[1:]:
         old, new = ("".join(line[1:] for line in hunk.splitlines(True) if line[0] != sign) for sign in "+-")
-        assert text.count(old) == 1, f"{name}.patch does not apply"
+        assert text.count(old) == 1, f"this does not apply:\n{hunk}"
         text = text.replace(old, new)
     return text
 

@@ -4,9 +4,9 @@ Usage: python benchmarks/fix.py [--budget SECONDS] [--rounds N] [--jobs N] [--sm
 
 Each script is fixed in a copy. That, the original and the edit by hand are then timed on the same steps. "planted"
 tries an edit that is faster and wrong. With --jobs, several scripts take turns at the GPU, and the waits count against
-their budgets. --small rehearses all but the five large scripts on a CPU.
-Exits with 1 if a kept patch is slower, fails or differs, if the planted edit is kept, or if more than one script saves
-less than 80% of what its edit by hand saves.
+their budgets. A patch that FOLDER holds already is only timed. --small rehearses all but the five large scripts on a
+CPU. Exits with 1 if a kept patch is slower, fails or differs, if the planted edit is kept, or if more than one script
+saves less than 80% of what its edit by hand saves.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
-from bench_programs import PROGRAMS, edited, take_turns
+from bench_programs import PROGRAMS, edited, patched, take_turns
 
 from syncscope import SyncscopeError
 from syncscope.fixing import verdicts
@@ -37,8 +37,8 @@ OTHERS = {"gan": "gan.py", "meters": "meters.py", "optimal": "optimal.py", "scor
 GOAL = 0.8
 FIRST_SECONDS, TIMED_SECONDS, LONGEST_SECONDS = 3, 1.5, 1200
 HEADER = """\
-| Script | `fix` took | Edits kept | Speedup | Results | By hand | Share of its saving |
-|---|--:|--:|---|---|---|--:|"""
+| Script | Edits kept | Speedup | Results | By hand | Share of its saving |
+|---|--:|---|---|---|--:|"""
 
 
 class Row(NamedTuple):
@@ -83,12 +83,16 @@ def against_the_first(scripts, arguments, rounds):
 
 def fix(script, arguments, budget, log):
     """Edits the script, and gives the edits that were kept."""
-    command = [sys.executable, "-m", "syncscope", "fix", "--unsafe-fixes", "--apply", "--format", "json"]
-    command += ["--budget", str(budget), "-o", log.with_suffix(".json"), script.name, *arguments]
-    with log.open("w") as file:
-        subprocess.run(command, cwd=script.parent, stderr=file, check=True)
-    attempts = json.loads(log.with_suffix(".json").read_text())["attempts"]
-    kept = [edit["gives_up"] for each in attempts if each["outcome"] == "kept" for edit in each["edits"]]
+    if not (result := log.with_suffix(".json")).exists():
+        command = [sys.executable, "-m", "syncscope", "fix", "--unsafe-fixes", "--format", "json", "-o", result]
+        with log.open("w") as file:
+            command += ["--budget", str(budget), script.name, *arguments]
+            subprocess.run(command, cwd=script.parent, stderr=file, check=True)
+    fixed = json.loads(result.read_text())
+    for diff in fixed["diff"].split("--- a/")[1:]:
+        path = script.with_name(diff.partition("\n")[0])
+        path.write_text(patched(path.read_text(), diff))
+    kept = [edit["gives_up"] for each in fixed["attempts"] if each["outcome"] == "kept" for edit in each["edits"]]
     return [Edit("", [], gives_up, "numbers" in gives_up) for gives_up in kept]
 
 
@@ -97,11 +101,10 @@ def saved(bench):
 
 
 def measure(name, folder, arguments, options):
-    original, patched = copy_of(name, folder / "original"), copy_of(name, folder / "patched")
-    began = time.monotonic()
-    kept = fix(patched, arguments, options.budget, (options.output or folder) / f"{name}.log")
-    cells = [f"{time.monotonic() - began:.0f} s", len(kept)]
-    scripts = [original, patched] if kept else [original]
+    original, fixed = copy_of(name, folder / "original"), copy_of(name, folder / "fixed")
+    kept = fix(fixed, arguments, options.budget, (options.output or folder) / f"{name}.log")
+    cells = [len(kept)]
+    scripts = [original, fixed] if kept else [original]
     if name in BY_HAND:
         scripts.append(copy_of(name, folder / "by-hand"))
         scripts[-1].write_text(edited(name))
@@ -111,13 +114,13 @@ def measure(name, folder, arguments, options):
     if kept:
         ours = benches[0]
         outcome, _ = verdicts.judge(ours, kept)
-        is_harm, saving = outcome == "differs" or (ours.speedup < 1 and not ours.within_noise), saved(ours)
+        is_harm, saving = outcome == "differs" or verdicts.is_slower(ours), saved(ours)
         is_alike = ours.results.status == "different" and outcome != "differs"
         cells += [speedup_with_range(ours), "Alike" if is_alike else f"`{ours.results.status}`"]
     if name not in BY_HAND:
         return Row(cells, is_harm)
     share = saving / saved(benches[-1])
-    cells += [""] * (4 - len(cells))
+    cells += [""] * (3 - len(cells))
     return Row([*cells, speedup_with_range(benches[-1]), f"{share:.0%}"], is_harm, share < GOAL)
 
 
@@ -127,7 +130,7 @@ def plant(_name, folder, arguments, options):
     planted.write_text(original.read_text().replace("(model(x), x)", "(model(x[::2]), x[::2])"))
     (bench,) = against_the_first([original, planted], arguments, min(options.rounds, 3))
     outcome, _ = verdicts.judge(bench, [Edit("", [], "Rounding")])
-    cells = ["", int(outcome == "kept"), speedup_with_range(bench), f"`{bench.results.status}`"]
+    cells = [int(outcome == "kept"), speedup_with_range(bench), f"`{bench.results.status}`"]
     return Row(cells, outcome != "differs")
 
 
@@ -138,7 +141,7 @@ def row_of(name, options):
             return (plant if name == "planted" else measure)(name, Path(folder), arguments, options)
         except (SyncscopeError, subprocess.CalledProcessError) as error:
             print(f"{name}: {error}", file=sys.stderr)
-            return Row(["", "", "", "Failed"], True, name in BY_HAND)
+            return Row(["", "", "Failed"], True, name in BY_HAND)
 
 
 def main():
@@ -161,7 +164,7 @@ def main():
         running = {pool.submit(row_of, name, options): name for name in names}
         for each in as_completed(running):
             cells = [f"`{running[each]}`", *each.result().cells]
-            print(f"| {' | '.join(map(str, cells + [''] * (7 - len(cells))))} |", flush=True)
+            print(f"| {' | '.join(map(str, cells + [''] * (6 - len(cells))))} |", flush=True)
     rows = [each.result() for each in running]
     sys.exit(any(row.is_harm for row in rows) or sum(row.is_miss for row in rows) > 1)
 

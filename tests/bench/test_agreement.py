@@ -23,6 +23,7 @@ def seen():
         ("decode", "decode in bfloat16"),
         ("decode", "tipped token"),
         ("load in float32", "load"),
+        *(("rows in float32", f"rows in {edit}") for edit in ("parts", "a compiled model", "a compiled loss")),
     ],
 )
 def test_an_edit_that_changes_only_rounding_agrees(seen, before, after):
@@ -49,7 +50,20 @@ def test_a_planted_change_is_caught(seen, before, after):
 def test_other_random_samples_are_not_put_down_to_rounding(seen):
     found = judge([seen["load"]] * 2, [seen["more workers"]])
     assert found.message.startswith("The first batches differ by")
-    assert [each.name for each in found.compared if each.status == "different"] == ["first batches"]
+    assert [each.name for each in found.compared if each.status == "different"] == ["first batches", "first outputs"]
+
+
+@pytest.mark.parametrize(
+    ("after", "shown_by"), [("half the rows", "batch sizes"), ("rows with dropout", "first outputs")]
+)
+def test_the_first_pass_shows_what_16_bits_would_hide(seen, after, shown_by):
+    found = judge([seen["rows"]] * 2, [seen[after]])
+    assert [each.name for each in found.compared if each.status == "different"] == [shown_by]
+
+
+def test_last_bits_that_differ_in_some_runs_only_are_variation(seen):
+    assert judge([seen["train"]] * 3, [seen["accumulated"]] * 3).status == "rounding"
+    assert judge([seen["train"]] * 3, [seen["accumulated"], seen["train"]]).status == "within-variation"
 
 
 def test_a_change_in_one_run_of_several_is_caught(seen):

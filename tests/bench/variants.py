@@ -44,6 +44,30 @@ def load(workers=0, half=True):
         optimizer.step()
 
 
+def reconstruct(half=True, every=1, parts=1, dropout=0, compiled=None):
+    """So many like rows that the loss and the gradients hardly depend on any of them."""
+    x = torch.randn(8192, 8)
+    model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(dropout), nn.Linear(8, 8))
+    optimizer = torch.optim.SGD(model.parameters(), 0.001)
+    graphs = []
+
+    def loss_of(rows):
+        return (model(rows).float() - rows - 10).square().mean() / parts
+
+    def compile_(function):
+        return torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+
+    model = compile_(model) if compiled == "model" else model
+    loss_of = compile_(loss_of) if compiled == "loss" else loss_of
+    for _ in range(10):
+        for rows in x[::every].chunk(parts):
+            with torch.autocast("cpu", enabled=half):
+                loss_of(rows).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert len(graphs) == bool(compiled), "observing it made it compile again"
+
+
 def decode(half=False, shift=0, pick=torch.argmax, rows=2, tipped=False):
     model = nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 50)).requires_grad_(False)
     model[1].bias += shift
@@ -71,6 +95,13 @@ VARIANTS = {
     "load": (load, {}),
     "load in float32": (load, {"half": False}),
     "more workers": (load, {"workers": 1}),
+    "rows": (reconstruct, {}),
+    "rows in float32": (reconstruct, {"half": False}),
+    "rows in parts": (reconstruct, {"parts": 2}),
+    "rows in a compiled model": (reconstruct, {"compiled": "model"}),
+    "rows in a compiled loss": (reconstruct, {"compiled": "loss"}),
+    "half the rows": (reconstruct, {"every": 2, "compiled": "model"}),
+    "rows with dropout": (reconstruct, {"dropout": 0.1}),
     "decode": (decode, {}),
     "decode in bfloat16": (decode, {"half": True}),
     "tipped token": (decode, {"half": True, "tipped": True}),

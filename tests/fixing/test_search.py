@@ -126,6 +126,14 @@ def test_a_slower_edit_does_not_ride_along(fix):
     assert fix(lambda old, new: timed(2 ** (len(new) - len(old)) * (0.4 if "a" in new else 1)))[1] == "bc"
 
 
+def test_nor_does_one_that_looks_much_slower_in_noisy_timings(fix):
+    def compare(old, new):
+        noisy = replace(timed(0.7), speedup_range=(0.45, 1.1), within_noise=True)
+        return noisy if new == "a" else timed(2 ** (len(new) - len(old)))
+
+    assert fix(compare)[1] == "bc"
+
+
 @pytest.mark.parametrize(
     ("error", "ending"), [(KeyboardInterrupt(), "interrupt"), (OutOfTimeError("", "", []), "budget")]
 )
@@ -156,6 +164,12 @@ def test_an_edit_may_change_only_what_it_announces():
     assert [judge(timed(2, "rounding"), [each])[0] for each in (exact, rounds)] == ["differs", "kept"]
     assert [judge(drifted(0.05), [each])[0] for each in (rounds, redraws)] == ["differs", "kept"]
     assert judge(drifted(0.5), [redraws])[0] == "differs"
+    halved = drifted(0.05)
+    halved.results.compared.append(replace(halved.results.compared[0], name="batch sizes"))
+    assert judge(halved, [redraws])[0] == "differs"
+    for difference, outcome in (3e-8, "kept"), (3e-5, "differs"):
+        updates = Compared(name="", status="rounding", steps=4, difference=difference, variation=0, rounding=0.02)
+        assert judge(timed(2, "rounding", compared=[updates]), [exact])[0] == outcome
     assert judge(timed(2, "unknown"), [redraws])[0] == "unverified"
 
 
@@ -173,6 +187,13 @@ for step in range(40):
     optimizer.step()
     torch.save(model.state_dict(), "model.pt")
 """
+
+
+def test_a_script_that_fails_is_named_as_it_was_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text("1 / 0")
+    with pytest.raises(ScriptError, match=r"^train.py --epochs 3 \(recorded\) failed with exit code 1"):
+        search.Search(Version("train.py", ["--epochs", "3"]), tmp_path, Settings(600), unsafe=False, tell=print).run()
 
 
 def test_in_real_processes_a_faster_edit_that_changes_the_results_is_rejected(tmp_path, monkeypatch):

@@ -56,7 +56,10 @@ CAPTURE_UNDER = {
     ),
     "trainer": Recipe(
         kind="trainer-cuda-graph",
-        sentence=f"{{first}}Pass `{_TRAINER_GRAPH}` to TrainingArguments, which replays the launches as a CUDA graph.",
+        sentence=(
+            f"{{first}}Pass `{_TRAINER_GRAPH}` to TrainingArguments, which replays the launches as a CUDA graph. It "
+            "pays only if the batches come in a few shapes."
+        ),
         defaults={"first": ""},
         owner="setting",
         gives_up=ROUNDING,

@@ -23,6 +23,7 @@ from syncscope.timing.versions import Settings, Version
 
 _FEWEST_ROUNDS = 3
 _PATIENCE = 1.5  # Of its share of the time, for a trial that looks like a gain
+_DRAG = 0.85  # What times at less, however noisily, would hide the gain of the edits that follow.
 _ROUND_GUESS = 2  # Until a trial has shown it, a round takes as long as so many recordings.
 
 
@@ -91,7 +92,7 @@ class Search:
             if outcome in ("differs", "crashed") and len(group) > 1:
                 groups[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
                 continue
-            is_slower = bench is not None and bench.speedup < 1 and not bench.within_noise
+            is_slower = bench is not None and (verdicts.is_slower(bench) or bench.speedup < _DRAG)
             if outcome == "no-gain" and groups and not is_slower:
                 carried = tried
                 continue
@@ -163,7 +164,7 @@ class Search:
             self._notes.append(f"The whole patch could not be timed against the original: {_cause(error)}")
             return None
         outcome, reason = verdicts.judge(bench, self._kept)
-        if outcome == "differs" or (bench.speedup < 1 and not bench.within_noise):
+        if outcome == "differs" or verdicts.is_slower(bench):
             self._notes.append(f"Together the edits did not pass, so none is kept. {reason}")
             self.original, self.edited, self._benches = {}, {}, []
             for attempt in self._attempts:
@@ -215,8 +216,8 @@ class Search:
         return self._deadline - time.monotonic()
 
     def _check_time(self) -> None:
-        """A verdict takes two rounds, and a patch of several parts is still to be timed whole."""
-        if self._seconds_left < (2 + _FEWEST_ROUNDS * (len(self._benches) > 1)) * self._round_seconds:
+        """A patch of several parts is still to be timed whole."""
+        if self._seconds_left < _FEWEST_ROUNDS * (1 + (len(self._benches) > 1)) * self._round_seconds:
             raise _NoTimeError
 
 

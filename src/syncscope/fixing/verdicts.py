@@ -11,6 +11,7 @@ from syncscope.timing.interval import narrowing
 _LEAST_GAIN = 1.02
 CLEAR_GAIN = 1.05
 _SURE_AFTER = 3  # Rounds
+_LAST_BITS = 1e-6  # A GPU's sums differ by this much from run to run, though a few runs may not show it.
 # With other random numbers, training starts from the same weights and moves them about as far, to a like loss.
 _ALIKE = {"losses": 0.15, "sizes of the updates": 0.15, "initial parameters": 0}
 
@@ -26,13 +27,19 @@ def judge(bench: Bench, edits: Sequence[Edit]) -> tuple[Outcome, str]:
         message = (
             "Other random numbers are drawn, so the results are only alike: within 15% in losses and update sizes."
         )
-    elif results.status == "rounding" and not any(edit.gives_up for edit in edits):
+    elif results.status == "rounding" and not (any(edit.gives_up for edit in edits) or _is_last_bits(bench)):
         return "differs", f"{message} This edit should change nothing."
     if bench.speedup_range is None:
         return "unverified", "The time ran out after one round."
     if bench.within_noise or bench.speedup < _LEAST_GAIN:
-        return "no-gain", "It is slower." if bench.speedup_range[1] < 1 else "No gain could be measured."
+        if bench.speedup >= CLEAR_GAIN:
+            return "no-gain", "The timings varied too much to show a gain. A larger --budget may."
+        return "no-gain", "It is slower." if is_slower(bench) else "No gain could be measured."
     return "kept", message
+
+
+def is_slower(bench: Bench) -> bool:
+    return bench.speedup < 1 and not bench.within_noise
 
 
 def is_settled(bench: Bench, edits: Sequence[Edit]) -> bool:
@@ -57,8 +64,15 @@ def is_out_of_reach(bench: Bench, seconds: float) -> bool:
     return math.log(bench.speedup_range[1] / bench.speedup) * narrowing(bench.rounds, rounds) > math.log(bench.speedup)
 
 
+def _is_last_bits(bench: Bench) -> bool:
+    rounded = [each.difference or 0 for each in bench.results.compared if each.status == "rounding"]
+    return max(rounded, default=1) <= _LAST_BITS
+
+
 def _is_alike(bench: Bench) -> bool:
     compared = {each.name: each for each in bench.results.compared}
+    if (sizes := compared.get("batch sizes")) and sizes.status == "different":
+        return False
     return all(
         (each := compared.get(name)) is not None
         and each.difference is not None

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from syncscope.recording.patching import AnyFunction, has_compiled, patched, uncompiled
+from syncscope.recording.patching import AnyFunction, compiled_frames, patched, uncompiled
 from syncscope.recording.sync_hooks import OnSync, marked
 
 _COPIES = ("to", "cuda", "copy_")
@@ -28,7 +28,7 @@ def marking_copies(on_sync: OnSync) -> Iterator[None]:
             compiler.register_start_callback(withdraw)
             undo.callback(lambda: withdraw in compiler.start_callbacks and compiler.remove_start_callback(withdraw))
         # Early releases of torch do not tell when they begin.
-        for name in _COPIES if compiler or not has_compiled() else ():
+        for name in _COPIES if compiler or not compiled_frames() else ():
             patches.enter_context(patched(torch.Tensor, name, _CopyMethod(getattr(torch.Tensor, name), on_sync)))
         yield
 

@@ -20,9 +20,9 @@ cuda: Any = torch.cuda
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
-def has_compiled() -> bool:
-    """Whether torch.compile has compiled anything, or begun to."""
-    return bool(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
+def compiled_frames() -> int:
+    """How many functions torch.compile has compiled, or begun to."""
+    return int(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils.data import dataloader, get_worker_info
 
-from syncscope.recording.patching import AnyFunction, has_compiled, is_compiling, patched, uncompiled
+from syncscope.recording.patching import AnyFunction, compiled_frames, is_compiling, patched, uncompiled
 from syncscope.recording.recorder import Recorder
 from syncscope.recording.settings import STEP_SOURCES, say
 
@@ -123,7 +123,7 @@ class StepFinder:
 
     def _unhook_forward(self) -> bool:
         """Not once torch.compile has run: its graphs depend on the hook, and would be compiled again."""
-        if has_compiled():
+        if compiled_frames():
             return False
         self._forward_hook.close()
         return True

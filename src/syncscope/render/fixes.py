@@ -29,10 +29,12 @@ _MOST_PLACES, _MOST_LEFT = 4, 8
 def render_fixed(fixed: Fixed, width: int = DEFAULT_WIDTH, color: bool = False) -> str:
     """All but the diff."""
     blocks = [block for attempt in fixed.attempts for block in _attempt(attempt)]
-    if fixed.left:
-        blocks += [heading("Left as advice"), *(fields(_advice(each)) for each in fixed.left[:_MOST_LEFT])]
-    if len(fixed.left) > _MOST_LEFT:
-        blocks.append(fields([("", f"and {len(fixed.left) - _MOST_LEFT} more, which syncscope analyze lists")]))
+    # Findings that share a number share their line and their fix.
+    left = sorted({each.finding.number: each for each in fixed.left}.values(), key=lambda each: each.finding.number)
+    if left:
+        blocks += [heading("Left as advice"), *(fields(_advice(each)) for each in left[:_MOST_LEFT])]
+    if len(left) > _MOST_LEFT:
+        blocks.append(fields([("", f"and {len(left) - _MOST_LEFT} more, which syncscope analyze lists")]))
     blocks.append(Padding(_headline(fixed), (1, 0, 0, 0)))
     blocks += [line((note, "dim")) for note in (_ENDINGS[fixed.ended_by], *fixed.notes) if note]
     return to_string(blocks, width, color)

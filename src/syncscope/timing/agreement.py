@@ -1,7 +1,7 @@
 """Whether two versions computed the same, judged against how much the first differs from itself."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple, get_args
 
@@ -25,6 +25,8 @@ class _Limits(NamedTuple):
 
 _LOSSES = _Limits(1e-4, 0.01, 0.02)
 _OUTPUTS = _Limits(1e-4, 0.04, 0.05)
+_FIRST_OUTPUTS = _Limits(1e-3, 0.1, 0.15)  # Normalizing by the batch amplifies rounding.
+_COUNTS = _Limits(1e-9, 1e-9, 1e-9)
 _STORED = _Limits(1e-6, 0.01, 0.02)  # Values that nothing has been computed from yet
 _UPDATE_SIZE = _Limits(1e-3, 0.03, 0.05)
 # Where a gradient is near zero, rounding decides its sign, and Adam takes a full step either way.
@@ -57,11 +59,11 @@ class _Runs:
             ]
         if not compared and all(run["calls"] for run in self._all):
             compared.append(self._outputs())
-        # In 16 bits, other random crops move the results no more than rounding does. Exactly equal results
-        # need no such check, and may come from batches that are prepared in another place.
-        is_loose = any(each.status == "rounding" for each in compared) and any(run["is_coarse"] for run in self._all)
-        if is_loose and (batches := self._batches()):
-            compared.append(batches)
+        # In 16 bits, other random crops or half the batch move the results no more than rounding does. Exactly equal
+        # results need no such check, and may come from batches that are prepared in another place.
+        is_loose = any(each.status in ("within-variation", "rounding") for each in compared)
+        if is_loose and any(run["is_coarse"] for run in self._all):
+            compared += filter(None, [self._batches(), *self._first_pass()])
         return compared
 
     def _losses(self) -> Compared:
@@ -86,6 +88,22 @@ class _Runs:
 
         return self._judged("first batches", 0, _STORED, distance) if alike else None
 
+    def _first_pass(self) -> Iterator[Compared]:
+        """Only what is alike in form: an edit may wrap the model, pad a batch or split it."""
+        passes = [run["first_pass"] for run in self._all]
+        if not all(passes) or len({each["size"] for each in passes}) > 1:
+            return
+
+        def rows(a: _Computed, b: _Computed) -> float:
+            return _apart([a["first_pass"]["rows"]], [b["first_pass"]["rows"]])
+
+        def outputs(a: _Computed, b: _Computed) -> float:
+            return _call_distance(a["first_pass"], b["first_pass"])
+
+        yield self._judged("batch sizes", 1, _COUNTS, rows)
+        if len({(each["calls"], str(each["shapes"])) for each in passes}) == 1:
+            yield self._judged("first outputs", 1, _FIRST_OUTPUTS, outputs)
+
     def _outputs(self) -> Compared:
         """Once rounding has tipped the choice of a token, the versions answer different prompts."""
         old, new = self._before[0]["calls"], self._after[0]["calls"]
@@ -102,7 +120,8 @@ class _Runs:
         return self._judged("outputs", old[end - 1]["step"], _OUTPUTS, distance)
 
     def _judged(self, name: str, steps: int, limits: _Limits, distance: _Distance) -> Compared:
-        difference = max(min(distance(old, new) for old in self._before) for new in self._after)
+        distances = [min(distance(old, new) for old in self._before) for new in self._after]
+        difference = max(distances)
         variation = max((distance(*pair) for pair in combinations(self._before, 2)), default=None)
         rounding = limits.coarse if any(run["is_coarse"] for run in self._all) else limits.fine
         status: Sameness = "unknown" if variation is None else "different"
@@ -110,6 +129,8 @@ class _Runs:
             status = "identical"
         elif variation and difference <= _VARIATION_FACTOR * variation:
             status = "within-variation" if variation <= limits.blind else "unknown"
+        elif difference <= limits.fine and min(distances) <= _VARIATION_FACTOR * (variation or 0):
+            status = "within-variation"  # Atomic additions change the last bits in some runs and not in others.
         elif difference <= rounding:
             status = "rounding"
         return Compared(
@@ -173,6 +194,11 @@ def _message(worst: Compared, compared: list[Compared]) -> str:
     if worst.status == "within-variation":
         return f"The {everything} agree as closely as two runs of the first version do, {extent}."
     if worst.status == "rounding":
+        # The figure for single updates is large in 16 bits, and would alarm on its own.
+        losses = next((each.difference for each in compared if each.name == "losses" and each is not worst), None)
+        if losses and worst.name == "parameter updates":
+            gap = f"the losses differ by {_share(losses)}, and single updates {gap}"
+            return f"The {everything} agree to within rounding, {extent}: {gap}."
         return f"The {everything} agree to within rounding, {extent}: the {worst.name} differ {gap}."
     if worst.status == "different":
         return f"The {worst.name} differ {gap}, while two runs of the first version {itself}."

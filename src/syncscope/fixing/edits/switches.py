@@ -17,7 +17,8 @@ def allow_tf32(request: Request) -> Edit:
 def cudnn_attention_off(request: Request) -> Edit:
     _refuse_overruling(request.project, r"enable_\w+_sdp|sdpa?_kernel")
     changes = at_start(request.project, "torch.backends.cuda.enable_cudnn_sdp(False)")
-    return Edit("Turn cuDNN's attention off", changes, "The last bits of attention's results differ.")
+    gives_up = "The last bits of attention's results differ, and its dropout, if any, draws other random numbers."
+    return Edit("Turn cuDNN's attention off", changes, gives_up, redraws=True)
 
 
 def argument_checks_off(request: Request) -> Edit:

@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import dataloader
 
 from syncscope.recording.patching import AnyFunction, cuda, is_compiling, patched, uncompiled
+from syncscope.timing.inside.first_pass import FirstPass
 from syncscope.timing.inside.tensors import is_coarse, is_plain, sample, tensors_in
 
 _MOST_LOSSES = 2000
@@ -47,6 +48,7 @@ class Observer:
         self._trainings: dict[int, _Training] = {}
         self._batches: list[list[torch.Tensor]] = []
         self._outputs: dict[int, dict[int, dict[str, Any]]] = {}  # By step and model
+        self._first_pass = FirstPass(_is_observable)
 
         self._hooks, self._forward_hook = contextlib.ExitStack(), contextlib.ExitStack()
         scaler = getattr(torch.amp, "GradScaler", None) or cuda.amp.GradScaler
@@ -64,7 +66,10 @@ class Observer:
         def wrap_and_observe(step: AnyFunction) -> AnyFunction:
             if not outputs_in_training:
                 self._forward_hook.close()
-            return self._wrapped("step", wrap(step), self._update)
+            hooked = wrap(step)  # The step finder takes its hook off Module here, which must be the topmost.
+            if not outputs_in_training:
+                self._first_pass.begin()
+            return self._wrapped("step", hooked, self._update)
 
         self._hooks.enter_context(patched(torch.optim.Optimizer, "profile_hook_step", staticmethod(wrap_and_observe)))
 
@@ -81,6 +86,7 @@ class Observer:
             "is_coarse": self._is_coarse,
             "losses": self._loss_of_each_update(),
             "batches": [[str(part.dtype), part.tolist()] for batch in self._batches for part in batch],
+            "first_pass": self._first_pass.read(),
             "initial": [value for each in trainings for part in each.initial for value in part.tolist()],
             "latest": [value for each in trainings for part in each.latest for value in part.tolist()],
             "updates": max((min(each.updates, _PARAMETERS_AFTER) for each in trainings), default=0),
@@ -174,6 +180,7 @@ class Observer:
 
     @uncompiled(callees=True)
     def _before_update(self, arguments: tuple[Any, ...]) -> Any:
+        self._first_pass.end()
         optimizer = next((each for each in arguments if hasattr(each, "param_groups")), None)
         if optimizer is not None and id(optimizer) not in self._trainings and len(self._trainings) < _MODELS:
             self._trainings[id(optimizer)] = _Training(self._parameters(optimizer))
