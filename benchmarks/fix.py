@@ -11,18 +11,19 @@ saves less than 80% of what its edit by hand saves.
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
 from bench_programs import PROGRAMS, edited, patched, take_turns
 
-from syncscope import SyncscopeError
 from syncscope.fixing import verdicts
 from syncscope.fixing.changes import Edit
 from syncscope.render.bench import speedup_with_range
@@ -139,8 +140,8 @@ def row_of(name, options):
     with tempfile.TemporaryDirectory() as folder:
         try:
             return (plant if name == "planted" else measure)(name, Path(folder), arguments, options)
-        except (SyncscopeError, subprocess.CalledProcessError) as error:
-            print(f"{name}: {error}", file=sys.stderr)
+        except Exception:  # The other scripts' rows are still wanted.
+            print(f"{name}: {traceback.format_exc()}", file=sys.stderr)
             return Row(["", "", "Failed"], True, name in BY_HAND)
 
 
@@ -159,6 +160,8 @@ def main():
     names = options.names or [*([] if options.small else BY_HAND), *OTHERS, "planted"]
 
     take_turns()
+    if options.jobs > 1:  # On a busy host, torch's threads wait for each other, which would flatter loader workers.
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(os.cpu_count() // options.jobs, 1)))
     print(HEADER, flush=True)
     with ThreadPoolExecutor(options.jobs) as pool:
         running = {pool.submit(row_of, name, options): name for name in names}

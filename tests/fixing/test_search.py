@@ -1,6 +1,7 @@
 """The loop. A CPU's recording has no sync, so the findings are built; all but the last test build the timings too."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fixing.made_findings import analysis_of, finding
@@ -148,6 +149,23 @@ def test_an_early_end_gives_what_is_verified(fix, error, ending):
     assert (fixed.attempts[-1].outcome, len(fixed.attempts[-1].edits)) == ("not-tried", 2)
 
 
+def test_a_slow_recording_does_not_rule_out_the_first_trial(fix, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def record_slowly(removed):
+        clock.now += 150
+        return "abc"
+
+    def compare(old, new):
+        clock.now += 240
+        return replace(timed(2), elapsed_s=240)
+
+    fixed, kept = fix(compare, shown=record_slowly)
+    assert (kept, fixed.ended_by) == ("a", "budget")
+    assert fixed.attempts[-1].reason == "Too little time was left. A trial takes 240 s or more."
+
+
 def test_edits_that_differ_only_together_are_not_kept(fix):
     fixed, kept = fix(lambda old, new: timed(2, "different" if len(new) - len(old) == 3 else "identical"))
     assert not kept
@@ -167,10 +185,17 @@ def test_an_edit_may_change_only_what_it_announces():
     halved = drifted(0.05)
     halved.results.compared.append(replace(halved.results.compared[0], name="batch sizes"))
     assert judge(halved, [redraws])[0] == "differs"
-    for difference, outcome in (3e-8, "kept"), (3e-5, "differs"):
-        updates = Compared(name="", status="rounding", steps=4, difference=difference, variation=0, rounding=0.02)
-        assert judge(timed(2, "rounding", compared=[updates]), [exact])[0] == outcome
     assert judge(timed(2, "unknown"), [redraws])[0] == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("gpu_bytes", "difference", "outcome"), [(512, 6e-6, "kept"), (512, 1e-3, "differs"), (None, 6e-6, "differs")]
+)
+def test_a_safe_edit_may_differ_only_by_a_gpus_own_noise(gpu_bytes, difference, outcome):
+    losses = Compared(name="losses", status="rounding", steps=16, difference=difference, variation=0, rounding=0.01)
+    bench = timed(2, "rounding", compared=[losses])
+    bench.before.peak_gpu_bytes = gpu_bytes
+    assert judge(bench, [Edit("", [])])[0] == outcome
 
 
 TRAINING = """\

@@ -24,7 +24,6 @@ from syncscope.timing.versions import Settings, Version
 _FEWEST_ROUNDS = 3
 _PATIENCE = 1.5  # Of its share of the time, for a trial that looks like a gain
 _DRAG = 0.85  # What times at less, however noisily, would hide the gain of the edits that follow.
-_ROUND_GUESS = 2  # Until a trial has shown it, a round takes as long as so many recordings.
 
 
 class _NoTimeError(Exception):
@@ -42,7 +41,7 @@ class Search:
         self.edited: dict[Path, str] = {}
         self._version, self._root, self._settings, self._unsafe, self._tell = version, root, settings, unsafe, tell
         self._deadline = time.monotonic() + settings.budget
-        self._round_seconds = 0.0
+        self._round_seconds = 0.0  # Only a trial shows it, so the first is always begun.
         self._attempts: list[Attempt] = []
         self._benches: list[Bench] = []  # Of what was kept
         self._kept: list[Edit] = []
@@ -68,9 +67,7 @@ class Search:
         except KeyboardInterrupt:
             result.ended_by = "interrupt"
         if self._waiting:
-            self._note(
-                self._waiting, "not-tried", "Interrupted." if result.ended_by == "interrupt" else "No time left."
-            )
+            self._note(self._waiting, "not-tried", "Interrupted." if result.ended_by == "interrupt" else self._no_time)
         result.total = self._benches[0] if len(self._benches) == 1 else result.total
         result.diff, result.left = unified_diff(self._root, self.original, self.edited), self._left
         return result
@@ -112,7 +109,6 @@ class Search:
     def _propose(self) -> Proposals | None:
         self._check_time()
         self._tell("recording again, with the edits kept so far" if self.edited else "recording")
-        began = time.monotonic()
         try:
             analysis = record(self._with(self.edited), self._settings, self._deadline)
             script = Path(self._version.script).resolve()
@@ -122,7 +118,6 @@ class Search:
                 raise
             self._notes.append(f"The edited script could not be recorded, so more may be left: {_cause(error)}")
             return None
-        self._round_seconds = self._round_seconds or _ROUND_GUESS * (time.monotonic() - began)
         if not self.edited and not any(trace.devices for trace in analysis.report.traces):
             self._notes.append("The script used no GPU, so its recording can show no sync and no idle GPU.")
         return proposals
@@ -214,6 +209,12 @@ class Search:
     @property
     def _seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    @property
+    def _no_time(self) -> str:
+        if trial_seconds := round(_FEWEST_ROUNDS * self._round_seconds):
+            return f"Too little time was left. A trial takes {trial_seconds} s or more."
+        return "No time left."
 
     def _check_time(self) -> None:
         """A patch of several parts is still to be timed whole."""

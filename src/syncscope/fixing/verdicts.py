@@ -11,7 +11,8 @@ from syncscope.timing.interval import narrowing
 _LEAST_GAIN = 1.02
 CLEAR_GAIN = 1.05
 _SURE_AFTER = 3  # Rounds
-_LAST_BITS = 1e-6  # A GPU's sums differ by this much from run to run, though a few runs may not show it.
+# A GPU's sums differ in their last bits in some runs and not in others, and a few steps of training grow that to this.
+_GPU_NOISE = 1e-4
 # With other random numbers, training starts from the same weights and moves them about as far, to a like loss.
 _ALIKE = {"losses": 0.15, "sizes of the updates": 0.15, "initial parameters": 0}
 
@@ -27,7 +28,7 @@ def judge(bench: Bench, edits: Sequence[Edit]) -> tuple[Outcome, str]:
         message = (
             "Other random numbers are drawn, so the results are only alike: within 15% in losses and update sizes."
         )
-    elif results.status == "rounding" and not (any(edit.gives_up for edit in edits) or _is_last_bits(bench)):
+    elif results.status == "rounding" and not (any(edit.gives_up for edit in edits) or _is_gpu_noise(bench)):
         return "differs", f"{message} This edit should change nothing."
     if bench.speedup_range is None:
         return "unverified", "The time ran out after one round."
@@ -64,9 +65,9 @@ def is_out_of_reach(bench: Bench, seconds: float) -> bool:
     return math.log(bench.speedup_range[1] / bench.speedup) * narrowing(bench.rounds, rounds) > math.log(bench.speedup)
 
 
-def _is_last_bits(bench: Bench) -> bool:
+def _is_gpu_noise(bench: Bench) -> bool:
     rounded = [each.difference or 0 for each in bench.results.compared if each.status == "rounding"]
-    return max(rounded, default=1) <= _LAST_BITS
+    return bool(bench.before.peak_gpu_bytes) and max(rounded, default=1) <= _GPU_NOISE
 
 
 def _is_alike(bench: Bench) -> bool:
