@@ -102,18 +102,19 @@ _MAX_MEMO_LENGTH = 2000
 _descriptions: dict[tuple[object, ...], tuple[Label, _Use]] = {}
 
 
-def decode_batch(text: bytes | memoryview) -> Batch | None:
-    """The batch for a JSON array of events, or None if `text` is none, or has other faults than bad numbers."""
+def decode_piece(events: memoryview) -> Batch | None:
+    """The batch for events with commas between them, or None if they have other faults than bad numbers."""
+    text = b"".join((b"[", events, b"]"))
     if batch := _decode_valid(text):
         return batch
-    mended, repairs = with_bad_numbers_quoted(bytes(text))
+    mended, repairs = with_bad_numbers_quoted(text)
     if repairs and (batch := _decode_valid(mended)):
         del batch.repairs[Repair.QUOTED_NUMBER]
         batch.repairs += repairs
     return batch
 
 
-def _decode_valid(text: bytes | memoryview) -> Batch | None:
+def _decode_valid(text: bytes) -> Batch | None:
     try:
         try:
             return batch_of(decode_events(text), may_be_rounded=True)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Generator
 from typing import TYPE_CHECKING, NamedTuple
 
-from syncscope.read.batch import Batch, decode_batch
+from syncscope.read.batch import Batch, decode_piece
 from syncscope.read.buffer import Buffer
 
 if TYPE_CHECKING:
@@ -75,15 +75,15 @@ class Pieces:
         source = memoryview(data)[start : buffer.position]
         if not seams:
             return _Piece(source, is_remote=False)
-        text = b"".join((b"[", source[: seams[-1].start() + 1 - start], b"]"))
+        events = source[: seams[-1].start() + 1 - start]
         if helper and helper.has_room:
-            helper.request(text)
+            helper.request(events)
             return _Piece(source, is_remote=True)
-        return _Piece(source, is_remote=False, batch=decode_batch(text))
+        return _Piece(source, is_remote=False, batch=decode_piece(events))
 
     def _count_clean_piece(self) -> None:
         self._clean += 1
         if self._clean == SECOND_CORE_AFTER:
             from syncscope.read import second_core
 
-            self._second_core = second_core.start(2 * PIECE_BYTES + 2)
+            self._second_core = second_core.start(2 * PIECE_BYTES)

@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 
-from syncscope.read.batch import Batch, decode_batch
+from syncscope.read.batch import Batch, decode_piece
 
 _SLOTS = 3
 _LENGTH = struct.Struct("Q")
@@ -58,7 +58,7 @@ class SecondCore:
     def has_answer(self) -> bool:
         return bool(self._ready.poll(0))
 
-    def request(self, text: bytes) -> None:
+    def request(self, text: memoryview) -> None:
         self._slots[self._sent % _SLOTS][: len(text)] = text
         self._sent += 1
         with contextlib.suppress(BrokenPipeError):
@@ -90,7 +90,7 @@ class SecondCore:
         with open(answers, "wb") as out:
             for slot in itertools.cycle(self._slots):
                 size = _read_length(requests)
-                answer = pickle.dumps(decode_batch(memoryview(slot)[:size]), pickle.HIGHEST_PROTOCOL)
+                answer = pickle.dumps(decode_piece(memoryview(slot)[:size]), pickle.HIGHEST_PROTOCOL)
                 out.write(_LENGTH.pack(len(answer)) + answer)
                 out.flush()
 
