@@ -2,9 +2,10 @@
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from syncscope.graph import Graph
-from syncscope.graph.arrays import changes, distinct, pick
+from syncscope.graph.arrays import distinct, pick
 from syncscope.graph.collectives import find_collectives
 from syncscope.graph.host_rows import hand_offs
 from syncscope.graph.links import Link
@@ -25,35 +26,40 @@ class Edges(Struct, frozen=True):
 
 
 def typed_edges(graph: Graph) -> Edges:
+    """In narrow types, since there are about two edges for each event."""
+    parts = _within_threads(graph) + _of_work(graph)
+    return Edges(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+
+
+def _edges(link: Link, source: Ints, target: Ints, exact: Mask | bool) -> Edges:
+    kept = source >= 0
+    kind, exact = np.full(kept.sum(), link, np.int8), np.broadcast_to(exact, len(kept))
+    return Edges(source.astype(np.int32)[kept], target.astype(np.int32)[kept], kind, exact[kept])
+
+
+def _within_threads(graph: Graph) -> list[Edges]:
+    trace, nesting = graph.trace, graph.nesting
+    host = np.flatnonzero(trace.on_host & (trace.role != Role.SITE_MARK)).astype(np.int32)
+    return [_edges(Link.NESTING, nesting.parent[host], host, True), _edges(Link.HOST, *nesting.neighbours(host), True)]
+
+
+def _of_work(graph: Graph) -> list[Edges]:
     trace, work, syncs, waits = graph.trace, graph.work, graph.syncs, graph.stream_waits
-    parent = graph.nesting.parent
-    host = np.flatnonzero(trace.on_host & (trace.role != Role.SITE_MARK))
-    siblings = host[np.lexsort((parent[host], trace.lane[host]))]
-    follows = np.flatnonzero(~changes(trace.lane[siblings], parent[siblings]))
     queued, waited = np.flatnonzero(work.previous >= 0), np.flatnonzero(syncs.awaited >= 0)
     nodes = trace.with_role(Role.BACKWARD)
-    nodes = nodes[(trace.sequence[nodes] >= 0) & (trace.role[parent[nodes]] != Role.BACKWARD)]
+    nodes = nodes[(trace.sequence[nodes] >= 0) & (trace.role[graph.nesting.parent[nodes]] != Role.BACKWARD)]
     stalled = np.flatnonzero(graph.queue.stalled)
     making_room = graph.queue.making_room(work, stalled, graph.queue.pending[stalled])
-    parts: dict[Link, tuple[Ints, Ints, Mask | bool]] = {
-        Link.NESTING: (parent[host], host, True),
-        Link.HOST: (siblings[follows - 1], siblings[follows], True),
-        Link.LAUNCH: (work.call, work.event, True),
-        Link.STREAM: (work.event[queued - 1], work.event[queued], True),
-        Link.STREAM_WAIT: (work.event[waits.source], work.event[waits.target], waits.exact),
-        Link.SYNC: (work.event[syncs.awaited[waited]], syncs.last_call[waited], syncs.exact[waited]),
-        Link.BACKWARD: (graph.forward_of(nodes), nodes, True),
-        Link.LOCK: (syncs.call[graph.holdups.sync], graph.holdups.call, False),
-        Link.QUEUE: (pick(work.event, making_room), work.call[stalled], False),
-        Link.HAND_OFF: (*hand_offs(graph, find_collectives(graph)), False),
-    }
-    columns = [
-        (source, target, np.full(len(source), link), np.broadcast_to(exact, len(source)))
-        for link, (source, target, exact) in parts.items()
+    return [
+        _edges(Link.LAUNCH, work.call, work.event, True),
+        _edges(Link.STREAM, work.event[queued - 1], work.event[queued], True),
+        _edges(Link.STREAM_WAIT, work.event[waits.source], work.event[waits.target], waits.exact),
+        _edges(Link.SYNC, work.event[syncs.awaited[waited]], syncs.last_call[waited], syncs.exact[waited]),
+        _edges(Link.BACKWARD, graph.forward_of(nodes), nodes, True),
+        _edges(Link.LOCK, syncs.call[graph.holdups.sync], graph.holdups.call, False),
+        _edges(Link.QUEUE, pick(work.event, making_room), work.call[stalled], False),
+        _edges(Link.HAND_OFF, *hand_offs(graph, find_collectives(graph)), False),
     ]
-    source, target, kind, exact = (np.concatenate(column) for column in zip(*columns, strict=True))
-    kept = source >= 0
-    return Edges(source[kept], target[kept], kind[kept], exact[kept])
 
 
 def events_around(graph: Graph, event: int) -> Ints:

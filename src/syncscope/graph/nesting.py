@@ -68,8 +68,15 @@ class Nesting:
         while (event := int(self.parent[event])) >= 0:
             yield event
 
+    def neighbours(self, events: Ints) -> tuple[Ints, Ints]:
+        """Each of these events that has a later sibling among them, and the first such sibling."""
+        lane = self._trace.lane
+        siblings = events[np.lexsort((self.parent[events], lane[events]))]
+        follows = ~changes(lane[siblings], self.parent[siblings])[1:]
+        return siblings[:-1][follows], siblings[1:][follows]
+
     def depths(self) -> Ints:
-        depth, above = (self.parent >= 0).astype(np.int32), self.parent.copy()
+        depth, above = (self.parent >= 0).astype(np.int32), self.parent.astype(np.int32)
         while len(climbing := np.flatnonzero(above >= 0)):
             depth[climbing] += depth[above[climbing]]
             above[climbing] = above[above[climbing]]
@@ -77,10 +84,9 @@ class Nesting:
 
     def own_time(self) -> Ints:
         """Each event's duration less its children's."""
-        duration = self._trace.end - self._trace.start
-        children = np.bincount(self.parent + 1, duration, len(duration) + 1)[1:]
-        own: Ints = np.maximum(duration - children.astype(np.int64), 0)
-        return own
+        own: Ints = np.append(self._trace.end - self._trace.start, 0)  # The last place is for the parent -1.
+        np.subtract.at(own, self.parent, own[:-1].copy())
+        return own.clip(min=0, out=own)[:-1]
 
 
 def _follow(pointer: Ints) -> Ints:

@@ -15,7 +15,7 @@ from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.errors import SyncscopeError
 from syncscope.findings.report import frame_of, ranked
 from syncscope.graph import Graph
-from syncscope.graph.arrays import NEVER, changes, groups, pick
+from syncscope.graph.arrays import NEVER, groups, pick
 from syncscope.replay.idle import CAUSES
 from syncscope.trace import Ints, Kind
 from syncscope.view.lines import Times, lane_label, recorded_times
@@ -119,15 +119,17 @@ class _Tracks:
     @cached_property
     def _nested_ends(self) -> Ints:
         """Perfetto drops slices that overlap without nesting, as a label and the `__enter__` that opens it do."""
-        parent, depth = self._study.graph.nesting.parent, self._study.graph.nesting.depths()
-        start, end, lane = self._times.start, self._times.end.copy(), self._trace.lane
-        host = np.flatnonzero(self._times.shown & self._trace.on_host)
-        siblings = host[np.lexsort((parent[host], lane[host]))]
-        later = np.flatnonzero(~changes(lane[siblings], parent[siblings]))
-        end[siblings[later - 1]] = np.minimum(end[siblings[later - 1]], start[siblings[later]])
-        for _, events in groups(depth):
-            inner = events[parent[events] >= 0]
-            end[inner] = np.maximum(np.minimum(end[inner], end[parent[inner]]), start[inner])
+        nesting, start, end = self._study.graph.nesting, self._times.start, self._ends_before_siblings()
+        for _, events in groups(nesting.depths()):
+            inner = events[nesting.parent[events] >= 0]
+            end[inner] = np.maximum(np.minimum(end[inner], end[nesting.parent[inner]]), start[inner])
+        return end
+
+    def _ends_before_siblings(self) -> Ints:
+        host = np.flatnonzero(self._times.shown & self._trace.on_host).astype(np.int32)
+        earlier, later = self._study.graph.nesting.neighbours(host)
+        end = self._times.end.copy()
+        end[earlier] = np.minimum(end[earlier], self._times.start[later])
         return end
 
     def _places(self, events: Ints) -> Iterator[Json]:
@@ -161,7 +163,7 @@ def _threads_without_overlap(graph: Graph) -> tuple[Ints, list[int]]:
 
     A kernel can start before the one ahead of it ends, and Perfetto drops it unless it has a row to itself.
     """
-    work, thread = graph.work, graph.trace.lane.astype(np.int64)
+    work, thread = graph.work, graph.trace.lane.copy()
     extra: list[int] = []
     for stream, rows in groups(work.stream):
         if not (work.start[rows[1:]] < work.end[rows[:-1]]).any():
