@@ -21,9 +21,8 @@ from syncscope.timing.rounds import compare
 from syncscope.timing.trial import OutOfTimeError, ScriptError
 from syncscope.timing.versions import Settings, Version
 
-_FEWEST_ROUNDS = 3
 _PATIENCE = 1.5  # Of its share of the time, for a trial that looks like a gain
-_DRAG = 0.85  # What times at less, however noisily, would hide the gain of the edits that follow.
+_DRAG = 0.85  # An edit that times below this, even within the noise, would hide the gain of the next group.
 
 
 class _NoTimeError(Exception):
@@ -150,7 +149,7 @@ class Search:
 
     def _time_all(self) -> Bench | None:
         """Small differences could add up, so the whole patch has to pass too."""
-        if self._seconds_left < _FEWEST_ROUNDS * self._round_seconds:
+        if self._seconds_left < verdicts.FEWEST_ROUNDS * self._round_seconds:
             return None
         self._tell("timing all kept edits against the original")
         try:
@@ -212,13 +211,13 @@ class Search:
 
     @property
     def _no_time(self) -> str:
-        if trial_seconds := round(_FEWEST_ROUNDS * self._round_seconds):
+        if trial_seconds := round(verdicts.FEWEST_ROUNDS * self._round_seconds):
             return f"Too little time was left. A trial takes {trial_seconds} s or more."
         return "No time left."
 
     def _check_time(self) -> None:
         """A patch of several parts is still to be timed whole."""
-        if self._seconds_left < _FEWEST_ROUNDS * (1 + (len(self._benches) > 1)) * self._round_seconds:
+        if self._seconds_left < verdicts.FEWEST_ROUNDS * (1 + (len(self._benches) > 1)) * self._round_seconds:
             raise _NoTimeError
 
 

@@ -10,7 +10,7 @@ from syncscope.timing.interval import narrowing
 
 _LEAST_GAIN = 1.02
 CLEAR_GAIN = 1.05
-_SURE_AFTER = 3  # Rounds
+FEWEST_ROUNDS = 3
 # A GPU's sums differ in their last bits in some runs and not in others, and a few steps of training grow that to this.
 _GPU_NOISE = 1e-4
 # With other random numbers, training starts from the same weights and moves them about as far, to a like loss.
@@ -52,12 +52,12 @@ def is_settled(bench: Bench, edits: Sequence[Edit]) -> bool:
         return True
     # Stopping as soon as the interval leaves 1 would keep edits that were only lucky.
     low, high = bench.speedup_range
-    return bench.rounds >= _SURE_AFTER and ((outcome == "kept" and low >= CLEAR_GAIN) or high < _LEAST_GAIN)
+    return bench.rounds >= FEWEST_ROUNDS and ((outcome == "kept" and low >= CLEAR_GAIN) or high < _LEAST_GAIN)
 
 
 def is_out_of_reach(bench: Bench, seconds: float) -> bool:
     """Whether a gain of the present size would still be within the noise when the trial has taken `seconds`."""
-    if bench.speedup_range is None or bench.rounds < _SURE_AFTER:
+    if bench.speedup_range is None or bench.rounds < FEWEST_ROUNDS:
         return False
     rounds = int(bench.rounds * seconds / bench.elapsed_s)
     if rounds <= bench.rounds or bench.speedup < _LEAST_GAIN:

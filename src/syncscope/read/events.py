@@ -94,7 +94,7 @@ _ARGS_FIELDS = dict(zip(Args.__struct_encode_fields__, Args.__struct_fields__, s
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-def decode_events(text: bytes | memoryview) -> list[Any]:
+def decode_events(text: bytes) -> list[Any]:
     try:
         return _decode_kineto_events(text)
     except msgspec.ValidationError:
