@@ -80,7 +80,8 @@ def test_a_signal_keeps_what_was_recorded(tmp_path, number):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
         torch.ones(2).neg()
         print("ready", flush=True)
-        time.sleep(100)
+        while True:  # Python sleeps through a signal that comes just before a sleep begins.
+            time.sleep(0.05)
     """
     command = [
         sys.executable,
@@ -94,9 +95,12 @@ def test_a_signal_keeps_what_was_recorded(tmp_path, number):
         write_script(tmp_path, source),
     ]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout.readline() == "ready\n"
-        process.send_signal(number)
-        process.communicate(timeout=90)
+        try:
+            assert process.stdout.readline() == "ready\n"
+            process.send_signal(number)
+            process.communicate(timeout=90)
+        finally:
+            process.kill()
     assert process.returncode == -number
     assert "aten::neg" in str(content_of(only_trace(tmp_path / "out")))
 
@@ -120,7 +124,8 @@ WATCHED = """
         mutex = ctypes.create_string_buffer(64)
         for _ in range(2):
             ctypes.CDLL(None).pthread_mutex_lock(mutex)
-    time.sleep(100)
+    while True:  # Python sleeps through a signal that comes just before a sleep begins.
+        time.sleep(0.05)
 """
 
 
