@@ -93,8 +93,8 @@ def fix(script, arguments, budget, log):
     for diff in fixed["diff"].split("--- a/")[1:]:
         path = script.with_name(diff.partition("\n")[0])
         path.write_text(patched(path.read_text(), diff))
-    kept = [edit["gives_up"] for each in fixed["attempts"] if each["outcome"] == "kept" for edit in each["edits"]]
-    return [Edit("", [], gives_up, "numbers" in gives_up) for gives_up in kept]
+    kept = [edit for each in fixed["attempts"] if each["outcome"] == "kept" for edit in each["edits"]]
+    return [Edit(edit["title"], [], edit["gives_up"], edit["redraws"]) for edit in kept]
 
 
 def saved(bench):

@@ -118,6 +118,16 @@ def test_it_reaches_the_remedies_of_the_edits_by_hand(name, shared, tmp_path, mo
     assert [remedy for remedy in REMEDIES[name] if remedy not in script.read_text()] == []
 
 
+def test_the_json_says_which_edits_draw_other_random_numbers(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(shared / "programs/lora.py", ".")
+    recording = shared / "programs/recordings/lora.pt.trace.json.zst"
+    (attempt,) = json.loads(run("fix", "--unsafe-fixes", "--format", "json", "--from", recording).stdout)["attempts"]
+    redraws = {edit["title"]: edit["redraws"] for edit in attempt["edits"]}
+    assert redraws["Turn cuDNN's attention off"]
+    assert not redraws["Pass logging_nan_inf_filter=False"]
+
+
 def edits_for(recorded_as, root):
     return propose(analysis_of(finding("remove-empty-cache", recorded_as, SCRIPT)), root, unsafe=False)
 

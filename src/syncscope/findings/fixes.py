@@ -14,6 +14,7 @@ class Described(Struct, kw_only=True):
     title: str
     places: list[str]
     gives_up: str = ""
+    redraws: bool = False  # Other random numbers are drawn, so results can only be alike.
 
 
 class Attempt(Struct, kw_only=True):

@@ -17,7 +17,8 @@ def described(edit: Edit, root: Path) -> Described:
     places = sorted(
         {(source_of(each.node).path.relative_to(root).as_posix(), each.node.lineno) for each in edit.changes}
     )
-    return Described(title=edit.title, places=[f"{file}:{line}" for file, line in places], gives_up=edit.gives_up)
+    lines = [f"{file}:{line}" for file, line in places]
+    return Described(title=edit.title, places=lines, gives_up=edit.gives_up, redraws=edit.redraws)
 
 
 def add_edits(analysis: Analysis, root: Path) -> None:
