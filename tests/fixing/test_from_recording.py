@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import zstandard
 from click.testing import CliRunner
 from fixing.made_findings import analysis_of, finding
 
@@ -116,6 +117,23 @@ def test_it_reaches_the_remedies_of_the_edits_by_hand(name, shared, tmp_path, mo
     assert not any(word in by_default for word in ("compile", "fused", "static", "validate", "sdp", "num_workers=5"))
     git_apply(run("fix", "--unsafe-fixes", "--from", recording).stdout_bytes)
     assert [remedy for remedy in REMEDIES[name] if remedy not in script.read_text()] == []
+
+
+@pytest.mark.parametrize(("step_ms", "is_tried"), [(29, True), (23, False)])
+def test_a_cuda_graph_is_tried_where_a_fast_host_would_just_keep_up(step_ms, is_tried, tmp_path, monkeypatch):
+    # As recorded, a step took 37 ms, and the GPU worked for 22 of them.
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "benchmarks/programs/gpt.py", ".")
+    with zstandard.open(ROOT / "tests/fixing/recordings/gpt.h100.pt.trace.json.zst") as file:
+        trace = json.load(file)
+    trace["syncscope"]["unprofiled_step_ns"] = [step_ms * 10**6] * 4
+    Path("fast.json").write_text(json.dumps(trace))
+
+    report = run("analyze", "--format", "json", "fast.json").stdout
+    assert "tiny-kernels" in json.loads(report)["traces"][0]["dormant_rules"]
+    assert "reduce-overhead" not in report + run("fix", "--from", "fast.json").stdout
+    diff = run("fix", "--unsafe-fixes", "--from", "fast.json").stdout
+    assert [remedy in diff for remedy in ("reduce-overhead", "set_to_none=False")] == [is_tried] * 2
 
 
 def test_the_json_says_which_edits_draw_other_random_numbers(shared, tmp_path, monkeypatch):

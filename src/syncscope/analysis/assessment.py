@@ -22,7 +22,7 @@ class Assessment(Struct, frozen=True):
     findings: list[Finding]
     items: list[Item]
     verdict_alone: Verdict  # Of these steps, as if there were no others
-    dormant_rules: list[str]
+    dormant: Diagnoses  # These have no finding, since their fix would gain nothing yet.
 
     @property
     def verdict(self) -> Verdict:
@@ -37,7 +37,7 @@ def assess(context: Context, on_syncs: Sequence[Diagnosis], is_modelled: bool) -
     trusted = predictions if bound != "unknown" else None
     shown = {key: each for key, each in diagnoses.items() if _stands(key, each, context, trusted)}
     findings, items = conclude(context, shown, trusted, bound)
-    dormant = sorted({each.rule.name for key, each in diagnoses.items() if trusted and key not in shown})
+    dormant = {key: each for key, each in diagnoses.items() if trusted and key not in shown}
     verdict = judge(context, bound, shown, findings, trusted)
     return Assessment(context, shown, predictions, trusted, findings, items, verdict, dormant)
 

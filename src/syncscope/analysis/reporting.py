@@ -54,7 +54,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         products=main_products(graph),
         memory=memory_curve(graph),
         whole_run=RunWeights(context, usual.diagnoses, trusted).report(findings),
-        dormant_rules=usual.dormant_rules,
+        dormant_rules=sorted({each.rule.name for each in usual.dormant.values()}),
         idle=idle,
         step_details=step_details,
         regions=breakdown.regions(context),

@@ -20,6 +20,7 @@ from syncscope.fixing.project import Project
 
 _FEW_FILES = 50
 _SPARE_WORKERS = 1.5  # A plan may gain more than predicted.
+_BUSY_ENOUGH = 0.85
 
 
 @dataclass
@@ -69,7 +70,8 @@ def propose(
             if not finding.harmless:
                 proposals.left.append(LeftAlone(finding=finding, reason=str(error)))
     outruns_loader = any(each.code == LOADER_MAY_LIMIT for each in report.traces[0].warnings)
-    for finding, write in list(_uncovered(proposals, outruns_loader)) if unsafe else ():
+    guesses = [*_uncovered(proposals, outruns_loader), *_dormant_graphs(project, analysis)] if unsafe else []
+    for finding, write in guesses:
         with suppress(DeclinedError):
             _add(proposals, write, finding, unsafe).is_guess = True
     return proposals
@@ -109,3 +111,13 @@ def _uncovered(proposals: Proposals, outruns_loader: bool) -> Iterator[tuple[Fin
             yield finding, partial(sampling.reparameterized, project, project.calls)
         if finding.rule == "tiny-kernels" and outruns_loader and len(loaders) == 1:
             yield finding, partial(workers.more_workers, project, loaders[0], speedup * _SPARE_WORKERS)
+
+
+def _dormant_graphs(project: Project, analysis: Analysis) -> Iterator[tuple[Finding, Callable[[], Edit]]]:
+    """The report has no CUDA graph where the host would just keep up once its syncs are gone. A trial may still find
+    a gain, since the host's speed varies, and compiling shortens the GPU's work too."""
+    study = None if analysis.report.job else analysis.latest.get(0)
+    if study and (study.report.gpu_busy_share or 1) < _BUSY_ENOUGH:
+        for finding in study.dormant_findings("tiny-kernels"):
+            if finding.fix_owner in REACHABLE and (writer := writer_for(finding)):
+                yield finding, partial(writer, Request(project, finding, None, frozenset()))
