@@ -56,22 +56,32 @@ def timed(speedup, status="identical", ended_by="narrow", compared=()):
 
 @pytest.fixture
 def fix(tmp_path, monkeypatch):
-    """Takes what comparing two sets of removed lines gives, and the lines that a recording shows."""
+    """Takes what comparing two sets of removed lines gives, or a list of its rounds, and what a recording shows."""
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "train.py").write_text(SCRIPT)
 
     def removed(version):
         return "".join(mark for mark in "abc" if f"# {mark}" not in version.sources.get(script, SCRIPT))
 
-    def run(compare, shown=lambda removed: "abc", gain=1.5):
+    def run(compare, shown=lambda removed: "abc", gain=1.5, costly=""):
         def record(version, settings, deadline):
             text = version.sources.get(script, SCRIPT)
             marks = [mark for mark in shown(removed(version)) if mark not in removed(version)]
             findings = [finding("remove-empty-cache", "train.py", text, f"# {mark}")[0] for mark in marks]
             return analysis_of(findings, [gain] * 3)
 
+        def compare_in_rounds(old, new, settings, give_up):
+            given = compare(removed(old), removed(new))
+            return next(filter(give_up, given), given[-1]) if isinstance(given, list) else given
+
+        def remove(request):
+            edit = edits.waits.remove_empty_cache(request)
+            edit.may_cost = request.finding.location.source[-1] in costly
+            return edit
+
+        monkeypatch.setitem(edits._WRITERS, "remove-empty-cache", remove)
         monkeypatch.setattr(search, "record", record)
-        monkeypatch.setattr(search, "compare", lambda old, new, *_, **__: compare(removed(old), removed(new)))
+        monkeypatch.setattr(search, "compare", compare_in_rounds)
         fixed = search.Search(Version("train.py"), tmp_path, Settings(600), unsafe=False, tell=print).run()
         assert script.read_text() == SCRIPT
         return fixed, "".join(line[-1] for line in fixed.diff.splitlines() if line.startswith("- "))
@@ -109,6 +119,46 @@ def test_a_trial_ends_once_its_time_could_not_show_its_gain(speedup, seconds, gi
     # Three rounds took 60 s, and gave ±50%. Ten would give ±9%, and a hundred ±2.4%.
     bench = replace(timed(speedup), speedup_range=(speedup / 1.5, speedup * 1.5), elapsed_s=60)
     assert is_out_of_reach(bench, seconds) == gives_up
+
+
+def noisy(speedup, rounds, elapsed_s):
+    bench = replace(timed(speedup), speedup_range=(speedup / 2.2, speedup * 2.2), within_noise=True)
+    return replace(bench, rounds=rounds, elapsed_s=elapsed_s)
+
+
+@pytest.mark.parametrize(
+    ("early", "kept"), [(noisy(1.13, 3, 100), "abc"), (noisy(1.13, 14, 470), ""), (noisy(1.03, 3, 100), "")]
+)
+def test_the_last_trial_takes_its_time_while_it_looks_like_a_gain(fix, early, kept):
+    assert fix(lambda old, new: [early, timed(1.2)], gain=1.01)[1] == kept
+
+
+def test_a_noisy_trial_does_not_hold_up_later_ones(fix):
+    trials = []
+
+    def compare(old, new):
+        trials.append((old, new))
+        return [noisy(1.13, 3, 100), timed(1.2)]
+
+    assert fix(compare)[1] == "abc"
+    assert trials == [("", "a"), ("", "ab"), ("", "abc")]
+
+
+@pytest.mark.parametrize(("together", "gain"), [(1, 1.01), (0.7, 1.01), (1, 1.5)])
+def test_an_edit_with_a_cost_does_not_hide_the_gain_of_the_others(fix, together, gain):
+    fixed, kept = fix(lambda old, new: timed(together if "a" in new else 1.3), gain=gain, costly="a", shown=once)
+    assert kept == "bc"
+    assert (fixed.attempts[-1].outcome, len(fixed.attempts[-1].edits)) == ("kept", 2)
+
+
+def once(removed):
+    return "" if removed else "abc"
+
+
+def test_what_was_timed_without_a_costly_edit_is_not_timed_so_again(fix):
+    trials = []
+    assert not fix(lambda old, new: trials.append(new) or timed(1), costly="c")[1]
+    assert trials == ["a", "ab", "abc"]
 
 
 def test_the_culprit_in_a_group_is_found(fix):

@@ -57,6 +57,7 @@ class Edit:
     changes: list[Change]
     gives_up: str = ""  # What it changes besides the speed. Any makes it unsafe.
     redraws: bool = False  # Other random numbers are drawn, so results can only be alike.
+    may_cost: bool = False  # It adds work of its own, which can hide what other edits gain.
     is_guess: bool = False  # For what the recording does not show yet
     findings: list[Finding] = field(default_factory=list)
 

@@ -31,3 +31,9 @@ def in_groups(edits: list[Edit], plan: list[PlanStep]) -> list[list[Edit]]:
     group += pending
     close()
     return groups
+
+
+def second_try(carried: list[Edit], group: list[Edit]) -> list[Edit]:
+    """What is left to time if these gain nothing together: the edits that cost nothing, unless they have been timed."""
+    free = [edit for edit in carried + group if not edit.may_cost]
+    return [] if free in (carried, carried + group) else free

@@ -12,7 +12,7 @@ from syncscope.findings.units import counted
 from syncscope.fixing import verdicts
 from syncscope.fixing.changes import DeclinedError, Edit
 from syncscope.fixing.describing import described
-from syncscope.fixing.groups import in_groups
+from syncscope.fixing.groups import in_groups, second_try
 from syncscope.fixing.patch import unified_diff
 from syncscope.fixing.proposals import Proposals, propose
 from syncscope.fixing.recorded import record
@@ -83,8 +83,8 @@ class Search:
         carried: list[Edit] = []  # Harmless and without gain so far; they may pay together with the next.
         while groups:
             group = groups.pop(0)
-            tried = carried + group
-            outcome, reason, bench = self._try(proposals, kept, tried, len(groups))
+            tried, fallback = carried + group, second_try(carried, group)
+            outcome, reason, bench = self._try(proposals, kept, tried, len(groups) or int(bool(fallback)))
             if outcome in ("differs", "crashed") and len(group) > 1:
                 groups[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
                 continue
@@ -92,6 +92,10 @@ class Search:
             if outcome == "no-gain" and groups and not is_slower:
                 carried = tried
                 continue
+            if outcome == "no-gain" and fallback:
+                groups.insert(0, fallback)
+                group = tried = [edit for edit in tried if edit.may_cost]
+                carried = []
             # A fault or a slowdown came with the new edits.
             is_theirs = outcome != "kept" and (outcome != "no-gain" or is_slower)
             settled, carried = (group, carried) if is_theirs else (tried, [])
@@ -129,7 +133,8 @@ class Search:
         try:
             sources = self.edited | rewritten(kept + edits)
             # One more share is for the whole patch, or for what the next recording shows.
-            bench = self._compare(self.edited, sources, edits, self._seconds_left / (later + 2))
+            share = self._seconds_left / (later + 2)
+            bench = self._compare(self.edited, sources, edits, share, is_last_chance=not later and not kept)
         except DeclinedError as error:
             return "crashed", f"It cannot be combined with the other edits: {error}.", None
         except OutOfTimeError:
@@ -170,10 +175,24 @@ class Search:
             return None
         return bench
 
-    def _compare(self, before: dict[Path, str], after: dict[Path, str], edits: list[Edit], share: float) -> Bench:
+    def _compare(
+        self,
+        before: dict[Path, str],
+        after: dict[Path, str],
+        edits: list[Edit],
+        share: float,
+        *,
+        is_last_chance: bool = False,
+    ) -> Bench:
         def give_up(bench: Bench) -> bool:
-            allowed = share * (_PATIENCE if bench.speedup >= verdicts.CLEAR_GAIN else 1)
-            return verdicts.is_settled(bench, edits) or verdicts.is_out_of_reach(bench, allowed)
+            if verdicts.is_settled(bench, edits):
+                return True
+            if bench.speedup < verdicts.CLEAR_GAIN:
+                return verdicts.is_out_of_reach(bench, share)
+            # One disturbed process makes a few rounds look hopeless, and nothing else has a use for this time.
+            if is_last_chance:
+                return bench.elapsed_s > share * _PATIENCE
+            return verdicts.is_out_of_reach(bench, share * _PATIENCE)
 
         settings = replace(self._settings, budget=max(self._seconds_left, 1))
         bench = compare(self._with(before), self._with(after), settings, give_up=give_up)

@@ -37,7 +37,7 @@ def compile_model(request: Request) -> Edit:
     if request.finding.fix_kind == "cuda-graph-with-accumulation" or project.mentions("set_to_none=False"):
         changes += _lasting_gradients(project, model)
         gives_up += " A parameter that gets no gradient is updated with zeros."
-    return Edit("Run the model as a CUDA graph", changes, gives_up, is_random)
+    return Edit("Run the model as a CUDA graph", changes, gives_up, is_random, may_cost=True)
 
 
 def _lasting_gradients(project: Project, model: Model) -> list[Change]:

@@ -24,4 +24,5 @@ def channels_last(request: Request) -> Edit:
     for model in models:
         converted = Insert(model.statement, f"{model.name}.to(memory_format=torch.channels_last)", after=True)
         changes += [*importing_torch(model.statement), converted]
-    return Edit("Use the channels_last layout", changes, "Other kernels run, so the last bits may differ.")
+    gives_up = "Other kernels run, so the last bits may differ."
+    return Edit("Use the channels_last layout", changes, gives_up, may_cost=True)

@@ -39,7 +39,8 @@ def more_workers(project: Project, loader: ast.Call, factor: float, needed: str 
         raise DeclinedError("new workers would import the script again and need a data set that can be pickled")
     is_random = samples.mention(_RANDOM)
     gives_up = "Random augmentations draw other numbers." if is_random else ""
-    return Edit(f"Load with {wanted} workers", set_keyword(loader, "num_workers", str(wanted)), gives_up, is_random)
+    changes = set_keyword(loader, "num_workers", str(wanted))
+    return Edit(f"Load with {wanted} workers", changes, gives_up, is_random, may_cost=True)
 
 
 def keep_workers(request: Request) -> Edit:
