@@ -2,25 +2,22 @@
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from syncscope.analysis import Analysis
-from syncscope.analysis.notices import LOADER_MAY_LIMIT
 from syncscope.findings.fixes import LeftAlone
 from syncscope.findings.report import REACHABLE, Finding, PlanStep, ranked
 from syncscope.fixing.changes import DeclinedError, Edit, Request
-from syncscope.fixing.edits import sampling, workers, writer_for
-from syncscope.fixing.loaders import LOADERS
+from syncscope.fixing.edits import writer_for
+from syncscope.fixing.guesses import guesses
 from syncscope.fixing.matching import locate, recorded_frames
 from syncscope.fixing.project import Project
 
 _FEW_FILES = 50
-_SPARE_WORKERS = 1.5  # A plan may gain more than predicted.
-_BUSY_ENOUGH = 0.85
 
 
 @dataclass
@@ -69,11 +66,10 @@ def propose(
         except DeclinedError as error:
             if not finding.harmless:
                 proposals.left.append(LeftAlone(finding=finding, reason=str(error)))
-    outruns_loader = any(each.code == LOADER_MAY_LIMIT for each in report.traces[0].warnings)
-    guesses = [*_uncovered(proposals, outruns_loader), *_dormant_graphs(project, analysis)] if unsafe else []
-    for finding, write in guesses:
+    for finding, write in guesses(project, analysis, proposals.edits) if unsafe else ():
         with suppress(DeclinedError):
-            _add(proposals, write, finding, unsafe).is_guess = True
+            edit = _add(proposals, write, finding, unsafe)
+            edit.is_guess = edit.findings == [finding]
     return proposals
 
 
@@ -97,27 +93,3 @@ def _add(proposals: Proposals, write: Callable[[], Edit], finding: Finding, unsa
         proposals.edits.append(same := edit)
     same.findings.append(finding)
     return same
-
-
-def _uncovered(proposals: Proposals, outruns_loader: bool) -> Iterator[tuple[Finding, Callable[[], Edit]]]:
-    """Edits for what the next recording is likely to show, once the others are made."""
-    project = proposals.project
-    speedup = proposals.plan[-1].cumulative_speedup if proposals.plan else 1
-    loaders = project.calls_of(*LOADERS)
-    for edit in proposals.edits:
-        finding = edit.findings[0]
-        # A rollout samples, and the recorded steps may hold none.
-        if finding.fix_parameters.get("entry") == "torch/distribution-checks":
-            yield finding, partial(sampling.reparameterized, project, project.calls)
-        if finding.rule == "tiny-kernels" and outruns_loader and len(loaders) == 1:
-            yield finding, partial(workers.more_workers, project, loaders[0], speedup * _SPARE_WORKERS)
-
-
-def _dormant_graphs(project: Project, analysis: Analysis) -> Iterator[tuple[Finding, Callable[[], Edit]]]:
-    """The report has no CUDA graph where the host would just keep up once its syncs are gone. A trial may still find
-    a gain, since the host's speed varies, and compiling shortens the GPU's work too."""
-    study = None if analysis.report.job else analysis.latest.get(0)
-    if study and (study.report.gpu_busy_share or 1) < _BUSY_ENOUGH:
-        for finding in study.dormant_findings("tiny-kernels"):
-            if finding.fix_owner in REACHABLE and (writer := writer_for(finding)):
-                yield finding, partial(writer, Request(project, finding, None, frozenset()))

@@ -39,6 +39,11 @@ class Stall(Struct, frozen=True):
     def in_window(self) -> bool:
         return bool(self.window_steps)
 
+    @property
+    def is_slow_call(self) -> bool:
+        """Extra calls of a model keep a period. Without one, the usual call was slow."""
+        return self.kind == "inference" and not self.period
+
 
 @dataclass
 class _Cause:

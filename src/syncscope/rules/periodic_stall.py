@@ -32,7 +32,7 @@ _KINDS: dict[StallKind, tuple[str, Fix]] = {
     ),
     "other": ("Other host work", host.DO_LESS_OFTEN()),
 }
-# Extra calls keep a period. Without one, the usual call was slow, and samples do not look inside it.
+# Samples do not look inside a model.
 _SLOW_CALL = (
     "A slow call of the model",
     host.DO_LESS_OFTEN(
@@ -60,21 +60,21 @@ class PeriodicStall(TraceRule):
     def check(self, context: Context) -> Iterator[Diagnosis]:
         run = context.whole_run
         for stall in run.stalls if run else ():
-            is_slow_call = stall.kind == "inference" and not stall.period
-            if is_slow_call and context.once(find_stalls):
+            if stall.is_slow_call and context.once(find_stalls):
                 continue  # The trace shows its cause, which has a finding of its own.
             # Below the user's line, the stack is only that of one sample.
             stack = stall.stack[: stall.stack.index(stall.location) + 1] if stall.location in stall.stack else ()
-            subject, fix = _SLOW_CALL if is_slow_call else _KINDS[stall.kind]
+            subject, fix = _SLOW_CALL if stall.is_slow_call else _KINDS[stall.kind]
             each_ms = stall.lost_ns / stall.count / NS_PER_MS
             often = f"every {stall.period:,} steps" if stall.period else f"in {counted(stall.count, 'step')} of the run"
             figures = f"{subject} takes {stall.share:.0%} of the whole run: {ms(each_ms)}, {often}."
             evidence = {"run_share": stall.share, "stall_ms": each_ms, "stalls": stall.count}
+            leads = stall.share >= (_MOST_OF_THE_RUN if stall.is_slow_call else _WORTH_A_HEADLINE)
             advice = Advice(
                 figures,
                 fix,
                 evidence | ({"period_steps": stall.period} if stall.period else {}),
                 title=f"{subject} stalls the run",
-                caveat=figures if stall.share >= (_MOST_OF_THE_RUN if is_slow_call else _WORTH_A_HEADLINE) else "",
+                caveat=figures if leads else "",
             )
             yield Diagnosis(rule=self, advice=advice, events=NONE, place=place_of_stack(stack), run_share=stall.share)

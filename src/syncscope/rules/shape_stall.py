@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from syncscope.advice import graphs
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
-from syncscope.diagnosis.stalls import find_stalls
+from syncscope.diagnosis.stalls import explains_slow_steps, find_stalls
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import distinct
 from syncscope.replay.costs import Estimate, Factors, Remedy
@@ -31,7 +31,8 @@ class ShapeStall(TraceRule):
     every convolution algorithm, and `torch.compile` compiles. With fixed shapes that is warm-up. With batches padded to
     their longest row, or images of many sizes, it comes back in most steps, and can take longer than all the rest.
 
-    The stalls thin out once every shape has been seen, which may take thousands of steps.
+    The stalls thin out once every shape has been seen, which may take thousands of steps. It takes two recorded steps
+    with a stall, or one if `syncscope run` saw more slow calls of the model in the rest of the run.
     """
 
     name = "shape-stall"
@@ -51,9 +52,11 @@ class ShapeStall(TraceRule):
                 f"{reason}. In {steps} of {len(graph.steps.warm)} steps, {op} or its like holds the host for "
                 f"{ms(each_ms)} a call, {counted(len(events), 'time')} in all."
             )
+            evidence = {"stall_ms": each_ms, "steps_with_stall": steps}
+            caveat = f"{reason}, which stalls some steps: {action}." if explains_slow_steps(context, stalls) else ""
             yield Diagnosis(
                 rule=self,
-                advice=Advice(cause, recipe(), {"stall_ms": each_ms, "steps_with_stall": steps}, action=action),
+                advice=Advice(cause, recipe(), evidence, action=action, caveat=caveat),
                 events=events,
                 place=context.places.at(int(events[0])),
                 lost_ns=spans.total,

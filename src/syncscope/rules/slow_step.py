@@ -5,12 +5,12 @@ import numpy as np
 from syncscope.advice import host
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.diagnosis.stalls import explains_slow_steps, find_stalls, slow_steps
 from syncscope.findings.units import counted, ms
 from syncscope.graph.arrays import median
 from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.graph.places import Place
 from syncscope.graph.spans import Spans
-from syncscope.graph.steady import SLOW
 from syncscope.graph.totals import top_names
 from syncscope.trace import NS_PER_MS, Ints
 
@@ -32,12 +32,14 @@ class SlowStep(TraceRule):
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, kinds = context.graph, context.graph.steps.kinds
-        slow = next((kind.members for kind in kinds if kind.name == SLOW), None)
+        slow, extra = slow_steps(context)
         # The watch over the whole run knows more of a stall, such as how often it comes.
-        if slow is None or (context.whole_run and any(stall.in_window for stall in context.whole_run.stalls)):
+        if not len(slow) or (context.whole_run and any(stall.in_window for stall in context.whole_run.stalls)):
             return
+        if any(explains_slow_steps(context, stalls) for stalls in context.once(find_stalls)):
+            return  # That cause has a finding of its own.
         usual, worst = median(graph.periods[kinds[0].members]), int(slow[graph.periods[slow].argmax()])
-        extra, every = int((graph.periods[slow] - usual).sum()), graph.steps.warm
+        every = graph.steps.warm
         share = extra / int(graph.periods[every].sum())
         figures = (
             f"{counted(len(slow), 'step')} of {len(every)} took much longer, {'up to ' * (len(slow) > 1)}"
