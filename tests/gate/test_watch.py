@@ -167,7 +167,13 @@ def test_once_reports_a_fresh_file_and_refuses_a_newer_index(syncscope, packed):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_the_command_runs_until_interrupted(tmp_path, packed):
     command = [sys.executable, "-m", "syncscope", "watch", tmp_path, "--interval", "0.05", "--format", "csv"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits it ignored.
+    ) as watch:
         try:
             assert "index.html" in watch.stderr.readline()
             (tmp_path / "partial").write_bytes(packed)
