@@ -11,8 +11,8 @@ import re
 import sys
 import traceback
 
-import syncscope.advice
-from syncscope.advice.recipe import Recipe
+import syncscope.fixes
+from syncscope.fixes.recipe import Recipe
 
 TURNS = 5
 SHORT_DELAY, LONG_DELAY = 60_000_000, 400_000_000  # GPU cycles: about 30 ms and 0.2 s
@@ -20,8 +20,8 @@ SHORT_DELAY, LONG_DELAY = 60_000_000, 400_000_000  # GPU cycles: about 30 ms and
 
 def all_recipes():
     found = {}
-    for module in pkgutil.iter_modules(syncscope.advice.__path__):
-        for name, value in vars(importlib.import_module(f"syncscope.advice.{module.name}")).items():
+    for module in pkgutil.walk_packages(syncscope.fixes.__path__, "syncscope.fixes."):
+        for name, value in vars(importlib.import_module(module.name)).items():
             for key, each in value.items() if isinstance(value, dict) and name.isupper() else [("", value)]:
                 if isinstance(each, Recipe):
                     found[f"{name}{key}"] = each

@@ -5,7 +5,7 @@ import re
 import pytest
 from examples import EXAMPLES, RECIPES, assert_same, needs_gpu, result_of
 
-from syncscope.advice.user_line import UserLine
+from syncscope.fixes.user_line import UserLine
 from syncscope.rules import RULES
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from syncscope.advice.user_line import UserLine
+from syncscope.fixes.user_line import UserLine
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
-from syncscope.advice import copies, honest, reads
-from syncscope.advice.recipe import Fix, Recipe
-from syncscope.advice.user_line import UserLine
 from syncscope.catalogue import Catalogue, Entry
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site, calling_library
+from syncscope.fixes import rare_logging
+from syncscope.fixes.manual import copies, honest, reads
+from syncscope.fixes.recipe import Fix, Recipe
+from syncscope.fixes.user_line import UserLine
 from syncscope.graph.places import Place
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
@@ -37,7 +38,7 @@ def advise(rule: SyncRule, site: Site, context: Context, syncs: Ints) -> tuple[A
         ), entry.library
     if _is_final_read(site, context, syncs):
         return replace(advice, fix=copies.KEEP_FINAL_READ()), site.library
-    if advice.fix.recipe is reads.LOG_RARELY and 2 * len(syncs) < len(context.graph.steps):
+    if advice.fix.recipe is rare_logging.LOG_RARELY and 2 * len(syncs) < len(context.graph.steps):
         advice = replace(advice, fix=reads.KEEP_IT_RARE())
     is_settled = rule.fits_libraries or advice.fix.owner in ("setting", "needed")
     if site.library and site.place.library_frame and not is_settled:

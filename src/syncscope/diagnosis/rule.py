@@ -10,10 +10,10 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct
 
-from syncscope.advice.recipe import Example, Fix, Recipe
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.site import Site
 from syncscope.findings.report import HOST_SYNC, Bound, FormerName, NamedTime
+from syncscope.fixes.recipe import Example, Fix, Recipe
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE
 from syncscope.graph.places import Place

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from syncscope.advice.user_line import UserLine
+from syncscope.fixes.user_line import UserLine
 from syncscope.graph.libraries import is_wrapper, library_of
 from syncscope.graph.places import Place
 from syncscope.graph.syncs import SyncKind

@@ -2,10 +2,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from syncscope.advice import host, waits
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import empty_cache
+from syncscope.fixes.manual import host, waits
 from syncscope.graph.arrays import pick
 from syncscope.graph.remapping import slow_allocations
 from syncscope.graph.syncs import SyncKind
@@ -23,7 +24,7 @@ class AllocatorRelease(SyncRule):
 
     name = "allocator-release"
     title = "GPU memory is handed back to the driver"
-    recipes = (waits.KEEP_THE_CACHE, waits.RELIEVE_ALLOCATOR)
+    recipes = (empty_cache.KEEP_THE_CACHE, waits.RELIEVE_ALLOCATOR)
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.FREE or site.unmaps
@@ -50,9 +51,9 @@ class AllocatorRelease(SyncRule):
             return Advice(
                 f"{'Unmapping memory' if is_expandable else site.api} waits for the GPU. It comes from "
                 f"torch.cuda.empty_cache(){likely}, and the memory has to be allocated again afterwards.{doubt}",
-                waits.KEEP_THE_CACHE(instead="lower the batch size instead")
+                empty_cache.KEEP_THE_CACHE(instead="lower the batch size instead")
                 if is_expandable
-                else waits.KEEP_THE_CACHE(),
+                else empty_cache.KEEP_THE_CACHE(),
             )
         return Advice(
             f"The allocator calls {site.api} by itself, and each call waits for the whole GPU. The place shown is only "

@@ -1,11 +1,11 @@
 import numpy as np
 
-from syncscope.advice import copies, honest
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.copy_words import copy_breakdown
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
 from syncscope.findings.units import ms
+from syncscope.fixes.manual import copies, honest
 from syncscope.graph.arrays import pick
 from syncscope.graph.syncs import SyncKind
 from syncscope.replay.costs import Remedy

@@ -1,8 +1,9 @@
-from syncscope.advice import copies, honest
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.copy_words import copy_breakdown
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import uploads
+from syncscope.fixes.manual import copies, honest
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import HostMemory, Ints
 
@@ -17,7 +18,7 @@ class BlockingUpload(SyncRule):
 
     name = "blocking-upload"
     title = "An upload blocks the host"
-    recipes = (copies.PIN_LOADER_AND_UPLOAD, copies.PIN_AND_UPLOAD, copies.UPLOAD_WITHOUT_WAITING)
+    recipes = (uploads.PIN_LOADER_AND_UPLOAD, uploads.PIN_AND_UPLOAD, uploads.UPLOAD_WITHOUT_WAITING)
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.COPY and site.uploads
@@ -35,9 +36,9 @@ class BlockingUpload(SyncRule):
             return Advice(cause, index, evidence, title="An index is uploaded each time")
         trace, work, upload = context.graph.trace, context.graph.work, site.line.upload() or {}
         if (trace.host_memory[work.event[context.graph.syncs.own_work[syncs]]] == HostMemory.PINNED).all():
-            fix = copies.UPLOAD_WITHOUT_WAITING()
+            fix = uploads.UPLOAD_WITHOUT_WAITING()
         elif "view" in upload:
             fix = copies.UPLOAD_CONTIGUOUS(**upload)
         else:
-            fix = copies.PIN_LOADER_AND_UPLOAD() if context.has_loader else copies.PIN_AND_UPLOAD(**upload)
+            fix = uploads.PIN_LOADER_AND_UPLOAD() if context.has_loader else uploads.PIN_AND_UPLOAD(**upload)
         return Advice(f".to(device) or .cuda() without non_blocking=True {stops}", fix, evidence)

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import copies
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms, size
+from syncscope.fixes.manual import copies
 from syncscope.replay.costs import Remedy
 from syncscope.trace import Role
 

@@ -1,8 +1,8 @@
-from syncscope.advice import copies, honest
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.copy_words import copy_breakdown
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import copies, honest
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
 

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from syncscope.advice import host
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.cpu_load import THREAD_SETTINGS, has_load_evidence
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted
+from syncscope.fixes.manual import host
 
 # A process with cores to spare is preempted a few times a second.
 _MANY_SWITCHES_PER_SECOND = 50

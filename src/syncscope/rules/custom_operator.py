@@ -1,10 +1,10 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from syncscope.advice import honest, shapes
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import honest, shapes
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
 

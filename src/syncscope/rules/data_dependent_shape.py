@@ -1,7 +1,7 @@
-from syncscope.advice import shapes
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import shapes
 from syncscope.trace import Ints
 
 _RECIPES = {

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import devices
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.host_time import data_parallel_calls
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms, size
+from syncscope.fixes.manual import devices
 from syncscope.graph.arrays import groups
 from syncscope.graph.nesting import named
 from syncscope.trace import Ints, Kind, Role

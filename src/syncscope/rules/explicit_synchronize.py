@@ -1,8 +1,9 @@
-from syncscope.advice import copies, waits
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.guards import Guarded, guarded_by
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import synchronize
+from syncscope.fixes.manual import copies, waits
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints
 
@@ -12,7 +13,7 @@ _CALLS = {
     SyncKind.EVENT: "event.synchronize() stops the host until the GPU has reached the event.",
 }
 _RECIPES = {
-    Guarded.NOTHING: waits.REMOVE_SYNCHRONIZE,
+    Guarded.NOTHING: synchronize.REMOVE_SYNCHRONIZE,
     Guarded.OTHER_STREAM: waits.LET_THE_GPU_WAIT,
     Guarded.DOWNLOAD: copies.WAIT_FOR_DOWNLOAD_LATER,
     Guarded.UPLOAD: waits.WAIT_BEFORE_REFILL,

@@ -1,11 +1,11 @@
 import re
 from collections.abc import Iterator
 
-from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes import tf32
 from syncscope.graph.kernel_classes import KERNEL_CLASSES
 from syncscope.replay.costs import Factors
 
@@ -27,7 +27,7 @@ class Fp32Products(TraceRule):
     name = "fp32-products"
     title = "Matrix products run without tensor cores"
     category = "gpu-work"
-    recipes = (kernels.ALLOW_TF32,)
+    recipes = (tf32.ALLOW_TF32,)
     shown = Shown.IF_IT_PAYS
     comes_last = True
     bound = "gpu"
@@ -47,7 +47,7 @@ class Fp32Products(TraceRule):
         cause = (
             f"fp32 products with no tensor cores take {ms(time)} {context.each_step}, {share:.0%} of the GPU's work."
         )
-        advice = Advice(cause, kernels.ALLOW_TF32(), {"gpu_ms": time, "gpu_share": share})
+        advice = Advice(cause, tf32.ALLOW_TF32(), {"gpu_ms": time, "gpu_share": share})
         is_long = work.end[rows] - work.start[rows] > _LONG_NS
         parts = [(rows[is_long], _OF_LONG), (rows[~is_long], _OF_SHORT)]
         yield from on_kernels(self, context, advice, [part for part in parts if len(part[0])])

@@ -1,8 +1,8 @@
-from syncscope.advice import reads
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.optimizer import unfused_update
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import fused_optimizer, rare_logging
 from syncscope.replay.costs import Estimate, Remedy
 from syncscope.trace import Ints
 
@@ -16,7 +16,7 @@ class GradScaler(SyncRule):
 
     name = "grad-scaler"
     title = "GradScaler reads its overflow flag"
-    recipes = (reads.FUSE_FOR_SCALER,)
+    recipes = (fused_optimizer.FUSE_FOR_SCALER,)
 
     def matches(self, site: Site) -> bool:
         if site.op != "aten::item":
@@ -29,12 +29,12 @@ class GradScaler(SyncRule):
         if site.place.calls("get_scale"):
             return Advice(
                 "GradScaler.get_scale() reads the scale from the GPU, which waits for all queued work.",
-                reads.LOG_RARELY(),
+                rare_logging.LOG_RARELY(),
             )
         return Advice(
             "GradScaler.step reads from the GPU whether a gradient overflowed, so it waits for the whole backward "
             "pass.",
-            reads.FUSE_FOR_SCALER(),
+            fused_optimizer.FUSE_FOR_SCALER(),
         )
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:

@@ -1,7 +1,7 @@
-from syncscope.advice import copies
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import constants, indices
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -18,7 +18,7 @@ class HostConstant(SyncRule):
 
     name = "host-constant"
     title = "A Python value is uploaded each time"
-    recipes = (copies.MAKE_CONSTANT_ONCE, copies.INDEX_ON_GPU)
+    recipes = (constants.MAKE_CONSTANT_ONCE, indices.INDEX_ON_GPU)
     drops_copy = True
 
     def matches(self, site: Site) -> bool:
@@ -40,15 +40,15 @@ class HostConstant(SyncRule):
                     "Assigning a Python number through an index uploads it, with a copy that waits for all queued GPU "
                     "work."
                 ),
-                copies.MAKE_CONSTANT_ONCE(),
+                constants.MAKE_CONSTANT_ONCE(),
             )
         if site.within(*_INDEXING) or indexes:
             return Advice(
                 "Indexing with a Python list, a number or a CPU tensor uploads it, with a copy that waits for all "
                 "queued GPU work.",
-                site.line.for_index() or copies.SOME_INDEX_ON_GPU(index="index"),
+                site.line.for_index() or indices.SOME_INDEX_ON_GPU(index="index"),
             )
         return Advice(
             "torch.tensor(..., device=...) uploads Python values, with a copy that waits for all queued GPU work.",
-            copies.MAKE_CONSTANT_ONCE(),
+            constants.MAKE_CONSTANT_ONCE(),
         )

@@ -1,9 +1,9 @@
 from collections.abc import Hashable
 
-from syncscope.advice import waits
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import waits
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints
 

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import honest, host
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes.manual import honest, host
 from syncscope.graph.arrays import median
 from syncscope.replay.costs import Remedy
 from syncscope.trace import NS_PER_MS, Ints

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes import channels_last
 from syncscope.graph.arrays import distinct, pick
 from syncscope.graph.kernel_classes import KERNEL_CLASSES
 from syncscope.replay.costs import Factors
@@ -30,7 +30,7 @@ class LayoutConversions(TraceRule):
     name = "layout-conversions"
     title = "Each convolution converts its layout"
     category = "gpu-work"
-    recipes = (kernels.CHANNELS_LAST,)
+    recipes = (channels_last.CHANNELS_LAST,)
     shown = Shown.IF_IT_PAYS
     comes_last = True
     bound = "gpu"
@@ -55,7 +55,7 @@ class LayoutConversions(TraceRule):
         convolutions = np.flatnonzero(context.work_classes == KERNEL_CLASSES.index("convolution"))
         work = [(rows, _OF_CONVERSIONS), (norms, _OF_NORMS), (convolutions, _OF_CONVOLUTIONS)]
         yield from on_kernels(
-            self, context, Advice(cause, kernels.CHANNELS_LAST(), {"gpu_ms": time, "gpu_share": share}), work
+            self, context, Advice(cause, channels_last.CHANNELS_LAST(), {"gpu_ms": time, "gpu_share": share}), work
         )
 
 

@@ -1,7 +1,7 @@
-from syncscope.advice import honest, reads
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import honest, reads
 from syncscope.trace import Ints
 
 _UNCHECKED = {"inv": "inv", "inverse": "inv", "cholesky": "cholesky", "solve": "solve"} | {

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.optimizer import GPU_OF_LOOP
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes import foreach_average
 from syncscope.graph.phases import launched_in
 from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Estimate, Factors, Remedy
@@ -25,7 +25,7 @@ class LoopedAverage(TraceRule):
     name = "looped-average"
     title = "A loop updates one parameter at a time"
     category = "launch-bound"
-    recipes = (kernels.FOREACH_AVERAGE,)
+    recipes = (foreach_average.FOREACH_AVERAGE,)
     shown = Shown.IF_IT_PAYS
     bound = "host"
     action = "update all parameters in one call"
@@ -46,7 +46,7 @@ class LoopedAverage(TraceRule):
         )
         yield Diagnosis(
             rule=self,
-            advice=Advice(cause, kernels.FOREACH_AVERAGE(), {"launches_per_step": launches, "host_ms": time}),
+            advice=Advice(cause, foreach_average.FOREACH_AVERAGE(), {"launches_per_step": launches, "host_ms": time}),
             events=operators,
             place=context.places.at(int(operators[0])),
             lost_ns=spans.total,

@@ -1,7 +1,8 @@
-from syncscope.advice import honest, reads
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import argument_checks
+from syncscope.fixes.manual import honest
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -16,7 +17,7 @@ class OperatorSync(SyncRule):
 
     name = "operator-sync"
     title = "An operator waits for the GPU inside"
-    recipes = (reads.SKIP_ARGUMENT_CHECKS,)
+    recipes = (argument_checks.SKIP_ARGUMENT_CHECKS,)
 
     def matches(self, site: Site) -> bool:
         return True

@@ -1,8 +1,9 @@
-from syncscope.advice import copies
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.copy_words import copy_breakdown
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import uploads
+from syncscope.fixes.manual import copies
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints
 
@@ -17,7 +18,7 @@ class PageableCopy(SyncRule):
 
     name = "pageable-copy"
     title = "A non_blocking copy blocks, because its memory is not pinned"
-    recipes = (copies.PIN_LOADER, copies.PIN_AND_UPLOAD, copies.UPLOAD_CONTIGUOUS, copies.DOWNLOAD_TO_PINNED)
+    recipes = (uploads.PIN_LOADER, uploads.PIN_AND_UPLOAD, copies.UPLOAD_CONTIGUOUS, copies.DOWNLOAD_TO_PINNED)
 
     def matches(self, site: Site) -> bool:
         # These operators wait wherever the memory is; a trace that lost their stream sync looks like this too.
@@ -31,7 +32,7 @@ class PageableCopy(SyncRule):
         elif "view" in upload:
             fix = copies.UPLOAD_CONTIGUOUS(**upload)
         else:
-            fix = copies.PIN_LOADER() if context.has_loader else copies.PIN_AND_UPLOAD(**upload)
+            fix = uploads.PIN_LOADER() if context.has_loader else uploads.PIN_AND_UPLOAD(**upload)
         side = "source" if site.uploads else "destination"
         return Advice(
             f"The copy is asynchronous in name only: its {side} is pageable memory.{breakdown}", fix, evidence

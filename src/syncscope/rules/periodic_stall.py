@@ -1,11 +1,12 @@
 from collections.abc import Iterator
 
-from syncscope.advice import host
-from syncscope.advice.recipe import Fix
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.stalls import find_stalls
 from syncscope.findings.units import counted, ms
+from syncscope.fixes import lasting_workers
+from syncscope.fixes.manual import host
+from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import NONE
 from syncscope.graph.places import place_of_stack
 from syncscope.graph.stall_kinds import StallKind
@@ -18,7 +19,7 @@ _KINDS: dict[StallKind, tuple[str, Fix]] = {
         host.DO_LESS_OFTEN(how="Evaluate less often or on fewer samples, with larger batches, under torch.no_grad()."),
     ),
     "checkpoint": ("Saving a checkpoint", host.SAVE_IN_BACKGROUND()),
-    "loader-restart": ("The data loader's restart", host.KEEP_WORKERS()),
+    "loader-restart": ("The data loader's restart", lasting_workers.KEEP_WORKERS()),
     "data-loading": (
         "Waiting for a batch",
         host.DO_LESS_OFTEN(
@@ -53,7 +54,7 @@ class PeriodicStall(TraceRule):
     name = "periodic-stall"
     title = "A stall comes back during the run"
     category = "stall"
-    recipes = (host.SAVE_IN_BACKGROUND, host.KEEP_WORKERS, host.FREEZE_GARBAGE, host.DO_LESS_OFTEN)
+    recipes = (host.SAVE_IN_BACKGROUND, lasting_workers.KEEP_WORKERS, host.FREEZE_GARBAGE, host.DO_LESS_OFTEN)
     needs_gpu_work = False
     is_ceiling = True
 

@@ -1,7 +1,7 @@
-from syncscope.advice import copies
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import copies
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints
 

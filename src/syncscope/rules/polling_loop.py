@@ -1,8 +1,8 @@
-from syncscope.advice import copies, waits
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.guards import Guarded, guarded_by
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import copies, waits
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints
 

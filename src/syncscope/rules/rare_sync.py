@@ -1,11 +1,12 @@
 from collections.abc import Iterator
 
-from syncscope.advice import reads
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.ownership import advise_by_stack
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.report import HOST_SYNC
 from syncscope.findings.units import ms
+from syncscope.fixes import rare_logging
+from syncscope.fixes.manual import reads
 from syncscope.graph.arrays import NONE
 from syncscope.graph.places import place_of_stack
 from syncscope.trace import NS_PER_MS
@@ -21,7 +22,7 @@ class RareSync(TraceRule):
     name = "rare-sync"
     title = "A sync comes now and then, outside the traced steps"
     category = HOST_SYNC
-    recipes = (reads.LOG_RARELY,)
+    recipes = (rare_logging.LOG_RARELY,)
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         run = context.whole_run

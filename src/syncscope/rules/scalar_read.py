@@ -1,8 +1,9 @@
-from syncscope.advice import honest, reads
 from syncscope.diagnosis.cat_and_pool import related_operator
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import deferred_reads, rare_logging
+from syncscope.fixes.manual import honest, reads
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -36,9 +37,9 @@ class ScalarRead(SyncRule):
     name = "scalar-read"
     title = "A number is read back from the GPU"
     recipes = (
-        reads.RUNNING_SUM,
-        reads.COLLECT_VALUES,
-        reads.LOG_RARELY,
+        deferred_reads.RUNNING_SUM,
+        deferred_reads.COLLECT_VALUES,
+        rare_logging.LOG_RARELY,
         reads.SIZE_ON_HOST,
         reads.GIVE_GROUP_COUNT,
         reads.PASS_A_NUMBER,
@@ -73,4 +74,6 @@ class ScalarRead(SyncRule):
         if related:
             return Advice(cause, reads.SIZE_ON_HOST(size="the pool size"))
         is_choice = site.previous_ops[:1] in (("aten::argmax",), ("aten::multinomial",))
-        return Advice(cause, site.line.for_read() or (reads.KEEP_TOKENS() if is_choice else reads.DEFER_READ()))
+        return Advice(
+            cause, site.line.for_read() or (reads.KEEP_TOKENS() if is_choice else deferred_reads.DEFER_READ())
+        )

@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
-from syncscope.advice import graphs
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.stalls import explains_slow_steps, find_stalls
 from syncscope.findings.units import counted, ms
+from syncscope.fixes import autotuning, cudnn_attention
+from syncscope.fixes.manual import graphs
 from syncscope.graph.arrays import distinct
 from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import NS_PER_MS
@@ -12,12 +13,12 @@ from syncscope.trace import NS_PER_MS
 _KINDS = {
     "attention": (
         "cuDNN makes a plan for each new shape of attention",
-        graphs.CUDNN_ATTENTION_OFF,
+        cudnn_attention.CUDNN_ATTENTION_OFF,
         "switch cuDNN attention off",
     ),
     "convolution": (
         "cuDNN picks an algorithm for each new size of input",
-        graphs.AUTOTUNING_OFF,
+        autotuning.AUTOTUNING_OFF,
         "keep to a few input sizes",
     ),
     "compilation": ("The program is compiled again and again", graphs.COMPILE_ONCE, "stop the recompiles"),

@@ -1,10 +1,11 @@
 import math
 from collections.abc import Iterator
 
-from syncscope.advice import host
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes import workers
+from syncscope.fixes.manual import host
 from syncscope.replay.costs import Remedy
 from syncscope.trace import NS_PER_MS, Role
 
@@ -23,7 +24,7 @@ class SlowDataLoader(TraceRule):
     name = "slow-data-loader"
     title = "The GPU waits for the data loader"
     category = "input-pipeline"
-    recipes = (host.ADD_WORKERS, host.MORE_WORKERS)
+    recipes = (workers.ADD_WORKERS, workers.MORE_WORKERS)
     bound = "input"
     problem = "The GPU waits for data"
     action = "load batches ahead of it"
@@ -48,14 +49,14 @@ class SlowDataLoader(TraceRule):
         elif "SingleProcess" in trace.name_of(longest):
             cause += " The loader has no workers, so the training process prepares every sample itself."
             evidence["workers_needed"] = math.ceil(_HEADROOM * loading / rest)
-            fix = host.ADD_WORKERS(workers=f"{evidence['workers_needed']:.0f}")
+            fix = workers.ADD_WORKERS(workers=f"{evidence['workers_needed']:.0f}")
         else:
             cause += " The loader's workers do not keep up."
             # Busy workers deliver one batch for each step as it is now.
             evidence["workers_factor"] = (
                 _HEADROOM * (context.baseline.step_ns / NS_PER_MS if context.baseline else 0) / rest
             )
-            fix = host.MORE_WORKERS(factor=f"{max(evidence['workers_factor'], _HEADROOM):.1f}")
+            fix = workers.MORE_WORKERS(factor=f"{max(evidence['workers_factor'], _HEADROOM):.1f}")
         yield Diagnosis(
             rule=self,
             advice=Advice(cause, fix, evidence),

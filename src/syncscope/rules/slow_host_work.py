@@ -2,13 +2,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import host
-from syncscope.advice.recipe import Fix
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.cpu_load import THREAD_SETTINGS, has_load_evidence
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule, Trial
 from syncscope.findings.units import ms
+from syncscope.fixes.manual import host
+from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import distinct
 from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.graph.libraries import is_wrapper, library_of

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import host
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.stalls import explains_slow_steps, find_stalls, slow_steps
 from syncscope.findings.units import counted, ms
+from syncscope.fixes.manual import host
 from syncscope.graph.arrays import median
 from syncscope.graph.culprits import find_culprits, stack_hint
 from syncscope.graph.places import Place

@@ -2,10 +2,11 @@ import re
 
 import numpy as np
 
-from syncscope.advice import branches
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes import rare_checks
+from syncscope.fixes.manual import branches
 from syncscope.graph.arrays import NONE, distinct, look_up
 from syncscope.replay.costs import Remedy
 from syncscope.trace import Ints
@@ -28,7 +29,7 @@ class TensorAsBool(SyncRule):
     title = "Python branches on a GPU tensor"
     recipes = (
         branches.CHOOSE_ON_GPU,
-        branches.CHECK_RARELY,
+        rare_checks.CHECK_RARELY,
         branches.EXIT_RARELY,
         branches.REDUCE_ON_GPU,
         branches.COMPARE_ON_GPU,
@@ -44,7 +45,7 @@ class TensorAsBool(SyncRule):
         checks = site.previous_ops[:1] in (("aten::isnan",), ("aten::isinf",), ("aten::isfinite",))
         return Advice(
             f"{subject} needs the answer in Python, so the host stops until all queued GPU work is done.",
-            site.line.for_branch() or (branches.CHECK_RARELY() if checks else branches.CHOOSE_ON_GPU()),
+            site.line.for_branch() or (rare_checks.CHECK_RARELY() if checks else branches.CHOOSE_ON_GPU()),
         )
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:

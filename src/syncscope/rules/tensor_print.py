@@ -1,9 +1,9 @@
 from collections.abc import Hashable
 
-from syncscope.advice import reads
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
+from syncscope.fixes.manual import reads
 from syncscope.trace import Ints
 
 

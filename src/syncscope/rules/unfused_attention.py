@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes import fused_attention
 from syncscope.graph.arrays import NONE, pick
 from syncscope.graph.code_units import with_backward
 from syncscope.graph.nesting import named
@@ -29,7 +29,7 @@ class UnfusedAttention(TraceRule):
     name = "unfused-attention"
     title = "Attention runs as separate kernels"
     category = "gpu-work"
-    recipes = (kernels.FUSE_ATTENTION, kernels.FIT_FUSED_ATTENTION)
+    recipes = (fused_attention.FUSE_ATTENTION, fused_attention.FIT_FUSED_ATTENTION)
     shown = Shown.IF_IT_PAYS
     comes_last = True
     bound = "gpu"
@@ -50,7 +50,11 @@ class UnfusedAttention(TraceRule):
         cause = (
             f"Products with a softmax between them take {ms(time)} {context.each_step}, {share:.0%} of the GPU's work."
         )
-        fix = kernels.FUSE_ATTENTION() if by_hand.total > fallback.total else kernels.FIT_FUSED_ATTENTION()
+        fix = (
+            fused_attention.FUSE_ATTENTION()
+            if by_hand.total > fallback.total
+            else fused_attention.FIT_FUSED_ATTENTION()
+        )
         advice = Advice(cause, fix, {"gpu_ms": time, "gpu_share": share})
         is_fp32 = np.isin(rows, kernels_named(context, FP32_PRODUCTS)).any()
         yield from on_kernels(self, context, advice, [(rows, _OF_FP32 if is_fp32 else _OF_HALF)], [(spans, _OF_HOST)])

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from syncscope.advice import kernels
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import kernel_ms
 from syncscope.diagnosis.optimizer import GPU_OF_FOREACH, GPU_OF_LOOP, unfused_update
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes import fused_optimizer
 from syncscope.replay.costs import Estimate, Remedy
 
 
@@ -18,7 +18,7 @@ class UnfusedOptimizer(TraceRule):
     name = "unfused-optimizer"
     title = "The optimizer's update is not fused"
     category = "launch-bound"
-    recipes = (kernels.FUSE_OPTIMIZER, kernels.FOREACH_OPTIMIZER)
+    recipes = (fused_optimizer.FUSE_OPTIMIZER, fused_optimizer.FOREACH_OPTIMIZER)
     shown = Shown.IF_IT_PAYS
     bound = "host"
     action = "fuse the optimizer's update"
@@ -34,7 +34,7 @@ class UnfusedOptimizer(TraceRule):
             f"{update.name} {how}: {launches:,.0f} launches {context.each_step}, which take the host {ms(time)} and "
             f"the GPU {ms(kernel_ms(context, update.work))}."
         )
-        recipe = kernels.FUSE_OPTIMIZER if update.can_fuse else kernels.FOREACH_OPTIMIZER
+        recipe = fused_optimizer.FUSE_OPTIMIZER if update.can_fuse else fused_optimizer.FOREACH_OPTIMIZER
         title = "The optimizer loops over its parameters" if update.loops else None
         on_gpu = GPU_OF_LOOP if update.loops else GPU_OF_FOREACH
         yield Diagnosis(

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import host
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import counted, ms
+from syncscope.fixes.manual import host
 from syncscope.graph.arrays import median
 from syncscope.trace import NS_PER_MS, Role
 

@@ -1,6 +1,6 @@
 """Fixes for waits that the program asks for, or that a setting causes."""
 
-from syncscope.advice.recipe import Example, Recipe
+from syncscope.fixes.recipe import Example, Recipe
 
 _SIDE_WORK = (
     "side.wait_stream(torch.cuda.current_stream())\nwith torch.cuda.stream(side):\n    y = x * 2\n"
@@ -8,20 +8,6 @@ _SIDE_WORK = (
 )
 _JOIN = (
     "torch.cuda.current_stream().wait_stream(side)\nx.record_stream(side)\ny.record_stream(torch.cuda.current_stream())"
-)
-
-REMOVE_SYNCHRONIZE = Recipe(
-    kind="remove-synchronize",
-    sentence=(
-        "Remove it: work on one stream runs in order, and no copy is waiting to be read. If it is there for a timer, "
-        "time with torch.cuda.Event(enable_timing=True), and read the events later."
-    ),
-    example=Example(
-        setup="sums = []",
-        before="y = x @ x\ntorch.cuda.synchronize()\nsums.append(y.sum())",
-        after="y = x @ x\nsums.append(y.sum())",
-        result="sums",
-    ),
 )
 
 WAIT_BEFORE_REFILL = Recipe(
@@ -99,20 +85,6 @@ UNSET_LAUNCH_BLOCKING = Recipe(
         after="# python train.py\ny = x @ x",
         result="y",
         before_environment={"CUDA_LAUNCH_BLOCKING": "1"},
-    ),
-)
-
-KEEP_THE_CACHE = Recipe(
-    kind="remove-empty-cache",
-    sentence=(
-        "Take empty_cache() out of the loop: it frees nothing that PyTorch could not reuse. If you added it against "
-        "running out of memory, {instead}."
-    ),
-    defaults={"instead": "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True instead"},
-    example=Example(
-        before="y = x.repeat(1024, 1).sum()\ntorch.cuda.empty_cache()",
-        after="y = x.repeat(1024, 1).sum()",
-        result="y",
     ),
 )
 

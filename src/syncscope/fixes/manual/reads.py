@@ -1,60 +1,6 @@
 """Fixes for a number that is read back from the GPU."""
 
-from syncscope.advice.recipe import Example, Recipe
-
-_SUM = Example(
-    setup="total = 0.0",
-    before="loss = x.square().mean().bfloat16()\ntotal += loss.item()",
-    after="loss = x.square().mean().bfloat16()\ntotal += loss.detach().double()",
-    finish="total = float(total)",
-    result="total",
-)
-
-RUNNING_SUM = Recipe(
-    kind="sum-on-gpu",
-    sentence=(
-        "Add on the GPU: `{line}`, and call `float({total})` where you print it. The .double() matters: a sum in 16 "
-        "bits soon stops growing."
-    ),
-    defaults={"line": "total += loss.detach().double()", "total": "total"},
-    example=_SUM,
-)
-
-DEFER_READ = Recipe(
-    kind="defer-read",
-    sentence=(
-        "If you log this value, keep it on the GPU (`total += loss.detach().double()`) and read the total every N "
-        "steps. If it is a size or an index, keep it as a Python number from the start."
-    ),
-    example=_SUM,
-)
-
-COLLECT_VALUES = Recipe(
-    kind="collect-on-gpu",
-    sentence=(
-        "Collect tensors: `{line}`. Where you need the numbers, read them at once: `torch.stack({values}).tolist()`."
-    ),
-    defaults={"line": "losses.append(loss.detach().clone())", "values": "losses"},
-    example=Example(
-        setup="losses = []",
-        before="loss = x.mean()\nlosses.append(loss.item())",
-        after="loss = x.mean()\nlosses.append(loss.detach().clone())",
-        finish="losses = torch.stack(losses).tolist()",
-        result="losses",
-    ),
-)
-
-LOG_RARELY = Recipe(
-    kind="log-rarely",
-    sentence="Run this line only now and then: put it under `if step % 100 == 0:`.",
-    gives_up="The values of the steps in between.",
-    example=Example(
-        setup="log = {}",
-        before="log[step] = x.mean().item()",
-        after="if step % 100 == 0:\n    log[step] = x.mean().item()",
-        result="{step: value for step, value in log.items() if step % 100 == 0}",
-    ),
-)
+from syncscope.fixes.recipe import Example, Recipe
 
 PRINT_LATER = Recipe(
     kind="print-later",
@@ -120,30 +66,6 @@ ACCUMULATE_IN_TENSORFLOW = Recipe(
     ),
 )
 
-_SCALER = (
-    'weight = torch.ones(256, device="cuda", requires_grad=True)\nscaler = torch.amp.GradScaler("cuda")\n'
-    "optimizer = torch.optim.AdamW([weight])"
-)
-_SCALED_STEP = (
-    "scaler.scale((x * weight).square().mean()).backward()\nscaler.step(optimizer)\nscaler.update()\n"
-    "optimizer.zero_grad()"
-)
-
-FUSE_FOR_SCALER = Recipe(
-    kind="fused-optimizer",
-    sentence="Create the optimizer with `fused=True` (Adam, AdamW, SGD), or autocast to bfloat16 and drop the scaler.",
-    owner="setting",
-    gives_up="The last bits of each update may differ. Lightning refuses it together with gradient_clip_val.",
-    one_edit=True,
-    example=Example(
-        setup=_SCALER,
-        once="optimizer = torch.optim.AdamW([weight], fused=True)",
-        before=_SCALED_STEP,
-        after=_SCALED_STEP,
-        result="weight",
-    ),
-)
-
 SKIP_LINALG_CHECK = Recipe(
     kind="linalg-ex",
     sentence="Call `torch.linalg.{function}_ex`, and check the info tensor that it also returns when you log.",
@@ -154,18 +76,6 @@ SKIP_LINALG_CHECK = Recipe(
         before="factor = torch.linalg.cholesky(x @ x.T + 256 * eye)",
         after="factor, info = torch.linalg.cholesky_ex(x @ x.T + 256 * eye)",
         result="factor",
-    ),
-)
-
-SKIP_ARGUMENT_CHECKS = Recipe(
-    kind="skip-argument-checks",
-    sentence="Pass `validate_args=False`.",
-    owner="setting",
-    gives_up="The error for an argument that is out of range.",
-    example=Example(
-        before="density = torch.distributions.Normal(x, x.abs() + 1).log_prob(x / 2)",
-        after="density = torch.distributions.Normal(x, x.abs() + 1, validate_args=False).log_prob(x / 2)",
-        result="density",
     ),
 )
 

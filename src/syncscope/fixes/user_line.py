@@ -5,8 +5,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 
-from syncscope.advice import branches, copies, reads, shapes
-from syncscope.advice.recipe import Fix
+from syncscope.fixes import deferred_reads, rare_checks, rare_logging
+from syncscope.fixes.manual import branches, copies, reads, shapes
+from syncscope.fixes.recipe import Fix
 
 _LONGEST = 600
 _LOGGING = re.compile(
@@ -38,7 +39,7 @@ class UserLine:
             return None
         for call in self._calls(lambda name: name.endswith(_NOT_FINITE)):
             value = call.args[0] if call.args else _receiver(call)
-            return branches.CHECK_RARELY(value=ast.unparse(_read_of(value) or value))
+            return rare_checks.CHECK_RARELY(value=ast.unparse(_read_of(value) or value))
         test = ast.unparse(statement.test)
         if isinstance(statement, ast.While):
             return branches.EXIT_RARELY(test=f"not ({test})")
@@ -58,11 +59,11 @@ class UserLine:
         """Where the line uploads nothing but an index."""
         if self.upload() or any(self._calls(lambda name: name.endswith(("tensor", "Tensor")))):
             return None
-        indices = [part for node in self._nodes() if isinstance(node, ast.Subscript) for part in _parts(node.slice)]
-        named = {ast.unparse(each) for each in indices if isinstance(each, ast.Name | ast.List | ast.Attribute)}
+        parts = [part for node in self._nodes() if isinstance(node, ast.Subscript) for part in _parts(node.slice)]
+        named = {ast.unparse(each) for each in parts if isinstance(each, ast.Name | ast.List | ast.Attribute)}
         if len(named) == 1:
-            return copies.INDEX_ON_GPU(index=named.pop())
-        return copies.SOME_INDEX_ON_GPU(index="index") if named else None
+            return indices.INDEX_ON_GPU(index=named.pop())
+        return indices.SOME_INDEX_ON_GPU(index="index") if named else None
 
     def upload(self) -> dict[str, str] | None:
         """The source and the device of the line's first .to() or .cuda(), and the view if the source is strided."""
@@ -97,17 +98,19 @@ class UserLine:
         else:
             return None
         line = self._with_tensors(terms, "double")
-        return reads.RUNNING_SUM(line=line, total=total) if line else None
+        return deferred_reads.RUNNING_SUM(line=line, total=total) if line else None
 
     def _collected(self) -> Fix | None:
         for call in self._calls(lambda name: name.endswith(".append")):
             if line := self._with_tensors(call.args, "clone"):
-                return reads.COLLECT_VALUES(line=line, values=ast.unparse(_receiver(call)))
+                return deferred_reads.COLLECT_VALUES(line=line, values=ast.unparse(_receiver(call)))
         return None
 
     def _logged(self) -> Fix | None:
         return (
-            reads.LOG_RARELY() if isinstance(self._statement, ast.Expr) and any(self._calls(_LOGGING.search)) else None
+            rare_logging.LOG_RARELY()
+            if isinstance(self._statement, ast.Expr) and any(self._calls(_LOGGING.search))
+            else None
         )
 
     def _size(self) -> Fix | None:

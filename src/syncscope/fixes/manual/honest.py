@@ -1,6 +1,6 @@
 """What to say where there is nothing to change, or nothing that the user can."""
 
-from syncscope.advice.recipe import Recipe
+from syncscope.fixes.recipe import Recipe
 
 NOTHING = Recipe(kind="nothing", sentence="Nothing{why}.", defaults={"why": ""}, owner="needed")
 

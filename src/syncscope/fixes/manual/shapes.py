@@ -1,6 +1,6 @@
 """Fixes for a result whose size depends on the data."""
 
-from syncscope.advice.recipe import Example, Recipe
+from syncscope.fixes.recipe import Example, Recipe
 
 KEEP_MASK = Recipe(
     kind="keep-mask",

@@ -1,6 +1,6 @@
 """Fixes for Python code that decides on a GPU tensor."""
 
-from syncscope.advice.recipe import Example, Recipe
+from syncscope.fixes.recipe import Example, Recipe
 
 CHOOSE_ON_GPU = Recipe(
     kind="choose-on-gpu",
@@ -13,23 +13,6 @@ CHOOSE_ON_GPU = Recipe(
         before="a, b = x * 2, -x\nchosen.append(a if x[0, 0] > 0 else b)",
         after="a, b, condition = x * 2, -x, x[0, 0] > 0\nchosen.append(torch.where(condition, a, b))",
         result="chosen",
-    ),
-)
-
-CHECK_RARELY = Recipe(
-    kind="check-rarely",
-    sentence=(
-        "Remember it on the GPU: `bad = bad | ~torch.isfinite({value}).all()`, starting from False. Test bad every N "
-        "steps, and before each checkpoint. If this check skips the batch, it has to stay."
-    ),
-    defaults={"value": "loss"},
-    gives_up="Stopping at the very step: up to N bad updates reach the weights first.",
-    example=Example(
-        setup="bad = False",
-        before="loss = x.mean() / (step != 2)\nif not torch.isfinite(loss):\n    bad = True",
-        after="loss = x.mean() / (step != 2)\nbad = bad | ~torch.isfinite(loss).all()",
-        finish="bad = bool(bad)",
-        result="bad",
     ),
 )
 

@@ -6,71 +6,9 @@ fresh tensor for each copy is both cheap and safe.
 
 from dataclasses import replace
 
-from syncscope.advice.recipe import Example, Recipe
+from syncscope.fixes.recipe import Example, Recipe
 
 _SUMS = "sums = []"
-_LARGE = f"{_SUMS}\ndataset = torch.randn(8, 2048, 1024)"
-
-PIN_AND_UPLOAD = Recipe(
-    kind="pin-and-upload",
-    sentence=(
-        "Upload from pinned memory without waiting: `{source}.pin_memory().to({device}, non_blocking=True)`. Pinning "
-        "copies on the host, so do it in another thread if the tensor is large. If it never changes, upload it once."
-    ),
-    defaults={"source": "batch", "device": '"cuda"'},
-    example=Example(
-        setup=_SUMS,
-        before='sums.append(batch.to("cuda").sum())',
-        after='sums.append(batch.pin_memory().to("cuda", non_blocking=True).sum())',
-        result="sums",
-    ),
-)
-
-_LOADER = "from torch.utils.data import DataLoader\n\n" + _LARGE + "\nbatches = iter(DataLoader(dataset))"
-_PINNED_LOADER = "batches = iter(DataLoader(dataset, pin_memory=True))"
-_ASYNC_UPLOAD = 'sums.append(next(batches).to("cuda", non_blocking=True).sum())'
-
-PIN_LOADER_AND_UPLOAD = Recipe(
-    kind="pin-loader-and-upload",
-    sentence=(
-        "If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it. Then "
-        "pass `non_blocking=True` here. It takes both."
-    ),
-    example=Example(
-        setup=_LOADER,
-        once=_PINNED_LOADER,
-        before='sums.append(next(batches).to("cuda").sum())',
-        after=_ASYNC_UPLOAD,
-        result="sums",
-    ),
-)
-
-PIN_LOADER = Recipe(
-    kind="pin-loader",
-    sentence="If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it.",
-    owner="setting",
-    one_edit=True,
-    example=Example(setup=_LOADER, once=_PINNED_LOADER, before=_ASYNC_UPLOAD, after=_ASYNC_UPLOAD, result="sums"),
-)
-
-UPLOAD_WITHOUT_WAITING = Recipe(
-    kind="non-blocking-upload",
-    sentence=(
-        "Pass `non_blocking=True`; the source is pinned already. If you fill the same pinned buffer again, first wait "
-        "for this copy: `sent = torch.cuda.current_stream().record_event()` after it, and `sent.synchronize()` before "
-        "you write."
-    ),
-    example=Example(
-        setup=f"{_SUMS}\npinned = torch.empty(256, 256).pin_memory()",
-        once="sent = torch.cuda.Event()",
-        before='pinned.copy_(batch)\nsums.append(pinned.to("cuda").sum())',
-        after=(
-            'sent.synchronize()\npinned.copy_(batch)\nsums.append(pinned.to("cuda", non_blocking=True).sum())\n'
-            "sent = torch.cuda.current_stream().record_event()"
-        ),
-        result="sums",
-    ),
-)
 
 UPLOAD_CONTIGUOUS = Recipe(
     kind="upload-contiguous",
@@ -84,37 +22,6 @@ UPLOAD_CONTIGUOUS = Recipe(
         before='sums.append(pinned[:, :1024].to("cuda", non_blocking=True).sum())',
         after='sums.append(pinned[:, :1024].contiguous().pin_memory().to("cuda", non_blocking=True).sum())',
         result="sums",
-    ),
-)
-
-INDEX_ON_GPU = Recipe(
-    kind="index-on-gpu",
-    sentence=(
-        "Make the index a GPU tensor, once, where it is created: `torch.as_tensor({index}).pin_memory().to(device, "
-        "non_blocking=True)`. A slice needs no upload at all."
-    ),
-    defaults={"index": "rows"},
-    one_edit=True,
-    example=Example(
-        setup='rows, device = [0, 2, 5], "cuda"',
-        once="rows = torch.as_tensor(rows).pin_memory().to(device, non_blocking=True)",
-        before="y = x[rows]",
-        after="y = x[rows]",
-        result="y",
-    ),
-)
-SOME_INDEX_ON_GPU = replace(INDEX_ON_GPU, kind="some-index-on-gpu", one_edit=False)
-
-MAKE_CONSTANT_ONCE = Recipe(
-    kind="constant-once",
-    sentence=(
-        "Create it once (register_buffer in a module), and do not change it in place; or fill it on the GPU, with "
-        "`torch.full` or torch.arange. If the values change each step, pin them and pass non_blocking=True."
-    ),
-    example=Example(
-        before='y = torch.cat([x[0], torch.tensor([0.5], device="cuda")])',
-        after='y = torch.cat([x[0], torch.full((1,), 0.5, device="cuda")])',
-        result="y",
     ),
 )
 

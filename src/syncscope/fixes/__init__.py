@@ -1,0 +1,5 @@
+"""One file for each kind of fix: its words, its example, when it applies, how safe it is, and its writer.
+
+`recipe` is the form of the words, and `writing` that of the writers, which `writers` lists. `manual` has the fixes
+that take a person's judgment, and so have no writer.
+"""

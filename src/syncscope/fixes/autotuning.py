@@ -1,0 +1,21 @@
+"""cuDNN's autotuning, which searches again for each new size."""
+
+from syncscope.fixes.recipe import Example, Recipe
+
+_CONVOLVE = "y = layer(x[None, None, : 64 + step])"
+
+AUTOTUNING_OFF = Recipe(
+    kind="autotuning-off",
+    sentence=(
+        "Pad or resize the inputs to a few fixed sizes. If cuDNN's autotuning is on, also set "
+        "`torch.backends.cudnn.benchmark = False`: it pays only where sizes repeat."
+    ),
+    gives_up="Another algorithm may round differently.",
+    example=Example(
+        setup='layer = torch.nn.Conv2d(1, 4, 3).to("cuda")\ntorch.backends.cudnn.benchmark = True',
+        once="torch.backends.cudnn.benchmark = False",
+        before=_CONVOLVE,
+        after=_CONVOLVE,
+        result="y",
+    ),
+)

@@ -1,0 +1,34 @@
+"""The difference between two texts of the project's files."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from syncscope.findings.report import Hunk
+from syncscope.source.edits import lines_of
+
+_NO_LAST_NEWLINE = "\n\\ No newline at end of file\n"
+
+
+def unified_diff(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) -> str:
+    """With no `diff --git` line, so that git takes the paths from the working directory, not from its root."""
+    lines: list[str] = []
+    for path, text in sorted(edited.items()):
+        name = path.relative_to(root).as_posix()
+        name += "\t" * (" " in name)
+        lines += difflib.unified_diff(
+            lines_of(original.get(path, "")),
+            lines_of(text),
+            f"a/{name}" if path in original else "/dev/null",
+            f"b/{name}",
+        )
+    return "".join(line if line.endswith("\n") else line + _NO_LAST_NEWLINE for line in lines)
+
+
+def hunks(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) -> Iterator[Hunk]:
+    for path, text in edited.items():
+        old, new = lines_of(original.get(path, "")), lines_of(text)
+        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+            if kind != "equal":
+                file = path.relative_to(root).as_posix()
+                yield Hunk(file=file, line=start + 1, removed=old[start:end], added=new[new_start:new_end])
