@@ -1,11 +1,13 @@
 """The "syncscope" key that the recorder adds to a trace. docs/recording.md describes the format."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
 
 from syncscope.errors import SyncscopeError
+from syncscope.facts import Facts
 from syncscope.read.recorded_run import Count, StoredFrame, parse_run
 from syncscope.trace import RecordedSite, Recording
 from syncscope.watched import WatchedRun
@@ -38,6 +40,7 @@ class MarkedRecording(Recording):
     timed_after_profiler: bool = False  # Then `unprofiled_step_ns` includes what a stopped profiler adds to launches.
     run: WatchedRun | None = None
     run_is_damaged: bool = False
+    stored_facts: object = None  # Decoded JSON. Only edits need it, so `facts_in` parses it on demand.
 
 
 class _Header(msgspec.Struct):
@@ -62,6 +65,7 @@ class _Stored(msgspec.Struct):
     environment: dict[str, str] = {}
     timed_after_profiler: bool = False
     run: object = None  # Parsed apart, so that damage to it costs no exact line
+    facts: object = None
 
 
 def parse_recording(value: object) -> Recording | None:
@@ -91,4 +95,27 @@ def parse_recording(value: object) -> Recording | None:
         timed_after_profiler=stored.timed_after_profiler,
         run=run,
         run_is_damaged=run is None and stored.run is not None,
+        stored_facts=stored.facts,
     )
+
+
+def facts_in(recording: Recording | None) -> Facts | None:
+    """None for a trace of another recorder, for an older recording, and where the facts are damaged."""
+    try:
+        facts = msgspec.convert(getattr(recording, "stored_facts", None), Facts)
+    except (msgspec.ValidationError, RecursionError):
+        return None
+    return facts if _indices_hold(facts) else None
+
+
+def _indices_hold(facts: Facts) -> bool:
+    counted = {"fetch": facts.loaders, "call": facts.models, "scheduler": facts.schedulers, "transfer": facts.transfers}
+    indices: list[tuple[int | None, Sized]] = [
+        *((event.index, counted.get(event.kind, facts.optimizers)) for step in facts.steps for event in step),
+        *((model.owner, facts.models) for model in facts.models),
+        *((index, facts.optimizers) for model in facts.models for index in model.optimizers),
+        *((scheduler.optimizer, facts.optimizers) for scheduler in facts.schedulers),
+        *((transfer.loader, facts.loaders) for transfer in facts.transfers),
+        *((transfer.model, facts.models) for transfer in facts.transfers),
+    ]
+    return all(index is None or 0 <= index < len(among) for index, among in indices)
