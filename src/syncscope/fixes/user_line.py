@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 
-from syncscope.fixes import deferred_reads, rare_checks, rare_logging
+from syncscope.fixes import deferred_reads, indices, rare_checks, rare_logging
 from syncscope.fixes.manual import branches, copies, reads, shapes
 from syncscope.fixes.recipe import Fix
 
