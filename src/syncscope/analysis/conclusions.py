@@ -108,6 +108,7 @@ def _finding(key: str, number: int, weights: RunWeights) -> Finding:
         formerly=diagnosis.formerly,
         run_speedup=weights.speedup((key,), gain),
         run_count_per_step=run_rate,
+        is_ceiling=rule.is_ceiling,
         rare=run_rate is not None and 2 * steps_seen < len(counts),
     )
 

@@ -10,6 +10,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis, Shown
 from syncscope.diagnosis.run_rates import run_frequency, step_counts
 from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Bound
+from syncscope.graph.arrays import NONE
 from syncscope.replay.baseline import Baseline, find_baseline
 from syncscope.replay.costs import Edit
 from syncscope.replay.model import Gain, Replay, model_margin
@@ -77,7 +78,9 @@ def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predi
     usual = [keys for keys in items if gains[keys].speedup >= WORTHWHILE or not _are_rare(context, diagnoses, keys)]
     plan = _plan(replay, diagnoses, usual, gains)
     by_library, telling = _beyond_reach(replay, replayed, reachable, syncs)
-    telling |= {key for stage in plan for key in stage.fixes}
+    planned = [key for stage in plan for key in stage.fixes]
+    moved = np.concatenate([NONE, *(diagnoses[key].moves_syncs for key in planned)])
+    telling |= {*planned, *(key for key in syncs if len(moved) and np.isin(diagnoses[key].syncs, moved).any())}
     telling |= {
         key
         for keys, gain in gains.items()

@@ -117,6 +117,7 @@ def study_trace(trace: Trace) -> Study:
     idle, known = attribute_idle(graph, collectives), catalogue(trace.profiler.keeps_folders)
     context = Context(graph, collectives, Places(graph), idle, known, baseline)
     on_syncs = list(diagnose_syncs(context, SYNC_RULES))
+    context.on_syncs.extend(on_syncs)
     usual = assess(context, on_syncs, is_modelled)
     others = [assess(_within(context, kind.run), on_syncs, is_modelled) for kind in graph.steps.kinds[1:]]
     return Study(context, usual.diagnoses, usual.predictions, trace_report(usual, others), usual.dormant)

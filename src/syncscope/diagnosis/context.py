@@ -1,9 +1,9 @@
 """What a rule gets to look at."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from syncscope.catalogue import Catalogue
 from syncscope.graph import Graph
@@ -18,6 +18,9 @@ from syncscope.replay.baseline import Baseline
 from syncscope.replay.idle import IdleGaps
 from syncscope.trace import NS_PER_MS, Ints
 
+if TYPE_CHECKING:
+    from syncscope.diagnosis.rule import Diagnosis
+
 _Fact = TypeVar("_Fact")
 
 
@@ -29,6 +32,7 @@ class Context:
     idle: IdleGaps
     catalogue: Catalogue
     baseline: Baseline | None  # None where the trace cannot be replayed
+    on_syncs: list["Diagnosis"] = field(default_factory=list)  # Filled before the first TraceRule looks
 
     def once(self, compute: Callable[["Context"], _Fact]) -> _Fact:
         """For what several rules need."""

@@ -58,6 +58,7 @@ class Diagnosis:
     remedy: Remedy | None = None
     trial: Trial | None = None
     needs_syncs: Ints = field(default_factory=lambda: NONE)  # These must go before its fix can work
+    moves_syncs: Ints = field(default_factory=lambda: NONE)  # Its fix moves or removes these, so none is harmless
     # From the recorder's watch over the run, for what the replay cannot see:
     run_share: float | None = None  # Of the run's time, the most that its fix saves
     run_count_per_step: float | None = None  # Set where the trace lacks it altogether

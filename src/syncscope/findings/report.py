@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from syncscope.findings.breakdown import KernelClass, MemoryCurve, Part, Product
+from syncscope.findings.cuda_graph import CudaGraph
 from syncscope.findings.whole_run import RunReport
 
 Bound = Literal["sync", "launch-queue", "input", "host", "communication", "gpu", "unknown"]
@@ -72,6 +73,11 @@ class Hunk(Struct, kw_only=True):
     line: int  # The first that is removed, or the one that the new lines go before
     removed: list[str]
     added: list[str]
+    before: list[str] = []  # Up to three unchanged lines on each side, for a patch
+    after: list[str] = []
+    # Start, end and new text, in characters of `removed`. Two edits of one line combine by them.
+    splices: list[tuple[int, int, str]] = []
+    new_file: bool = False
 
 
 class SuggestedEdit(Struct, kw_only=True):
@@ -80,6 +86,7 @@ class SuggestedEdit(Struct, kw_only=True):
     title: str
     gives_up: str  # Empty if it keeps the results
     hunks: list[Hunk]
+    findings: list[str] = []  # The ids of all that it fixes
 
 
 class Finding(Struct, kw_only=True):
@@ -122,6 +129,9 @@ class Finding(Struct, kw_only=True):
     run_count_per_step: float | None = None  # For a sync that is not alike in every traced step, its rate over the run
     rare: bool = False  # Most steps of the run lack this sync. If the trace does too, `count` is 0.
     edits: list[SuggestedEdit] = []  # Where the source is at hand. Of findings that share an edit, the first has it.
+    is_ceiling: bool = False  # Its gain is the most that the fix can give, and reads "up to"
+    symptoms: list["Finding"] = []  # The syncs that this one cause brings about, each under its own id and rule
+    symptom_of: FormerName | None = None  # In such a sync, the finding that holds it
 
 
 class Item(Struct, kw_only=True):
@@ -148,6 +158,15 @@ def rate_of(finding: Finding) -> float:
     return finding.count_per_step if finding.run_count_per_step is None else finding.run_count_per_step
 
 
+def with_symptoms(findings: Iterable[Finding]) -> list[Finding]:
+    """Each sync site by itself, as baselines and settings name it, and every finding that is no sync."""
+    return [
+        each
+        for finding in findings
+        for each in ([] if finding.symptoms and finding.category == HOST_SYNC else [finding]) + finding.symptoms
+    ]
+
+
 def by_gain(findings: Iterable[Finding]) -> list[Finding]:
     """The order of a report's `findings`, which programs rely on."""
     return sorted(findings, key=lambda each: (-(each.predicted_speedup or 0), -each.blocked_ms, each.id))
@@ -170,6 +189,7 @@ class PlanStep(Struct, kw_only=True):
     step_ms: float
     cumulative_speedup: float
     best_alone_speedup: float
+    limit: str | None = None  # A sentence, where the data loader sets the pace from this step on, or may
 
 
 class Verdict(Struct, kw_only=True):
@@ -209,6 +229,9 @@ class StepReport(Struct, kw_only=True):
     gpu_busy_ms: float
     host_syncs: int
     idle: list[IdleShare] = []
+    kind: str | None = None  # "warm-up", or the name of its kind of step; null for a step that is not whole
+    cause: str | None = None  # Why it took longer than the others, as a short phrase, where that is known
+    finding: str | None = None  # The id of the finding on that cause
 
 
 class Region(Struct, kw_only=True):
@@ -307,3 +330,10 @@ class TraceReport(Struct, kw_only=True):
     memory: MemoryCurve | None = None
     whole_run: RunReport | None = None
     dormant_rules: list[str] = []  # They apply, but have no finding, since their fix would gain nothing yet
+    start_up_ms: float = 0.0  # Before the first step
+    shutdown_ms: float = 0.0  # After the last step's work
+    recorded_at: str | None = None  # When the trace starts, in ISO 8601; null where its clock is not the calendar's
+    command: list[str] = []  # The command that was recorded, with secrets masked
+    first_step: int = 0  # The number of its first step in the run: the N of ProfilerStep#N
+    launch: int = 0  # Traces with one number are one job or one process's cycles; counted in time order
+    cuda_graph: CudaGraph | None = None  # None where the trace cannot tell

@@ -20,6 +20,8 @@ from syncscope.trace import HostMemory, Ints, Role
 _MOST_OVERHEAD = 0.8
 # The most host time that goes with a small operator. A longer gap before its launch holds other work.
 _SMALL_OPERATOR_NS = 60_000
+# The median from one kernel to the next inside a CUDA graph, in four recordings from an H200.
+_GAP_IN_GRAPH_NS = 450
 # Pinned bandwidth in GB/s by PCIe generation, for traces with no large pinned copy of their own.
 _PINNED_RATES = ((r"\bG?[HB][12]\d0\b|H800|MI3\d\d|RTX 50", 50.0), (r"\b[AL]\d+|MI[12]\d\d|RTX (A|[34]0)|PG509", 24.0))
 _OLDEST_PINNED_RATE = 12.0
@@ -37,9 +39,11 @@ class Edit(Struct, frozen=True):
     host: Sequence[tuple[Spans, float]] = ()
     work: Sequence[tuple[Ints, float]] = ()
     queue_depth: int | None = None
+    graphed: Sequence[Ints] = ()  # Rows of the work that a CUDA graph launches
 
     def __add__(self, other: "Edit") -> "Edit":
-        return Edit([*self.host, *other.host], [*self.work, *other.work], other.queue_depth or self.queue_depth)
+        depth, graphed = other.queue_depth or self.queue_depth, [*self.graphed, *other.graphed]
+        return Edit([*self.host, *other.host], [*self.work, *other.work], depth, graphed)
 
 
 class Estimate(Struct, frozen=True):
@@ -102,7 +106,11 @@ def current_costs(script: Script, overhead_scale: float | None, edit: Edit) -> C
         chosen = np.zeros(len(script.graph.work), dtype=bool)
         chosen[rows] = True
         duration[chosen[device.work]] *= factor
-    return Costs(gap, call, duration, after_launch, device.after_previous.astype(float))
+    after_previous = device.after_previous.astype(float)
+    for rows in edit.graphed:
+        inside = np.isin(device.work, rows, kind="table")
+        after_previous[inside] = np.minimum(after_previous[inside], _GAP_IN_GRAPH_NS)
+    return Costs(gap, call, duration, after_launch, after_previous)
 
 
 def _shares(script: Script, spans: Spans) -> tuple[Floats, Floats]:
