@@ -19,10 +19,10 @@ from unittest.mock import patch
 import torch
 from recording_overhead import resnet50
 
-from syncscope.recording import sampler, sync_counter
-from syncscope.recording.recorder import Recorder
-from syncscope.recording.settings import Settings
-from syncscope.recording.sync_hooks import SYNC_HOOKS
+from syncscope.inside.recorder import sampler, sync_counter
+from syncscope.inside.recorder.recorder import Recorder
+from syncscope.inside.recorder.settings import Settings
+from syncscope.inside.recorder.sync_hooks import SYNC_HOOKS
 
 STEP_SECONDS = 0.010
 MANY_SYNCS, FAST_SAMPLES_SECONDS = 200, 0.002

@@ -30,8 +30,8 @@ class Turn:
 
 
 def watch_in_turns(*arguments, watch=inside._watch):
-    from syncscope.recording.patching import uncompiled
-    from syncscope.recording.recorder import Recorder
+    from syncscope.inside.patching import uncompiled
+    from syncscope.inside.recorder.recorder import Recorder
     from syncscope.timing.inside.stopwatch import Stopwatch
 
     turn = Turn()

@@ -13,7 +13,7 @@ from syncscope.errors import SyncscopeError
 if TYPE_CHECKING:
     from syncscope.api import Report, analyze
     from syncscope.comparing import bench, check, diff
-    from syncscope.recording import capture
+    from syncscope.inside.recorder import capture
     from syncscope.watch import report_handler
 
 __all__ = ["Report", "SyncscopeError", "__version__", "analyze", "bench", "capture", "check", "diff", "report_handler"]
@@ -25,7 +25,7 @@ _HOMES = {
     "bench": "comparing",
     "check": "comparing",
     "diff": "comparing",
-    "capture": "recording",
+    "capture": "inside.recorder",
     "report_handler": "watch",
 }
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from syncscope.recording.callback import RecordingCallback
+from syncscope.inside.recorder.callback import RecordingCallback
 
 __all__ = ["SyncscopeCallback"]
 

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from syncscope.recording.callback import RecordingCallback
+from syncscope.inside.recorder.callback import RecordingCallback
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback

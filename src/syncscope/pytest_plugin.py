@@ -52,8 +52,8 @@ def _run_within_budget(run: Callable[[], None], root: Path, marker: pytest.Mark)
 
 @contextmanager
 def _budget(root: Path, /, max_syncs: int = 0) -> Iterator[None]:
-    from syncscope.recording.recorder import Recorder
-    from syncscope.recording.settings import Settings
+    from syncscope.inside.recorder.recorder import Recorder
+    from syncscope.inside.recorder.settings import Settings
 
     if not isinstance(max_syncs, int) or max_syncs < 0:
         pytest.fail(f"{_NAME}: max_syncs must be a whole number of at least 0, not {max_syncs!r}", pytrace=False)

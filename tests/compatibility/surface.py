@@ -51,7 +51,7 @@ def routes():
 
 
 def python():
-    from syncscope.recording import Capture
+    from syncscope.inside.recorder import Capture
 
     report = syncscope.analyze(TRACE)
     named = {name: getattr(syncscope, name) for name in syncscope.__all__} | {"capture()": Capture}
@@ -71,7 +71,7 @@ def python():
 
 def callbacks():
     """Both trainers' callbacks take these. Their own modules would import the trainers."""
-    from syncscope.recording.callback import RecordingCallback
+    from syncscope.inside.recorder.callback import RecordingCallback
 
     yield from _arguments("callbacks", RecordingCallback)
     yield from _members("callbacks", RecordingCallback)

@@ -236,7 +236,7 @@ def test_tensor_subclasses_see_the_original_methods(tmp_path):
 
 @pytest.mark.parametrize("loops", [4, 9, 20])
 def test_everything_is_restored(tmp_path, loops):
-    from syncscope.recording.signals import native_handler
+    from syncscope.inside.recorder.signals import native_handler
 
     def state():
         profilers = (torch.autograd.profiler.profile, torch.autograd.profiler.emit_nvtx)
@@ -262,7 +262,7 @@ def test_results_are_unchanged(tmp_path):
 
 
 def test_a_missing_private_option_is_told(monkeypatch, capsys):
-    from syncscope.recording.window import sync_record_options
+    from syncscope.inside.recorder.window import sync_record_options
 
     assert "experimental_config" in sync_record_options()
     monkeypatch.setattr(torch._C._profiler, "_ExperimentalConfig", lambda: None)
@@ -297,7 +297,7 @@ def test_misuse_is_refused_at_once(tmp_path):
 
 
 def test_paths_mean_the_same_on_another_machine(tmp_path, monkeypatch):
-    from syncscope.recording import paths
+    from syncscope.inside.recorder import paths
 
     for repository in ("project", "project/submodule", "other"):
         (tmp_path / repository / ".git").mkdir(parents=True)

@@ -130,7 +130,7 @@ def test_compiled_code_is_neither_broken_nor_compiled_again(tmp_path, kind, func
 
 def test_a_warning_from_outside_pythons_reach_has_its_line_and_is_not_printed(tmp_path, monkeypatch, capfd):
     """No operator warns of a sync on a CPU, so another of torch's C++ warnings stands in."""
-    from syncscope.recording import sync_hooks
+    from syncscope.inside.recorder import sync_hooks
 
     if not sync_hooks.SYNC_HOOKS.is_quiet:
         pytest.skip("needs Linux")
@@ -154,7 +154,7 @@ def test_a_warning_from_outside_pythons_reach_has_its_line_and_is_not_printed(tm
 
 
 def test_a_sync_that_was_heard_beforehand_ends_with_its_threads_next_wait():
-    from syncscope.recording.sync_ends import SyncEnds
+    from syncscope.inside.recorder.sync_ends import SyncEnds
 
     def event(name, start, end, thread=1):
         fields = {"name": name, "start_ns": start, "duration_ns": end - start, "device_resource_id": thread}
@@ -204,7 +204,7 @@ def test_the_program_keeps_a_sync_debug_mode_of_its_own(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("on_a_thread", [False, True])
 def test_a_whole_program_is_recorded_from_the_start_of_cuda(monkeypatch, on_a_thread):
-    from syncscope.recording.devices import when_cuda_starts
+    from syncscope.inside.devices import when_cuda_starts
 
     def start_cuda():
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
@@ -221,8 +221,8 @@ def test_a_whole_program_is_recorded_from_the_start_of_cuda(monkeypatch, on_a_th
 
 
 def test_a_loop_that_has_not_started_cuda_is_not_profiled(tmp_path, monkeypatch):
-    from syncscope.recording import recorder
-    from syncscope.recording.settings import Settings
+    from syncscope.inside.recorder import recorder
+    from syncscope.inside.recorder.settings import Settings
 
     recording = recorder.Recorder(Settings(tmp_path, waits_for_cuda=True))
     recording.start()
@@ -259,6 +259,6 @@ def test_ctrl_c_during_a_garbage_collection_is_not_lost(tmp_path):
 
 
 def test_a_fault_in_the_recorder_ends_only_the_recording(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("syncscope.recording.planner.Planner._decide", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("syncscope.inside.recorder.planner.Planner._decide", lambda *_, **__: 1 / 0)
     assert len(step_names(record(tmp_path, loops=40))) == 5
     assert "stopping early: division by zero" in capsys.readouterr().err

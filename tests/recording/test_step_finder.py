@@ -10,14 +10,15 @@ torch = pytest.importorskip("torch")
 @pytest.fixture
 def find_steps(tmp_path):
     """Runs a program, and returns how often each operator ran in a recorded step."""
-    from syncscope.recording.recorder import Recorder
-    from syncscope.recording.settings import Settings
-    from syncscope.recording.step_finder import StepFinder
+    from syncscope.inside.recorder.listener import RecordedSteps
+    from syncscope.inside.recorder.recorder import Recorder
+    from syncscope.inside.recorder.settings import Settings
+    from syncscope.inside.steps import StepFinder
 
     torch.compiler.reset()  # As in a new process
 
     def run(program, step_on="auto", stop=False):
-        finder = StepFinder(Recorder(Settings(tmp_path, steps=2, stop=stop)), step_on, stop)
+        finder = RecordedSteps(StepFinder(step_on), Recorder(Settings(tmp_path, steps=2, stop=stop)), stop)
         try:
             program()
         finally:
@@ -105,7 +106,7 @@ def test_an_idle_optimizer_is_explained(find_steps, capsys):
 
 
 def test_a_loop_that_is_over_does_not_record_without_bound(find_steps, monkeypatch):
-    monkeypatch.setattr("syncscope.recording.step_finder._LONGEST_STEP_SECONDS", 0)
+    monkeypatch.setattr("syncscope.inside.recorder.listener._LONGEST_STEP_SECONDS", 0)
 
     def program():
         optimizer = new_optimizer()
@@ -121,11 +122,12 @@ def test_a_loop_that_is_over_does_not_record_without_bound(find_steps, monkeypat
 
 
 def test_training_takes_the_place_of_a_pass_over_the_data(tmp_path):
-    from syncscope.recording.recorder import Recorder
-    from syncscope.recording.settings import Settings
-    from syncscope.recording.step_finder import StepFinder
+    from syncscope.inside.recorder.listener import RecordedSteps
+    from syncscope.inside.recorder.recorder import Recorder
+    from syncscope.inside.recorder.settings import Settings
+    from syncscope.inside.steps import StepFinder
 
-    finder = StepFinder(Recorder(Settings(tmp_path, adapts=True)), "auto", False)
+    finder = RecordedSteps(StepFinder("auto"), Recorder(Settings(tmp_path, adapts=True)), False)
     list(batches(20))
     optimizer = new_optimizer()
     for _ in range(15):

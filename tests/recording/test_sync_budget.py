@@ -15,7 +15,7 @@ def test_budgets_skip_before_other_fixtures_and_other_tests_import_nothing(tmp_p
         import sys, types, pytest
 
         def test_other():
-            assert not {"torch", "numpy", "msgspec", "syncscope.recording"} & set(sys.modules)
+            assert not {"torch", "numpy", "msgspec", "syncscope.inside.recorder"} & set(sys.modules)
             sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(is_available=lambda: False))
 
         @pytest.fixture

@@ -22,8 +22,8 @@ MS = 1_000_000
 @pytest.fixture
 def clock(monkeypatch):
     now = [0]
-    monkeypatch.setattr("syncscope.recording.step_timer.perf_counter_ns", lambda: now[0])
-    monkeypatch.setattr("syncscope.recording.window.perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("syncscope.inside.step_timer.perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("syncscope.inside.recorder.window.perf_counter_ns", lambda: now[0])
     return now
 
 
@@ -230,8 +230,8 @@ def test_a_trace_that_was_moved_away_is_not_written_again(tmp_path):
     ("step_ms", "last"), [(lambda _: 10, 64), (lambda step: 90 if step % 30 == 0 else 10, 128)], ids=["even", "stalls"]
 )
 def test_a_recorder_that_may_stop_does_so_once_it_has_seen_enough(tmp_path, clock, step_ms, last):
-    from syncscope.recording.recorder import Recorder
-    from syncscope.recording.settings import Settings
+    from syncscope.inside.recorder.recorder import Recorder
+    from syncscope.inside.recorder.settings import Settings
 
     recorder, step = Recorder(Settings(tmp_path, adapts=True, stop=True)), 0
     recorder.start()

@@ -12,7 +12,7 @@ import click
 from syncscope.cli.bench import _terminating_as_interrupt
 from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite
 from syncscope.errors import FileError, missing_extra
-from syncscope.recording.settings import require_torch, say
+from syncscope.inside.recorder.settings import require_torch, say
 from syncscope.timing.versions import STEP_CHOICES, Settings, Version
 
 if TYPE_CHECKING:

@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 
 from syncscope.errors import FileError, SyncscopeError
-from syncscope.recording.launch import environment_for
-from syncscope.recording.other_frameworks import advice_for
-from syncscope.recording.settings import STEP_SOURCES, Settings, Steps, make_directory, require_torch
+from syncscope.inside.orders import STEP_SOURCES
+from syncscope.inside.recorder.launch import environment_for
+from syncscope.inside.recorder.other_frameworks import advice_for
+from syncscope.inside.recorder.settings import Settings, Steps, make_directory, require_torch
 
 _LAUNCHERS = {
     "python": "leave it out: syncscope run train.py",

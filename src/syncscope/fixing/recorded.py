@@ -6,8 +6,9 @@ from pathlib import Path
 
 from syncscope.analysis import Analysis, analyze_paths
 from syncscope.errors import FileError
-from syncscope.recording import settings as recorder
-from syncscope.recording.launch import plan_for
+from syncscope.inside.orders import VARIABLE, variables_for
+from syncscope.inside.recorder import settings as recorder
+from syncscope.inside.recorder.launch import orders_for
 from syncscope.timing.places import prepare
 from syncscope.timing.trial import Runner
 from syncscope.timing.versions import Settings, Version
@@ -18,8 +19,9 @@ def record(version: Version, settings: Settings, deadline: float) -> Analysis:
     with tempfile.TemporaryDirectory(prefix="syncscope-fix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         steps: recorder.Steps = None if settings.step_on == "none" else "auto"
-        plan = plan_for(recorder.Settings.chosen(folder, steps, None, None), settings.step_on, stop=True, report=False)
-        recorded = replace(version, variables={**version.variables, recorder.PLAN_VARIABLE: plan})
+        orders = orders_for(recorder.Settings.chosen(folder, steps, None, None), stop=True, report=False)
+        plan = variables_for({}, settings.step_on, recorder=orders)[VARIABLE]
+        recorded = replace(version, variables={**version.variables, VARIABLE: plan})
         runner = Runner("recorded", recorded, prepare(version, folder), replace(settings, step_on="none"))
         runner.run(deadline, lambda trial: False)
         if not (traces := sorted(folder.glob(f"*{recorder.TRACE_SUFFIX}"))):

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from syncscope import recording
+from syncscope import inside
 from syncscope.errors import SyncscopeError
 from syncscope.timing.inside.orders import STACK, STEPS, STOP, VARIABLE, Orders
 from syncscope.timing.places import Place
 from syncscope.timing.versions import Settings, Version
 
-_BOOTS = (Path(__file__).with_name("boot"), Path(recording.__file__).with_name("boot"))
+_BOOTS = (Path(__file__).with_name("boot"), Path(inside.__file__).with_name("boot"))
 _KEEPER = Path(__file__).with_name("keeper.py")
 _RUN_EDITED = "__import__('syncscope.timing.inside').timing.inside.sources.run_main()"
 _COMPILER = ("_dynamo/convert_frame.py", "_inductor/compile_fx.py", "_inductor/async_compile.py")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncscope.errors import SyncscopeError
-from syncscope.recording.settings import PLAN_VARIABLE, STEP_SOURCES
+from syncscope.inside.orders import STEP_SOURCES, VARIABLE
 
 STEP_CHOICES = ("auto", *STEP_SOURCES, "none")
 
@@ -34,7 +34,7 @@ class Version:
 
     @property
     def label(self) -> str:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in self.variables.items() if name != PLAN_VARIABLE]
+        variables = [f"{name}={shlex.quote(value)}" for name, value in self.variables.items() if name != VARIABLE]
         edited = ["(edited)"] if self.sources else []
         return " ".join([*variables, self.name, *map(shlex.quote, self.arguments), *edited])
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from syncscope.recording.launch import _AfterTorch
+from syncscope.inside.after_import import after_import
 from syncscope.timing.inside import sources
 from syncscope.timing.inside.orders import STACK, VARIABLE, Orders
 
@@ -26,7 +26,7 @@ def install() -> None:
     sources.install(orders)
     if orders.seed:
         random.seed(_SEED)
-    sys.meta_path.insert(0, _AfterTorch(lambda: _watch(folder, orders)))
+    after_import("torch", lambda: _watch(folder, orders))
 
 
 def _watch(folder: Path, orders: Orders) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from syncscope.recording.patching import AnyFunction
+from syncscope.inside.patching import AnyFunction
 
 # Scripts and trainers also open such files themselves, or write them elsewhere and move them into place.
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".pt.tar", ".pth.tar")

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from syncscope.recording.patching import compiled_frames, is_compiling, patched, uncompiled
+from syncscope.inside.patching import compiled_frames, is_compiling, patched, uncompiled
 from syncscope.timing.inside.tensors import sample, tensors_in
 
 _TENSORS, _VALUES = 4, 1024

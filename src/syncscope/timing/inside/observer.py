@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils.data import dataloader
 
-from syncscope.recording.patching import AnyFunction, cuda, is_compiling, patched, uncompiled
+from syncscope.inside.patching import AnyFunction, cuda, is_compiling, patched, uncompiled
 from syncscope.timing.inside.first_pass import FirstPass
 from syncscope.timing.inside.tensors import is_coarse, is_plain, sample, tensors_in
 

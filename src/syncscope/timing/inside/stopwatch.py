@@ -8,8 +8,8 @@ from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from syncscope.recording.patching import cuda, uncompiled
-from syncscope.recording.step_finder import StepFinder
+from syncscope.inside.patching import cuda, uncompiled
+from syncscope.inside.steps import StepFinder, StepListener
 from syncscope.timing.inside.observer import Observer
 from syncscope.timing.inside.orders import STEPS, STOP, Orders
 
@@ -22,12 +22,8 @@ class _Edge(NamedTuple):
     graphs: int  # Compiled so far
 
 
-class Stopwatch:
+class Stopwatch(StepListener):
     """Stands where a StepFinder expects its recorder. Of several processes, the first to take a step reports."""
-
-    attached = False  # So a better source of steps may always take over.
-    over = False
-    path = None
 
     def __init__(self, folder: Path, orders: Orders) -> None:
         self._folder = folder
@@ -39,23 +35,21 @@ class Stopwatch:
         self._edges: deque[_Edge] = deque()
         self._stream: Any = None
         self._reported_at = 0.0
-        recorder: Any = self
-        self._finder = None if orders.step_on == "none" else StepFinder(recorder, orders.step_on, False)
+        StepFinder(orders.step_on).listen(self)
         self._observer = Observer(outputs_in_training=orders.step_on in ("loader", "forward"))
 
     @uncompiled(callees=True)
-    def start(self, first_step: int = 0) -> None:
+    def loop_began(self, source: str) -> None:
         if not self._claim():
             return
         self._observer.step()
         self._loops += 1
         self._steps = 0
-        leader = self._finder and self._finder._leader
-        self._send(loop=leader[0] if leader else self._orders.step_on, at=time.time())
+        self._send(loop=source, at=time.time())
         self._edges = deque([self._edge()])
 
     @uncompiled(callees=True)
-    def step(self) -> None:
+    def step_ended(self) -> None:
         # While a CUDA graph is captured nothing runs.
         if self._owner != os.getpid() or (cuda.is_initialized() and cuda.is_current_stream_capturing()):
             return

@@ -1,0 +1,1 @@
+"""All that runs in the user's process. It imports only the standard library, and torch once the program has."""

@@ -1,0 +1,64 @@
+"""Passes the steps that the agent finds on to a recorder."""
+
+import time
+
+from syncscope.inside.recorder.recorder import Recorder
+from syncscope.inside.recorder.settings import say
+from syncscope.inside.steps import StepFinder, StepListener
+
+_LONGEST_STEP_SECONDS = 30
+
+
+class RecordedSteps(StepListener):
+    def __init__(self, steps: StepFinder, recorder: Recorder, stop: bool) -> None:
+        self._steps = steps
+        self._recorder = recorder
+        self._stop = stop
+        self._source = ""
+        self._step_began = time.monotonic()
+        self._has_trace = False
+        steps.listen(self)
+
+    @property
+    def holds_loop(self) -> bool:
+        return self._recorder.attached
+
+    @property
+    def is_settled(self) -> bool:
+        return self._has_trace
+
+    @property
+    def is_over(self) -> bool:
+        return self._recorder.over
+
+    def loop_began(self, source: str) -> None:
+        self._source = source
+        self._recorder.start(first_step=1)
+        self._after_step()
+
+    def step_ended(self) -> None:
+        self._recorder.step()
+        self._after_step()
+
+    def other_call_ended(self) -> None:
+        # The loop is over or paused, and the trace would grow without bound.
+        if self._recorder.attached and time.monotonic() - self._step_began > _LONGEST_STEP_SECONDS:
+            self._recorder.cut_window()
+            self._stop_if_over()
+
+    def finish(self) -> None:
+        self._steps.close()
+        self._recorder.finish()
+        if self._steps.awaits_optimizer and not self._steps.has_loop and not self._recorder.path:
+            say("the program made an optimizer but took no step with it; try --step-on loader or --step-on forward")
+
+    def _after_step(self) -> None:
+        self._step_began = time.monotonic()
+        if self._recorder.path and not self._has_trace:
+            self._has_trace = True
+            say(f"each step ends where the {self._source} returns; --step-on changes that")
+        self._stop_if_over()
+
+    def _stop_if_over(self) -> None:
+        if self._stop and self._recorder.over:
+            raise SystemExit(0 if self._recorder.path else 2)

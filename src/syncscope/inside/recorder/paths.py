@@ -1,0 +1,50 @@
+"""File names that mean the same on another machine."""
+
+import re
+import sys
+import sysconfig
+from pathlib import Path
+
+import torch
+
+_OWN_PACKAGE = Path(__file__).resolve().parents[2]
+_WORKING_DIRECTORY = Path.cwd().resolve()  # As early as possible: Hydra, for one, moves to an output folder.
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+
+
+class PortablePaths(dict[str, str | None]):
+    """User files relative to their repository or the working directory, and libraries relative to their home."""
+
+    def __init__(self) -> None:
+        self._torch = Path(torch.__file__).resolve().parent
+        self._standard_library = Path(sysconfig.get_path("stdlib")).resolve()
+
+    def __missing__(self, file: str) -> str | None:
+        return self.setdefault(file, self._portable(file))
+
+    def is_users(self, file: str) -> bool:
+        portable = self[file]
+        return portable is not None and not portable.startswith(("site-packages/", "lib/python3.", "<frozen "))
+
+    def _portable(self, file: str) -> str | None:
+        """None for the files that only start or record the program."""
+        if file.startswith("<"):
+            return None if file == "<frozen runpy>" else file
+        # Not resolved yet: some installers fill site-packages with links into a cache.
+        installed = _INSTALLED.match(Path(file).as_posix())
+        path = Path(file).resolve()
+        if path.is_relative_to(_OWN_PACKAGE) or path == self._standard_library / "runpy.py":
+            return None
+        if installed:
+            return f"site-packages/{installed[1]}"
+        if path.is_relative_to(self._torch):
+            return f"site-packages/torch/{path.relative_to(self._torch).as_posix()}"
+        if path.is_relative_to(self._standard_library):
+            return f"lib/python3.{sys.version_info.minor}/{path.relative_to(self._standard_library).as_posix()}"
+        repositories = [folder for folder in path.parents if (folder / ".git").exists()]
+        # The repository that the program runs in comes first, so that a submodule keeps its prefix.
+        running_in = [folder for folder in repositories if _WORKING_DIRECTORY.is_relative_to(folder)]
+        for root in (*running_in, *repositories, _WORKING_DIRECTORY):
+            if path.is_relative_to(root):
+                return path.relative_to(root).as_posix()
+        return path.as_posix()
