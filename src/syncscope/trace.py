@@ -143,6 +143,9 @@ class CollectiveInfo(Struct, frozen=True):
     group: str | None = None
     group_ranks: tuple[int, ...] = ()
     nbytes: int | None = None
+    group_size: int | None = None
+    element_bytes: int | None = None
+    peer: int | None = None  # Of a send or a receive
 
 
 class OperatorInputs(Struct, frozen=True):

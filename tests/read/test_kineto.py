@@ -222,7 +222,7 @@ def test_collectives_and_ranks(read):
     trace = read(json.dumps({"traceEvents": events, "distributedInfo": job}).encode())
     assert trace.collectives == {
         0: CollectiveInfo("broadcast", nbytes=48),
-        1: CollectiveInfo("allreduce", "0", (0, 1), 100),
+        1: CollectiveInfo("allreduce", "0", (0, 1), 100, element_bytes=2),
     }
     assert (trace.rank, trace.world_size, trace.backend) == (1, 2, "nccl")
 

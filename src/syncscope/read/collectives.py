@@ -8,7 +8,7 @@ import msgspec
 
 from syncscope.read.events import DECODE_ERRORS, Args
 from syncscope.read.values import to_int, to_text
-from syncscope.trace import CollectiveInfo
+from syncscope.trace import Code, CollectiveInfo
 
 PARAMETER_RECORD = "record_param_comms"
 HOST_SPAN = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(?!:)(\w*)")
@@ -31,6 +31,49 @@ _ELEMENT_BYTES = {
 }
 
 
+class Operation(Code):
+    """What a collective does, however it is spelt."""
+
+    OTHER = 0
+    ALL_REDUCE = 1
+    REDUCE_SCATTER = 2
+    REDUCE = 3
+    ALL_GATHER = 4
+    BROADCAST = 5
+    ALL_TO_ALL = 6
+    SEND = 7
+    RECEIVE = 8
+    SEND_OR_RECEIVE = 9  # NCCL's one kernel for sends, receives and all-to-alls
+    BARRIER = 10
+
+
+# The first that fits wins.
+_OPERATIONS = {
+    "barrier": Operation.BARRIER,
+    "reducescatter": Operation.REDUCE_SCATTER,
+    "allreduce|crossdevicereduce|quickreduce|userbuffers": Operation.ALL_REDUCE,
+    "allgather": Operation.ALL_GATHER,
+    "alltoall|deepep|moea2a": Operation.ALL_TO_ALL,
+    "broadcast": Operation.BROADCAST,
+    "sendrecv": Operation.SEND_OR_RECEIVE,
+    "send": Operation.SEND,
+    "recv": Operation.RECEIVE,
+    "reduce": Operation.REDUCE,
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def operation_of(name: str) -> Operation:
+    """From the name of a kernel, a span, an operator or a record's operation."""
+    plain = name[:300].lower().replace("_", "")
+    return next((each for pattern, each in _OPERATIONS.items() if re.search(pattern, plain)), Operation.OTHER)
+
+
+def is_custom_kernel(name: str) -> bool:
+    """For a collective's kernel: whether it is a serving engine's own."""
+    return not _LIBRARY_KERNEL.match(name)
+
+
 def is_kernel(name: str) -> bool:
     """Whether a kernel of this name moves data between ranks."""
     own_name = re.split(r"[<(]", name[:300].replace("(anonymous namespace)", "").replace("<unnamed>", ""))[0]
@@ -50,10 +93,18 @@ def collective_info(name: str, args: Args) -> CollectiveInfo | None:
             group=to_text(args.group) or None,
             group_ranks=_ranks(str(args.group_ranks or "")),
             nbytes=_size(elements, to_text(args.dtype)),
+            group_size=_count(args.group_size) or None,
+            element_bytes=_size(1, to_text(args.dtype)),
+            peer=_count(args.from_rank if args.to_rank is None else args.to_rank),
         )
     if span := HOST_SPAN.match(name):
         return CollectiveInfo(operation=span[1] or None, nbytes=_input_size(args))
     return None
+
+
+def _count(value: object) -> int | None:
+    number = to_int(value)
+    return number if number is not None and 0 <= number < 2**24 else None
 
 
 @functools.lru_cache(maxsize=256)

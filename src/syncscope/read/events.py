@@ -51,6 +51,9 @@ class Args(Struct, frozen=True, gc=False):
     elements_out: Any = field(default=None, name="Out msg nelems")
     group: Any = field(default=None, name="Process Group Name")
     group_ranks: Any = field(default=None, name="Process Group Ranks")
+    group_size: Any = field(default=None, name="Group size")
+    to_rank: Any = field(default=None, name="Dst Rank")
+    from_rank: Any = field(default=None, name="Src Rank")
 
     # XLA
     correlation_id: Any = None
