@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
-from syncscope.advice import devices
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
+from syncscope.fixes.manual import devices
 from syncscope.replay.idle import waiting_for_peers
 from syncscope.trace import Role
 

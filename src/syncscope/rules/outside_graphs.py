@@ -2,12 +2,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import graphs
 from syncscope.diagnosis.capture import plan_capture
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted, ms
+from syncscope.fixes.manual import graphs
 from syncscope.graph.arrays import distinct
 from syncscope.graph.phases import has_phases, launched_in
 from syncscope.replay.costs import Estimate, Factors, Remedy

@@ -1,5 +1,5 @@
-from syncscope.advice import devices
 from syncscope.diagnosis.rule import Rule
+from syncscope.fixes.manual import devices
 
 
 class Straggler(Rule):

@@ -2,13 +2,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.advice import graphs, trainer_graphs
-from syncscope.advice.recipe import Fix
 from syncscope.diagnosis.capture import Capture, plan_capture, uses_library
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted
+from syncscope.fixes import compiled_model, static_cache, trainer_graphs
+from syncscope.fixes.manual import graphs
+from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import NONE, median
 from syncscope.graph.kernel_classes import KERNEL_CLASSES
 from syncscope.graph.phases import launched_in
@@ -34,10 +35,10 @@ class TinyKernels(TraceRule):
     title = "Kernels are shorter than their launches"
     category = "launch-bound"
     recipes = (
-        graphs.CAPTURE,
-        graphs.CAPTURE_WITH_ACCUMULATION,
+        compiled_model.CAPTURE,
+        compiled_model.CAPTURE_WITH_ACCUMULATION,
         *trainer_graphs.CAPTURE_UNDER.values(),
-        graphs.STATIC_CACHE,
+        static_cache.STATIC_CACHE,
         graphs.OWN_STATIC_CACHE,
     )
     shown = Shown.IF_HOST_LIMITS
@@ -95,7 +96,11 @@ def _fix(context: Context, capture: Capture) -> Fix:
     if framework != "torch" or uses_library(context, "keras/"):
         return graphs.JIT.get(framework, graphs.JIT["keras"])()
     if capture.decodes:
-        return graphs.STATIC_CACHE() if uses_library(context, "transformers/generation/") else graphs.OWN_STATIC_CACHE()
+        return (
+            static_cache.STATIC_CACHE()
+            if uses_library(context, "transformers/generation/")
+            else graphs.OWN_STATIC_CACHE()
+        )
     syncs = len(capture.blocking_syncs) / len(context.graph.steps.steady)
     hurdles = [
         capture.shapes_vary and "Pad the batches to a few shapes first, since each is compiled and captured anew. ",
@@ -106,7 +111,7 @@ def _fix(context: Context, capture: Capture) -> Fix:
             "compile call. "
         ),
     ]
-    recipe = graphs.CAPTURE_WITH_ACCUMULATION if capture.accumulates else graphs.CAPTURE
+    recipe = compiled_model.CAPTURE_WITH_ACCUMULATION if capture.accumulates else compiled_model.CAPTURE
     for trainer, path in _TRAINERS.items():
         if uses_library(context, path):
             recipe = (trainer_graphs.COMPILE_UNDER if capture.accumulates else trainer_graphs.CAPTURE_UNDER)[trainer]

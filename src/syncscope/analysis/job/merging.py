@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from syncscope.advice import devices
 from syncscope.analysis.job.joint import JointReplay
 from syncscope.analysis.job.lockstep import Cycle
 from syncscope.analysis.job.stragglers import STRAGGLER_ID
@@ -14,6 +13,7 @@ from syncscope.analysis.prediction import Keys, rounded
 from syncscope.analysis.ranking import Candidate, library_waits, numbered
 from syncscope.findings.report import HOST_SYNC, REACHABLE, WORTHWHILE, Finding, Item, LibraryWaits
 from syncscope.findings.units import ms
+from syncscope.fixes.manual import devices
 from syncscope.replay.model import Gain
 from syncscope.rules import RULES
 from syncscope.rules.exposed_communication import LEAST_SHARE

@@ -6,8 +6,6 @@ from statistics import fmean, median
 
 import numpy as np
 
-from syncscope.advice import devices
-from syncscope.advice.recipe import Fix
 from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.matching import Matched
 from syncscope.analysis.prediction import rounded
@@ -15,6 +13,8 @@ from syncscope.diagnosis.ids import Signature
 from syncscope.findings.job import RankStep
 from syncscope.findings.report import Finding
 from syncscope.findings.units import ms, rank_list
+from syncscope.fixes.manual import devices
+from syncscope.fixes.recipe import Fix
 from syncscope.replay.model import Gain
 from syncscope.rules.straggler import Straggler
 from syncscope.trace import NS_PER_MS

@@ -1,3 +1,0 @@
-from syncscope.fixes.recipe import Example, Fix, Recipe
-
-__all__ = ["Example", "Fix", "Recipe"]
