@@ -138,7 +138,7 @@ def test_a_predicted_timeline_keeps_the_gpus_backlog(page, open_file, drawn, sha
 
 def test_a_trace_with_no_steps_has_one_figure_for_each_quantity(page, open_file, shared):
     (report,) = open_file(shared / "public" / "tracelens-vllm-decode-fullgraph.json.gz").report.traces
-    idle = page.get_by_role("region", name="Idle time by cause")
+    idle = page.get_by_role("region", name="Why the GPU was idle")
     for figure in (ms(report.recorded_step_ms), f"{1 - report.gpu_idle_share:.0%}"):
         expect(page.locator(".summary")).to_contain_text(figure)
         expect(idle).to_contain_text(figure)

@@ -8,6 +8,7 @@ from syncscope.findings.units import counted, ms
 from syncscope.gate.diff import Change, Diff, Side
 from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.render.plain import full_place_text, speedup_text
+from syncscope.render.sections.items import Speedup
 
 
 def render_json(result: GateResult | Diff) -> str:
@@ -15,7 +16,10 @@ def render_json(result: GateResult | Diff) -> str:
 
 
 def gain_text(finding: Finding) -> str:
-    return "harmless" if finding.harmless else speedup_text(finding.predicted_speedup or finding.run_speedup)
+    if finding.harmless:
+        return "harmless"
+    factor = finding.predicted_speedup or finding.run_speedup
+    return str(Speedup(factor, finding.is_ceiling or not finding.predicted_speedup)) if factor else speedup_text(None)
 
 
 def located_title(finding: Finding) -> str:

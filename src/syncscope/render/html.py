@@ -9,7 +9,7 @@ import msgspec
 
 from syncscope.analysis import Analysis
 from syncscope.render import assets
-from syncscope.render.page.findings import worded
+from syncscope.render.page.findings import Gains
 from syncscope.render.page.report import overview_of
 from syncscope.render.page.traces import traces_by_interest
 from syncscope.render.page.words import Json
@@ -25,7 +25,7 @@ def packed(data: object) -> bytes:
 
 def view_of(analysis: Analysis, index: int, budget: int = FULL_BUDGET) -> Json:
     view = TraceView(analysis.study(index), budget).recorded()
-    return view | {"predictions": list(map(worded, view["predictions"]))}
+    return view | {"predictions": list(map(Gains(analysis.report.traces[index]).worded, view["predictions"]))}
 
 
 def render_html(analysis: Analysis) -> str:
@@ -36,6 +36,7 @@ def render_html(analysis: Analysis) -> str:
     overview = overview_of(report, name)
     if report.job and analysis.joint and (sets := small_sets(entries_of(report.job))):
         gains = zip(sets, analysis.joint.gains([list(each) for each in sets]), strict=True)
+        worded = Gains(report.job).worded
         overview["job"]["gains"] += [worded(prediction(findings, gain)) for findings, gain in gains]
     data = {"overview": packed(overview)}
     for index in drawn:

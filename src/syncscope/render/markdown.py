@@ -12,7 +12,11 @@ from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
 from syncscope.render.edits import diff_lines, edit_caption, edits_of
 from syncscope.render.markdown_text import code, prose
-from syncscope.render.plain import full_place_text, library_text, place_text, printable, speedup_text
+from syncscope.render.plain import figure, full_place_text, library_text, place_text, printable, speedup_text
+from syncscope.render.sections import advice_sections
+from syncscope.render.sections.headline import trace_headline
+from syncscope.render.sections.items import Items
+from syncscope.render.sections.section import Section
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters
 
@@ -56,8 +60,9 @@ def _report_blocks(report: Report) -> Iterator[str]:
     by_id = {each.id: each for each in findings}
     items = whole.items if whole else []
     groups = [([by_id[key] for key in item.findings], item) for item in items if item.findings[0] in by_id]
+    words = Items(whole or report.traces[0])
     rows = (
-        [_finding_row(members, item) for members, item in groups]
+        [_finding_row(members, item, words) for members, item in groups]
         if items
         else [_finding_row([each]) for each in findings]
     )
@@ -66,6 +71,8 @@ def _report_blocks(report: Report) -> Iterator[str]:
         "Only the library can change",
         [f"{each.library}, {library_text(each, whole.findings)}" for each in whole.libraries] if whole else [],
     )
+    advice = advice_sections(whole) if isinstance(whole, TraceReport) else []
+    yield from (section_markdown(each) for each in (words.plan, *advice) if whole and each and each.is_in_brief)
     costly = [each for each in ([members[0] for members, _ in groups] if items else findings) if not each.harmless]
     members_of = {members[0].id: members for members, _ in groups}
     yield from (
@@ -111,13 +118,29 @@ def _diff_blocks(diff: Diff) -> Iterator[str]:
     yield _notes("Note", diff.notes)
 
 
+def section_markdown(section: Section) -> str:
+    """Without its bars. The mark of no width keeps a paragraph's first word from being read as markup."""
+    kept = [
+        at for at in range(len(section.columns)) if any(isinstance(row[at], str) and row[at] for row in section.rows)
+    ]
+    rows = [[prose(str(row[at])) for at in kept] for row in section.brief_rows]
+    blocks = [
+        f"**{prose(section.title)}.** {prose(section.hint)}".rstrip(),
+        "\n".join(f"- **{prose(label)}:** {prose(text)}" for label, text in section.facts),
+        _table([prose(section.columns[at]) for at in kept], rows),
+        *(f"&#8203;{prose(text)}" if not text[:1].isalpha() else prose(text) for text in section.text),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
 def _trace_row(trace: TraceReport) -> list[str]:
+    headline = trace_headline(trace)
     return [
         code(trace.path),
         trace.verdict.bound,
         changes.ms_text(trace.step_ms),
-        f"{trace.host_syncs_per_step:.4g}" if trace.shows_syncs else "unknown",
-        "unknown" if trace.gpu_busy_share is None else f"{trace.gpu_busy_share:.0%}",
+        "unknown" if headline.syncs is None else figure(headline.syncs),
+        headline.busy or "unknown",
         speedup_text(trace.reachable_speedup),
     ]
 
@@ -128,14 +151,11 @@ def _status_cell(site: JudgedSite) -> str:
     return f"**{changes.status_text(site)}**" if site.fails else changes.status_text(site)
 
 
-def _finding_row(members: list[Finding], item: Item | None = None) -> list[str]:
+def _finding_row(members: list[Finding], item: Item | None = None, words: Items | None = None) -> list[str]:
     first = members[0]
     syncs = f"{sum(map(rate_of, members)):.4g}" if first.category == HOST_SYNC else ""
-    gain = (
-        speedup_text(item.predicted_speedup or item.run_speedup)
-        if item and not first.harmless
-        else changes.gain_text(first)
-    )
+    own = item and words and not words.is_harmless(item) and words.own_speedup(item)
+    gain = str(own) if own else changes.gain_text(first)
     title, place = _title_and_place(first)
     more = f" and {counted(len(members) - 1, 'more place')}" if len(members) > 1 else ""
     return [gain, f"{item.number}. {title}" if item else title, place + more, syncs]

@@ -66,6 +66,11 @@ def _short_name(finding: Finding) -> str:
     return f"{finding.library_frame.function}()" if finding.library_frame and not is_custom else finding.op or ""
 
 
+def figure(number: float) -> str:
+    """A count or a rate, as `counted` spells it."""
+    return counted(number, "").partition(" ")[0]
+
+
 def speedup_text(speedup: float | None) -> str:
     return "unknown" if speedup is None else f"{speedup:.2f}x"
 

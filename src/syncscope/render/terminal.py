@@ -24,6 +24,10 @@ def heading(title: str, note: str = "") -> RenderableType:
     return Padding(line((title, "bold"), (f"  {note}" if note else "", "dim")), (1, 0, 0, 0))
 
 
+def indented(text: Text) -> RenderableType:
+    return Padding(text, (0, 0, 0, 3))
+
+
 def fields(rows: Iterable[tuple[str, str | Text]], indent: int = 3) -> RenderableType:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
@@ -38,7 +42,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: S
     grid = Table(box=None, header_style="dim", padding=(0, 2, 0, 0), show_header=any(headers))
     for number, header in enumerate(headers):
         is_text = number in text_columns
-        grid.add_column(header, justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
+        grid.add_column(line(header), justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
     for row in rows:
         grid.add_row(*map(line, row))
     return Padding(grid, (0, 0, 0, 3))

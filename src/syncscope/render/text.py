@@ -12,9 +12,14 @@ from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import counted, ms
 from syncscope.findings.whole_run import RunReport
 from syncscope.render.plain import sparkline
+from syncscope.render.sections import breakdown_sections, evidence_sections, job_sections
+from syncscope.render.sections.evidence import gpu_names, steps_text
+from syncscope.render.sections.headline import Headline, job_headline, trace_headline
+from syncscope.render.sections.idle import idle_causes
+from syncscope.render.sections.section import has_steps
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, line, to_string
 from syncscope.render.text_findings import FindingsText
-from syncscope.render.text_tables import evidence_tables, rank_table
+from syncscope.render.text_sections import drawn, memory_curve
 
 _CHART_WIDTH, _UNEVEN = 72, 1.5
 _VERDICT_STYLES = {"gpu": "bold green", "unknown": "bold"}
@@ -34,47 +39,50 @@ def _verdict(verdict: Verdict) -> RenderableType:
     return Padding(line((verdict.summary, _VERDICT_STYLES.get(verdict.bound, "bold yellow"))), (1, 0))
 
 
-def _step_line(part: TraceReport | Job) -> str:
-    now, fixed = ms(part.step_ms or 0), ms(part.reachable_step_ms or 0)
-    if (part.reachable_speedup or 1) < 1.015 or fixed == now:
-        return f"{now} now"
-    is_every = part.reachable_speedup == part.predicted_speedup
-    return f"{now} now, {fixed} with {'every sync fixed' if is_every else 'the syncs fixed that you can reach'}"
-
-
 def _trace(trace: TraceReport, everything: bool) -> Iterator[RenderableType]:
-    steps = {"annotations": "{}", "repetition": "{} (found by repetition)", "none": "no steps"}[trace.step_source]
-    gpus = sorted({device.name for device in trace.devices if device.name})
-    yield line((trace.path, "bold"), (f"  {', '.join([steps.format(counted(trace.steps, 'step')), *gpus])}", "dim"))
+    yield line((trace.path, "bold"), (f"  {', '.join([steps_text(trace), *gpu_names(trace)])}", "dim"))
     yield _verdict(trace.verdict)
 
     if rows := list(_figures(trace)):
         yield fields(rows, indent=0)
     yield from FindingsText(trace, everything).blocks()
-    yield from evidence_tables(trace, everything)
+    yield from drawn(breakdown_sections(trace), everything)
+    if trace.memory:
+        yield from memory_curve(trace.memory)
+    yield from drawn([idle_causes(trace), *evidence_sections(trace)], everything)
     yield from _notes(trace.warnings)
 
 
+def _step_rows(label: str, headline: Headline) -> Iterator[tuple[str, Text]]:
+    if headline.step_ms is None:
+        return
+    fixed = [
+        f"{'at best ' * outlook.speedup.is_ceiling}{ms(outlook.step_ms)} {outlook.when}"
+        for outlook in headline.outlooks
+    ]
+    basis = headline.basis + (f"; {headline.confidence} confidence" if headline.confidence else "")
+    if len(fixed) > 1:
+        yield label, line((f"{ms(headline.step_ms)} now, {fixed[0]}", "bold"))
+        yield "", line((fixed[1], "bold"), (f"  {basis}", "dim"))
+    else:
+        yield label, line((", ".join([f"{ms(headline.step_ms)} now", *fixed]), "bold"), (f"  {basis}", "dim"))
+
+
 def _figures(trace: TraceReport) -> Iterator[tuple[str, Text]]:
-    has_steps = trace.step_source != "none"
-    if trace.step_ms is not None:
-        is_timed = trace.doubts is not None and trace.doubts.timing_disagreement is not None
-        how = "timed outside the trace" if is_timed else "without the profiler"
-        yield (
-            "Step" if has_steps else "Time",
-            line((_step_line(trace), "bold"), (f"  {how}; {trace.confidence} confidence", "dim")),
+    headline = trace_headline(trace)
+    yield from _step_rows("Step" if has_steps(trace) else "Time", headline)
+    if headline.busy and headline.busy_while_profiled:
+        each = " a step" if has_steps(trace) else ""
+        syncs = counted(headline.syncs, "sync") + each if headline.syncs else "no syncs"
+        aside = f"  {headline.busy_while_profiled} with the profiler on" * (
+            headline.busy != headline.busy_while_profiled
         )
-    if trace.gpu_busy_share is not None and trace.gpu_idle_share is not None:
-        each = " a step" if has_steps else ""
-        rate = (trace.whole_run and trace.whole_run.syncs_per_step) or trace.host_syncs_per_step
-        syncs = counted(rate, "sync") + each if rate else "no syncs"
-        busy, recorded = f"{trace.gpu_busy_share:.0%}", f"{1 - trace.gpu_idle_share:.0%}"
-        aside = "" if busy == recorded else f"  {recorded} while the profiler was on"
-        yield "GPU", line(f"busy {busy} of that time, with {syncs}", (aside, "dim"))
+        with_syncs = "" if headline.syncs is None else f", with {syncs}"
+        yield "GPU", line(f"busy {headline.busy} of the time now{with_syncs}", (aside, "dim"))
     if trace.whole_run and trace.whole_run.series:
         yield from _whole_run(trace.whole_run)
-    if trace.doubts is not None and trace.doubts.reasons:
-        yield "Doubts", line(("; ".join(trace.doubts.reasons), "dim"))
+    if headline.doubts:
+        yield "Doubts", line((headline.doubts, "dim"))
 
 
 def _whole_run(run: RunReport) -> Iterator[tuple[str, Text]]:
@@ -93,10 +101,10 @@ def _job(report: Report, job: Job, everything: bool) -> Iterator[RenderableType]
     size = counted(len({rank.rank for rank in job.ranks}), "rank")
     yield line((f"A job of {size}", "bold"), (f"  {cycles} profiling cycles" if cycles > 1 else "", "dim"))
     yield _verdict(job.verdict)
-    if job.step_ms is not None:
-        yield fields([("Step", line((_step_line(job), "bold")))], 0)
+    if rows := list(_step_rows("Step", job_headline(job))):
+        yield fields(rows, indent=0)
     yield from FindingsText(job, everything).blocks()
-    yield from rank_table(report, job, everything)
+    yield from drawn(job_sections(report, job), everything)
     yield from _notes(job.warnings)
 
 

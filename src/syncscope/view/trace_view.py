@@ -1,7 +1,7 @@
 """All that the front end draws of one trace, beyond its report."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from syncscope.view.predicted import predicted_times
 
 FULL_BUDGET = 300_000  # Slices; about 2 MB when compressed
 _DRAWN_SETS_AMONG = 3  # Any set of the first entries has its predicted timeline drawn in advance
+_SETS_AT_ONCE = 24
 _PREDICTED_STEPS = 3.5
 _GRAPHS = 100
 _SHARP_EVENTS = 400  # Around a finding, never joined
@@ -74,11 +75,12 @@ class TraceView:
         drawn = {*planned, *small_sets(self._entries, _DRAWN_SETS_AMONG, pairs=False)}
         sets = sorted({*drawn, *small_sets(self._entries)})
         replay = study.predictions.replay
-        steps_ns = replay.steps_ns([study.remedies_of(findings) for findings in sets]).tolist()
+        remedies = [study.remedies_of(findings) for findings in sets]
+        # Only the first sets of one call are weighed against other hosts, as the report's own figures are.
+        batches = (remedies[at : at + _SETS_AT_ONCE] for at in range(0, len(sets), _SETS_AT_ONCE))
         return [
-            _figures(findings, step_ns, replay.baseline.step_ns / step_ns)
-            | (self._predicted_timeline(findings) if findings in drawn else {})
-            for findings, step_ns in zip(sets, steps_ns, strict=True)
+            prediction(findings, gain) | (self._predicted_timeline(findings) if findings in drawn else {})
+            for findings, gain in zip(sets, chain.from_iterable(map(replay.gains, batches)), strict=True)
         ]
 
     def _predicted_timeline(self, findings: Sequence[str]) -> Json:
@@ -130,8 +132,5 @@ class TraceView:
 
 
 def prediction(findings: Sequence[str], gain: Gain) -> Json:
-    return _figures(findings, gain.step_ns, gain.speedup)
-
-
-def _figures(findings: Sequence[str], step_ns: float, speedup: float) -> Json:
-    return {"findings": findings, "step_ms": to_ms(step_ns * min(speedup, 1)), "speedup": round(max(speedup, 1), 4)}
+    step_ms = to_ms(gain.step_ns * min(gain.speedup, 1))
+    return {"findings": findings, "step_ms": step_ms, "speedup": round(max(gain.speedup, 1), 4)}

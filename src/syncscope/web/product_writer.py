@@ -10,7 +10,7 @@ from syncscope.analysis import Analysis, analyze_paths
 from syncscope.errors import SyncscopeError
 from syncscope.findings.document import encode_json
 from syncscope.render.html import packed, render_html, view_of
-from syncscope.render.page.findings import worded
+from syncscope.render.page.findings import Gains
 from syncscope.render.page.traces import traces_by_interest
 from syncscope.view.perfetto import write_perfetto
 from syncscope.view.trace_view import TraceView, prediction
@@ -65,9 +65,11 @@ def _write(analysis: Analysis, product: Product, path: Path) -> None:
         case "view":
             path.write_bytes(packed(view_of(analysis, product.trace)))
         case "what-if":
-            path.write_bytes(packed(worded(TraceView(analysis.study(product.trace)).predicted(product.findings))))
+            predicted = TraceView(analysis.study(product.trace)).predicted(product.findings)
+            path.write_bytes(packed(Gains(analysis.report.traces[product.trace]).worded(predicted)))
         case "job-what-if":
-            path.write_bytes(packed(worded(prediction(product.findings, analysis.what_if(product.findings)))))
+            predicted = prediction(product.findings, analysis.what_if(product.findings))
+            path.write_bytes(packed(Gains(analysis.report.job or analysis.report.traces[0]).worded(predicted)))
         case "html":
             path.write_bytes(render_html(analysis).encode())
         case "perfetto":

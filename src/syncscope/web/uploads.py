@@ -15,6 +15,7 @@ from werkzeug.formparser import FormDataParser
 from syncscope.render import assets
 from syncscope.render.page.words import badge, gain_chip
 from syncscope.render.plain import printable
+from syncscope.render.sections.items import Speedup
 from syncscope.web.app import create_app, json_response, require_run
 from syncscope.web.file_names import NAME_LENGTH, download_name
 from syncscope.web.guard import Guard
@@ -155,8 +156,9 @@ def _entry(upload: Upload, progress: float | None) -> dict[str, object]:
 
 
 def _in_words(outcome: Outcome) -> dict[str, object]:
+    factor = outcome.reachable_speedup or outcome.predicted_speedup
     return {
         "badge": outcome.bound and badge(outcome.bound),
-        "gain": gain_chip(outcome.reachable_speedup or outcome.predicted_speedup),
+        "gain": gain_chip(Speedup(factor) if factor else None),
         "separate_traces": outcome.separate_traces,
     }

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from syncscope.findings.document import Report
 from syncscope.gate.diff import Change, Diff, diff_reports
 from syncscope.render import changes
-from syncscope.render.page.breakdown import idle_card
+from syncscope.render.page.charts import idle_card
 from syncscope.render.page.findings import finding_name
-from syncscope.render.page.tables import top_tables
 from syncscope.render.page.traces import trace_labels, traces_by_interest
-from syncscope.render.page.words import Json, chip, pays
+from syncscope.render.page.words import Json, chip
+from syncscope.render.sections import top_sections
+from syncscope.render.sections.items import pays
 
 _WHOLE_JOB = "job"
 _STATUSES = {
@@ -138,5 +139,5 @@ def _side(side: Compared, shown: str | None) -> Json:
         "label": labels[index].name if len(labels) > 1 else None,
         "titles": {finding.id: finding.title for finding in trace.findings},
         "idle": idle_card(trace),
-        "tables": top_tables(trace),
+        "sections": top_sections(trace),
     }

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from syncscope.findings.job import Job
-from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, PlanStep, TraceReport, frame_of, rate_of
+from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, TraceReport, frame_of
 from syncscope.findings.units import counted, ms, rank_list
 from syncscope.render.edits import page_edits
-from syncscope.render.page.words import Json, chip, gain_chip, range_text
+from syncscope.render.page.words import Json, chip, gain_chip
 from syncscope.render.plain import beneath_text, library_text, place_text, speedup_text
+from syncscope.render.sections.items import Items, blocking
 from syncscope.view.entries import Entry, entries_of
 
-_BLOCKING = (HOST_SYNC, "launch-queue", "input-pipeline")
 _OWNERS = {
     "user": "Edit your code",
     "setting": "Change a setting",
@@ -20,8 +20,6 @@ _OWNERS = {
     "needed": "The host needs this wait",
 }
 _MOST_PLACES = 100
-_MOST_NAMED = 5
-_NOTABLE = 0.03  # A difference between the gain in a step and over the run
 
 
 def finding_name(finding: Finding, places: int = 1) -> Json:
@@ -34,63 +32,70 @@ def finding_name(finding: Finding, places: int = 1) -> Json:
     return {"title": finding.title, "short_place": place + (f", and {places - 1:,} more" if places > 1 else "")}
 
 
-def finding_list(part: TraceReport | Job, stepped: bool) -> list[Json]:
-    plan = part.plan if isinstance(part, TraceReport) else []
-    with_others = _with_others(part.findings, plan)
+def finding_list(part: TraceReport | Job) -> list[Json]:
+    items = Items(part)
     return [
-        _shared(entry, stepped)
-        | (
-            _item(entry.about, entry.findings, with_others.get(entry.about.number, ""))
-            if isinstance(entry.about, Item)
-            else _library(entry.about, entry.findings)
-        )
+        _shared(entry)
+        | (_item(entry.about, items) if isinstance(entry.about, Item) else _library(entry.about, entry.findings))
         for entry in entries_of(part)
     ]
 
 
-def plan_steps(trace: TraceReport, per: str) -> list[Json]:
-    """A plan of one item says no more than the item does."""
-    entry_of = {key: entry.ids[0] for entry in entries_of(trace) for key in entry.ids}
-    stages = [list(dict.fromkeys(entry_of[key] for key in stage.findings)) for stage in trace.plan]
-    if sum(map(len, stages)) < 2:
+def plan_steps(part: TraceReport | Job, per: str) -> list[Json]:
+    items = Items(part)
+    if items.plan is None:
         return []
+    stages = _entries_by_stage(part, items)
     return [
         {
-            "entries": own,
-            "ticks": ticks,
+            "entries": [entry.ids[0] for entry in own],
+            "ticks": [entry.ids[0] for entry in ticked],
             "outcome": f"{ms(stage.step_ms)} {per}",
-            "chip": gain_chip(stage.cumulative_speedup),
-            "note": len(own) > 1
-            and f"These pay most together: the best of them alone gives {speedup_text(stage.best_alone_speedup)}.",
+            "chip": gain_chip(stage.speedup),
+            "note": stage.note,
+            "limit": stage.limit,
         }
-        for stage, own, ticks in zip(trace.plan, stages, accumulate(stages), strict=True)
+        for stage, own, ticked in zip(items.stages, stages, accumulate(stages), strict=True)
     ]
 
 
-def reported_gains(part: TraceReport | Job) -> list[Json]:
-    """Each item's own gain, which the report holds."""
-    return [
-        worded(
-            {
-                "findings": item.findings,
-                "speedup": item.predicted_speedup,
-                "step_ms": part.step_ms / item.predicted_speedup,
-            }
-        )
-        for item in part.items
-        if item.predicted_speedup and part.step_ms
-    ]
+def _entries_by_stage(part: TraceReport | Job, items: Items) -> list[list[Entry]]:
+    entry_of = {key: entry for entry in entries_of(part) for key in entry.ids}
+    return [list({entry_of[key].ids[0]: entry_of[key] for key in stage.findings}.values()) for stage in items.stages]
 
 
-def worded(prediction: Json) -> Json:
-    return prediction | {"chip": gain_chip(prediction["speedup"]), "time": ms(prediction["step_ms"])}
+class Gains:
+    """Words the gain of a set of findings. Where the report has a figure for that set, it is the one that is shown."""
+
+    def __init__(self, part: TraceReport | Job) -> None:
+        self._items = Items(part)
+        self._reported = {
+            frozenset(item.findings): (item.predicted_speedup, part.step_ms / item.predicted_speedup)
+            for item in part.items
+            if item.predicted_speedup and part.step_ms
+        }
+        for stage, ticked in zip(self._items.stages, accumulate(_entries_by_stage(part, self._items)), strict=True):
+            self._reported[frozenset(key for entry in ticked for key in entry.ids)] = (
+                stage.speedup.factor,
+                stage.step_ms,
+            )
+
+    @property
+    def reported(self) -> list[Json]:
+        return [self.worded({"findings": sorted(findings)}) for findings in self._reported]
+
+    def worded(self, prediction: Json) -> Json:
+        findings = prediction["findings"]
+        factor, step_ms = self._reported.get(frozenset(findings)) or (prediction["speedup"], prediction["step_ms"])
+        words = {"chip": gain_chip(self._items.speedup(findings, factor)), "time": ms(step_ms)}
+        return prediction | {"speedup": factor, "step_ms": step_ms} | words
 
 
 def _base_name(file: str) -> str:
     return re.split(r"[/\\]", file)[-1]
 
 
-def _shared(entry: Entry, stepped: bool) -> Json:
+def _shared(entry: Entry) -> Json:
     first, is_library = entry.findings[0], isinstance(entry.about, LibraryWaits)
     places = [_place(each, is_library) for each in entry.findings[:_MOST_PLACES] if place_text(each)]
     return {
@@ -102,24 +107,26 @@ def _shared(entry: Entry, stepped: bool) -> Json:
         "place": None if is_library or not places else places.pop(0),
         "places": places,
         "places_label": counted(len(entry.findings) - (not is_library), "place" if is_library else "more place"),
-        "facts": " · ".join(_facts(entry, stepped)),
+        "facts": " · ".join(_facts(entry)),
         "stack": [] if is_library else [(f"{each.file}:{each.line}", each.function) for each in first.stack],
     }
 
 
-def _item(item: Item, members: Sequence[Finding], with_others: str) -> Json:
-    first, harmless = members[0], all(each.harmless for each in members)
-    needless = harmless and first.fix_owner in ("user", "setting")
+def _item(item: Item, items: Items) -> Json:
+    members, harmless, gain = items.members(item), items.is_harmless(item), items.gain(item)
+    first = members[0]
+    confidence = f" {first.confidence.capitalize()} confidence." if first.confidence and not harmless else ""
     explanation = [
-        ("Fix", f"Not worth your time now. If it ever is: {first.fix}" if needless else first.fix),
+        ("Fix", items.fix(item)),
         ("Gives up", first.gives_up),
-        ("Gain", _gain(item, harmless, first, with_others)),
+        ("Gain", gain and f"{gain[0].upper()}{gain[1:]}.{confidence}"),
         ("Cause", first.cause),
+        ("Blocks", blocking(members)),
     ]
     return finding_name(first, len(members)) | {
         "number": item.number,
         "harmless": harmless,
-        "chip": chip("harmless") if harmless else gain_chip(item.predicted_speedup or item.run_speedup),
+        "chip": chip("harmless") if harmless else gain_chip(items.own_speedup(item)),
         "explanation": [(label, text) for label, text in explanation if text],
         "edits": page_edits(members),
         "why_unpredicted": "The trace allows no prediction for this fix."
@@ -153,48 +160,8 @@ def _place(finding: Finding, with_fix: bool) -> Json:
     }
 
 
-def _gain(item: Item, harmless: bool, first: Finding, with_others: str) -> str | None:
-    if item.predicted_speedup is None:
-        return f"Up to {speedup_text(item.run_speedup)} over the whole run." if item.run_speedup else None
-    alone = speedup_text(item.predicted_speedup)
-    if harmless:
-        return f"{alone}: next to nothing, so you can leave it."
-    doubts = [
-        item.speedup_range and f"likely {range_text(item.speedup_range)}",
-        first.confidence and f"{first.confidence} confidence",
-    ]
-    differs = item.run_speedup and abs(item.run_speedup / item.predicted_speedup - 1) >= _NOTABLE
-    over_run = f" Over the whole run, alone: {speedup_text(item.run_speedup)}." if differs else ""
-    aside = "; ".join(each for each in doubts if each)
-    return f"{alone} with this fix alone{f' ({aside})' if aside else ''}.{with_others}{over_run}"
-
-
-def _with_others(findings: Sequence[Finding], plan: Sequence[PlanStep]) -> dict[int, str]:
-    """By an item's number: what it gains with the items of its stage of the plan, and of the stages before."""
-    number_of = {finding.id: finding.number for finding in findings}
-    sentences: dict[int, str] = {}
-    planned: set[int] = set()
-    for stage in plan:
-        own = {number_of[key] for key in stage.findings}
-        planned |= own
-        for number in own if len(planned) > 1 else ():
-            if len(planned) > _MOST_NAMED:
-                others = f"{len(planned) - 1:,} others of the plan"
-            else:
-                others = ", ".join(f"#{each}" for each in sorted(planned - {number}))
-            sentences[number] = f" Together with {others}: {speedup_text(stage.cumulative_speedup)}."
-    return sentences
-
-
-def _facts(entry: Entry, stepped: bool) -> Iterator[str]:
+def _facts(entry: Entry) -> Iterator[str]:
     members, first = entry.findings, entry.findings[0]
-    if first.rare and (rate := sum(map(rate_of, members))) < 1:
-        yield f"once in {1 / rate:,.0f} steps" if rate else "seldom"
-    elif first.category in _BLOCKING and first.count:
-        recurs = stepped and first.steps_seen > 1
-        times = sum(rate_of(each) if recurs else each.count for each in members)
-        yield ("once" if times == 1 else counted(times, "time")) + (" a step" if recurs else "")
-        yield f"host blocked {ms(sum(each.blocked_ms for each in members))} in all"
     if first.ranks:
         yield f"rank {rank_list(first.ranks)}"
     if isinstance(entry.about, Item):

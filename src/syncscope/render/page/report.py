@@ -4,14 +4,14 @@ from syncscope.findings.document import Report
 from syncscope.findings.job import Job
 from syncscope.findings.report import TraceReport
 from syncscope.findings.units import ms
-from syncscope.render.page.breakdown import idle_card
-from syncscope.render.page.findings import finding_list, plan_steps, reported_gains
-from syncscope.render.page.parts import memory_chart, part_tables
+from syncscope.render.page.charts import idle_card, memory_chart
+from syncscope.render.page.findings import Gains, finding_list, plan_steps
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
-from syncscope.render.page.tables import trace_tables
 from syncscope.render.page.traces import TraceLabel, trace_labels, traces_by_interest
 from syncscope.render.page.whole_run import run_chart
-from syncscope.render.page.words import Json, has_steps, per_step
+from syncscope.render.page.words import Json
+from syncscope.render.sections import advice_sections, breakdown_sections, evidence_sections, job_sections
+from syncscope.render.sections.section import has_steps, per_step
 
 
 def overview_of(report: Report, name: str) -> Json:
@@ -36,15 +36,16 @@ def _trace(report: Report, trace: TraceReport, label: TraceLabel) -> Json:
         "summary": summary,
         "per": per,
         "time": trace.step_ms and ms(trace.step_ms),
-        "recorded": trace.recorded_step_ms and f"with the profiler attached: {ms(trace.recorded_step_ms)} {per}",
+        "recorded": trace.recorded_step_ms and f"with the profiler on: {ms(trace.recorded_step_ms)} {per}",
         "has_gpu_work": trace.gpu_busy_ms > 0,
-        "entries": finding_list(trace, has_steps(trace)),
+        "entries": finding_list(trace),
         "plan": plan_steps(trace, per),
-        "gains": reported_gains(trace),
+        "gains": Gains(trace).reported,
+        "advice": advice_sections(trace),
         "idle": idle_card(trace),
         "run": run_chart(trace.whole_run) if trace.whole_run and trace.whole_run.series else None,
-        "breakdown": [*part_tables(trace), *([memory_chart(trace.memory)] if trace.memory else [])],
-        "tables": trace_tables(trace),
+        "breakdown": [*breakdown_sections(trace), *([memory_chart(trace.memory)] if trace.memory else [])],
+        "evidence": evidence_sections(trace),
     }
 
 
@@ -55,9 +56,10 @@ def _job(report: Report, job: Job, labels: list[TraceLabel]) -> Json:
         "per": per_step(first),
         "entries": [
             entry | {"opens": _in_a_rank(report, job, entry["id"], by_id[entry["id"]].ranks)}
-            for entry in finding_list(job, has_steps(first))
+            for entry in finding_list(job)
         ],
-        "gains": reported_gains(job),
+        "gains": Gains(job).reported,
+        "sections": job_sections(report, job),
         "ranks": [
             {
                 "trace": each.trace,

@@ -3,21 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 from syncscope.findings.job import Job
-from syncscope.findings.report import HOST_SYNC, Notice, TraceReport, Verdict
+from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import ms, rank_list
-from syncscope.render.page.words import Json, badge, has_steps, pays, per_step, range_text
-from syncscope.render.plain import speedup_text
-from syncscope.view.entries import entries_of
+from syncscope.render.page.words import Json, badge, range_text
+from syncscope.render.plain import figure
+from syncscope.render.sections.headline import Headline, job_headline, trace_headline
+from syncscope.render.sections.items import pays
+from syncscope.render.sections.section import has_steps, per_step
 
 Fact = tuple[str, str]
 
-_ESTIMATED = "Estimated for a run with no profiler."
-
 
 def trace_summary(trace: TraceReport, warnings: Sequence[Notice]) -> Json:
+    headline = trace_headline(trace)
     summary = _summary(trace.verdict, list(_facts(trace)), [*warnings, *trace.warnings], trace.confidence == "low")
-    reasons = trace.doubts.reasons if trace.doubts else ()
-    return summary | {"gain": _trace_gain(trace), "doubts": f"Doubts: {'; '.join(reasons)}." if reasons else None}
+    gain = _gain(headline, per_step(trace))
+    if gain is None and trace.recorded_step_ms:
+        hint = "With the profiler on. This trace allows no prediction."
+        gain = {"figure": ms(trace.recorded_step_ms), "caption": per_step(trace), "hint": hint}
+    return summary | {"gain": gain, "doubts": headline.doubts and f"Doubts: {headline.doubts}."}
 
 
 def rank_summary(trace: TraceReport, job: Job, rank: int) -> Json:
@@ -35,12 +39,7 @@ def job_summary(job: Job, warnings: Sequence[Notice], per: str) -> Json:
     late = rank_list(job.straggler_ranks)
     facts = [("Ranks", f"{len({each.rank for each in job.ranks}):,}"), *([("Late", f"Rank {late}")] if late else [])]
     summary = _summary(job.verdict, facts, [*warnings, *job.warnings], bool(warnings))
-    if not job.step_ms:
-        return summary
-    # A job has no plan, and its best fix may be no sync.
-    gains = [entry.about.predicted_speedup or 1 for entry in entries_of(job) if entry.can_tick]
-    factor = max([job.reachable_speedup or 1, *gains])
-    return summary | {"gain": _gain(job.step_ms, factor, "after fixing", _ESTIMATED, per)}
+    return summary | {"gain": _gain(job_headline(job), per)}
 
 
 def _summary(verdict: Verdict, facts: list[Fact], warnings: Sequence[Notice], doubtful: bool) -> Json:
@@ -54,53 +53,30 @@ def _summary(verdict: Verdict, facts: list[Fact], warnings: Sequence[Notice], do
 
 
 def _facts(trace: TraceReport) -> Iterator[Fact]:
-    recorded = None if trace.gpu_idle_share is None else f"{1 - trace.gpu_idle_share:.0%}"
-    busy = None if trace.gpu_busy_share is None else f"{trace.gpu_busy_share:.0%}"
-    if busy:
-        yield "GPU busy", busy
-    if recorded and recorded != busy:
-        yield "While profiled" if busy else "GPU busy, as recorded", f"{recorded} of {ms(trace.recorded_step_ms or 0)}"
-    if trace.shows_syncs and has_steps(trace):
-        rate = (trace.whole_run and trace.whole_run.syncs_per_step) or trace.host_syncs_per_step
-        yield "Syncs a step", f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
-    elif trace.shows_syncs:
-        yield "Syncs", f"{trace.host_syncs:,}"
-    yield "Confidence", _least_confidence(trace).capitalize()
+    headline = trace_headline(trace)
+    if headline.busy:
+        yield "GPU busy", headline.busy
+    if headline.busy_while_profiled not in (None, headline.busy):
+        label = "With the profiler on" if headline.busy else "GPU busy, with the profiler on"
+        yield label, f"{headline.busy_while_profiled} of {ms(trace.recorded_step_ms or 0)}"
+    if headline.syncs is not None:
+        yield "Syncs a step" if has_steps(trace) else "Syncs", figure(headline.syncs)
+    if headline.confidence:
+        yield "Confidence", headline.confidence.capitalize()
 
 
-def _least_confidence(trace: TraceReport) -> str:
-    """It stands beside the plan's gain, and the trace's own covers only the syncs."""
-    planned = {key for stage in trace.plan for key in stage.findings}
-    others = {each.confidence for each in trace.findings if each.id in planned and each.category != HOST_SYNC}
-    return next(level for level in ("low", "medium", "high") if level == trace.confidence or level in others)
-
-
-def _trace_gain(trace: TraceReport) -> Json | None:
-    """The plan also holds fixes that are no syncs, so its end can be more than the syncs' gain."""
-    per, reachable = per_step(trace), trace.reachable_speedup or 1
-    if trace.step_ms is None:
-        hint = "As recorded. This trace allows no prediction."
-        return {"figure": ms(trace.recorded_step_ms), "caption": per, "hint": hint} if trace.recorded_step_ms else None
-    is_timed = trace.doubts is not None and trace.doubts.timing_disagreement is not None
-    hint = "The step now was timed with no profiler." if is_timed else _ESTIMATED
-    planned = trace.plan[-1].cumulative_speedup if trace.plan else 1
-    if pays(planned / reachable) or (pays(planned) and not pays(reachable)):
-        return _gain(
-            trace.step_ms, planned, "with the whole plan" if len(trace.plan) > 1 else "after fixing", hint, per
-        )
-    if pays(reachable) and trace.reachable_range:
-        hint = f"Likely {range_text(trace.reachable_range)}. {hint}"
-    return _gain(trace.step_ms, reachable, "after fixing", hint, per)
-
-
-def _gain(now: float, factor: float, when: str, hint: str, per: str) -> Json:
-    if not pays(factor):
+def _gain(headline: Headline, per: str) -> Json | None:
+    now, hint = headline.step_ms, f"The time now is {headline.basis}."
+    if now is None:
+        return None
+    if not (headline.outlooks and pays((best := headline.outlooks[-1]).speedup.factor)):
         return {"figure": ms(now), "caption": per, "hint": hint}
-    bars = [("Step now" if per == "a step" else "Now", now, "neutral"), ("Fixed", now / factor, "good")]
+    bars = [("Step now" if per == "a step" else "Now", now, "neutral")]
+    bars += [(each.label, each.step_ms, "good") for each in headline.outlooks]
     return {
-        "figure": speedup_text(factor),
-        "caption": f"as fast {when}",
+        "figure": str(best.speedup),
+        "caption": f"as fast {best.when}",
         "tone": "good",
         "bars": [{"label": label, "share": time / now, "text": ms(time), "tone": tone} for label, time, tone in bars],
-        "hint": hint,
+        "hint": f"Likely {range_text(best.span)}. {hint}" if best.span else hint,
     }

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from syncscope.findings.units import counted, ms
 from syncscope.findings.whole_run import RunReport
-from syncscope.render.page.words import Json, pays
+from syncscope.render.page.words import Json
 from syncscope.render.plain import speedup_text
+from syncscope.render.sections.items import pays
 
 _NOTABLE_SHARE = 0.01
 

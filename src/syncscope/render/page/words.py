@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from syncscope.findings.report import WORTHWHILE, TraceReport
 from syncscope.render.plain import speedup_text
+from syncscope.render.sections.items import Speedup, pays
 
 Json = dict[str, Any]
 
@@ -26,22 +26,9 @@ def badge(bound: str) -> Json:
     return chip(_BOUNDS.get(bound, bound), {"gpu": "good", "unknown": None}.get(bound, "warn"))
 
 
-def pays(speedup: float | None) -> bool:
-    return speedup is not None and speedup >= WORTHWHILE
-
-
-def gain_chip(speedup: float | None) -> Json | None:
-    return None if speedup is None else chip(speedup_text(speedup), "good" if pays(speedup) else None)
+def gain_chip(speedup: Speedup | None) -> Json | None:
+    return None if speedup is None else chip(str(speedup), "good" if pays(speedup.factor) else None)
 
 
 def range_text(span: tuple[float, float]) -> str:
     return " to ".join(map(speedup_text, span))
-
-
-def has_steps(trace: TraceReport) -> bool:
-    return trace.step_source != "none"
-
-
-def per_step(trace: TraceReport) -> str:
-    """What follows a time that is one step's, or else the whole trace's."""
-    return "a step" if has_steps(trace) else "in all"

@@ -1,6 +1,6 @@
 // Where the time goes.
-import { bar, card, el, inPortions, legend } from "./dom.js";
-import { titled } from "./tables.js";
+import { bar, card, el, inPortions } from "./dom.js";
+import { sectionBody, titled } from "./sections.js";
 import { IDLE_CAUSES, duration } from "./words.js";
 
 const PARTS = { kernel: "GPU busy", ...IDLE_CAUSES };
@@ -29,13 +29,13 @@ export function idleCard(idle, { onstep, suffix, longest = longestStep(idle) }) 
     ]);
   };
   const rows = el(".step-rows");
-  const more = inPortions(rows, idle.steps, (step, at) => row(step, `Step ${at}`, onstep && (() => onstep(step))));
-  const visible = partsOf(idle.whole).filter((part) => part.ms > idle.whole.ms / 200);
+  const more = inPortions(rows, idle.steps, (step) => row(step, step.name, onstep && (() => onstep(step))));
+  const causes = idle.causes.rows.length > 0 && sectionBody(idle.causes);
   return card(
-    titled("Idle time by cause", suffix),
-    "As recorded, with the profiler attached.",
+    titled(idle.causes.title, suffix),
+    idle.causes.hint,
     row(idle.whole, idle.whole.name),
-    legend(visible.map(({ colour, title }) => [colour, title])),
+    causes,
     idle.steps.length > 0 && [el("p.hint.subheading", "While the host was in each step"), rows, more],
   );
 }

@@ -6,7 +6,7 @@ import { button, card, chip, el, fill, inPortions, problem, select, table, table
 import { findingName } from "./findings.js";
 import { shiftTimeline } from "./slices.js";
 import { notes } from "./summary.js";
-import { tableCard } from "./tables.js";
+import { sectionCard } from "./sections.js";
 import { Timeline } from "./timeline.js";
 
 const NAMES = ["Before", "After"];
@@ -44,12 +44,12 @@ function changesCard(changes) {
   const columns = [
     ["", (change) => chip(change.status)],
     ["Finding", (change) => findingName(change.finding), "name"],
-    ["Syncs a step", (change) => change.rate, "number rate"],
-    ["Gain if fixed", (change) => change.gain, "number gain-cell"],
+    ["Syncs a step", (change) => change.rate, "number"],
+    ["Gain if fixed", (change) => change.gain, "number"],
   ];
   const grid = table(columns, []);
   const more = inPortions(grid.querySelector("tbody"), changes, (change) => tableRow(columns, change));
-  return card("Findings", null, el(".changes.wrapping", grid), more);
+  return card("Findings", null, el(".changes", grid), more);
 }
 
 async function showTimelines(node, sides, sources) {
@@ -90,7 +90,7 @@ export async function openComparison(main, links, { signal, onchange, onswap }) 
     return el(
       ".stack-of-cards",
       idleCard(side.idle, { longest, suffix }),
-      side.tables.map((each) => tableCard(each, suffix)),
+      side.sections.map((each) => sectionCard(each, suffix)),
     );
   };
   fill(

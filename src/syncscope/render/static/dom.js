@@ -80,15 +80,32 @@ export function select(label, options, chosen, onchange, bare = false) {
   return field;
 }
 
+// A table that is wider than its place becomes a list of labelled figures, so that nothing is cut off.
+const rulers = new ResizeObserver((changes) => {
+  for (const { target } of changes) {
+    if (target.isConnected) requestAnimationFrame(() => fitTable(target.parentNode));
+    else rulers.unobserve(target);
+  }
+});
+
+export function fitTable(frame) {
+  frame.classList.remove("stacked");
+  frame.classList.toggle("stacked", frame.scrollWidth > frame.clientWidth);
+}
+
 /** Columns are [heading, cell of a row, class]; the class "number" aligns right. */
 export function table(columns, rows) {
   const head = columns.map(([heading, , kind]) => el("th", { scope: "col", class: kind }, heading));
   const body = rows.map((row) => tableRow(columns, row));
-  return el(".scrolls", el("table", el("thead", el("tr", head)), el("tbody", body)));
+  const ruler = el("div");
+  rulers.observe(ruler);
+  return el(".fitted", ruler, el("table", el("thead", el("tr", head)), el("tbody", body)));
 }
 
 export function tableRow(columns, row) {
-  const cells = columns.map(([, cell, kind]) => el("td", { class: kind }, cell(row)));
+  const cells = columns.map(([heading, cell, kind], at) =>
+    el("td", { class: kind, "data-label": (at > 0 && kind !== "name" && heading) || null }, cell(row)),
+  );
   return el("tr", cells);
 }
 

@@ -6,14 +6,15 @@ import { Combiner } from "./combining.js";
 import { button, card, el, fill, problem, prose } from "./dom.js";
 import { FindingList, planCard } from "./findings.js";
 import { graphCard } from "./graph.js";
-import { tableCard } from "./tables.js";
+import { sectionCard } from "./sections.js";
 import { Timeline } from "./timeline.js";
 
+const TICKED = "ticked"; // In the address
 const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
 const NO_VIEW = "This file holds the timelines of a few traces only. `syncscope serve` shows all of them.";
 
 function grid(parts) {
-  const cards = parts.map((part) => (part.points ? chartCard(part) : tableCard(part)));
+  const cards = parts.map((part) => (part.points ? chartCard(part) : sectionCard(part)));
   return el(".pair", cards);
 }
 
@@ -25,7 +26,10 @@ export class Explorer {
     this.graph = el("div");
     this.list = new FindingList(trace.entries, {
       onchoose: (id) => this.pick(id),
-      ontick: () => this.combiner.update(),
+      ontick: () => {
+        this.list.keepTicks(TICKED);
+        this.combiner.update();
+      },
       action: ({ id, in_trace }) =>
         in_trace && button("Show on the timeline", () => this.reveal(this.view?.findings[id]?.window)),
     });
@@ -37,25 +41,28 @@ export class Explorer {
     const { trace } = this;
     const onplan = ({ ticks, entries }) => {
       this.list.tick(ticks);
+      this.list.keepTicks(TICKED);
       this.pick(entries[0]);
     };
     const onstep = ({ start_ms, ms }) => this.reveal({ start: start_ms * 1e6, end: (start_ms + ms) * 1e6 });
     return [
       trace.entries.length > 0 && el("section.card", { "aria-label": "Findings" }, this.list.node),
       planCard(trace, onplan),
+      trace.advice.map((each) => sectionCard(each)),
       trace.run && chartCard(trace.run),
       this.timelineCard,
       this.graph,
       grid(trace.breakdown),
       idleCard(trace.idle, { onstep }),
-      grid(trace.tables),
+      grid(trace.evidence),
     ];
   }
 
   start(wanted) {
     const { entries, plan } = this.trace;
     const first = this.list.entryOf.has(wanted) ? wanted : entries[0]?.id;
-    if (first !== wanted && plan[0]?.note && plan[0].entries.includes(first)) this.list.tick(plan[0].ticks);
+    const paysTogether = first !== wanted && plan[0]?.entries.length > 1 && plan[0].entries.includes(first);
+    if (!this.list.restoreTicks(TICKED) && paysTogether) this.list.tick(plan[0].ticks);
     if (first) this.choose(first);
     this.load();
   }
@@ -85,6 +92,7 @@ export class Explorer {
   pick(id, jump = true) {
     if (!this.list.entryOf.has(id)) return;
     toAddress({ finding: id });
+    if (this.list.ticks.size) this.list.keepTicks(TICKED);
     this.choose(id, jump);
   }
 

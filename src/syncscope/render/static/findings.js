@@ -1,4 +1,5 @@
 // The findings and the fix plan, in the order in which they come.
+import { fromAddress, toAddress } from "./address.js";
 import { button, card, chip, el, fill, inPortions, prose } from "./dom.js";
 
 const MOST_NAMED = 4;
@@ -13,9 +14,10 @@ export function planCard({ plan, entries }, onstep) {
   const item = (step, index) => {
     const named = step.entries.slice(0, MOST_NAMED).map((id) => findingName(byId.get(id)));
     const more = step.entries.length - MOST_NAMED;
+    const remarks = [step.note, step.limit].map((text) => text && el("span.hint", prose(text)));
     const content = [
       el("span.ordinal", index ? "Then" : "First"),
-      el("span.fixes", named, more > 0 && `and ${more} more`, step.note && el("span.hint", step.note)),
+      el("span.fixes", named, more > 0 && `and ${more} more`, remarks),
       el("span.outcome", step.outcome),
       chip(step.chip),
     ];
@@ -95,6 +97,18 @@ export class FindingList {
   tick(ids) {
     this.ticks = new Set(ids);
     for (const [id, row] of this.rows) row.box.checked = this.ticks.has(id);
+  }
+
+  /** "none" tells a reader who took all ticks off from one who has not touched them. */
+  keepTicks(name) {
+    toAddress({ [name]: [...this.ticks].join(".") || "none" });
+  }
+
+  /** Whether the address says what is ticked. */
+  restoreTicks(name) {
+    const ids = fromAddress(name)?.split(".");
+    if (ids) this.tick(ids.filter((id) => this.entryOf.get(id)?.id === id && this.entryOf.get(id).can_tick));
+    return Boolean(ids);
   }
 
   /** Takes the id of any of an entry's findings. */

@@ -1,5 +1,5 @@
 // The dependency graph around a finding: a band for each thread or stream, with time running to the right.
-import { card, el, legend, svg } from "./dom.js";
+import { card, el, fill, legend, svg } from "./dom.js";
 import { briefName, duration } from "./words.js";
 
 const BOX = { width: 156, height: 46 };
@@ -9,12 +9,15 @@ function corner(node) {
   return { x: GUTTER + node.column * COLUMN, y: node.lane * BAND + 18 };
 }
 
-function box(node) {
+/** `onname` gets all of a name that its box has no room for. */
+function box(node, onname) {
+  const about = [duration(node.ms), node.operator].filter(Boolean).join(" · ");
+  const tell = () => onname(node.name, about);
   const content = el(
-    node.subject ? ".node.picked" : ".node",
-    { title: node.name, style: { "border-color": `var(--${node.subject ? "wait" : node.style})` } },
+    node.subject ? "button.node.picked" : "button.node",
+    { onclick: tell, onfocus: tell, title: node.name, style: { "border-color": `var(--${node.subject ? "wait" : node.style})` } },
     el("b.clipped", briefName(node.name)),
-    el("small.clipped", [duration(node.ms), node.operator].filter(Boolean).join(" · ")),
+    el("small.clipped", about),
   );
   return svg("foreignObject", { ...corner(node), ...BOX }, content);
 }
@@ -72,18 +75,21 @@ export function graphCard({ lanes, nodes, edges }) {
       },
       svg("title", {}, `${label}: ${briefName(nodes[source].name)} → ${briefName(nodes[target].name)}`),
     );
+  const details = el("p.graph-details.hint", { role: "status" }, "Click or tap a box to see its whole name.");
+  const tell = (name, about) => fill(details, el("b", name), ` ${about}`);
   const size = { "min-width": `${0.72 * width}px`, "max-width": `${1.15 * width}px` };
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, style: size }, [
     [...kinds.keys()].map(head),
     lanes.map(band),
     edges.map(arrow),
-    nodes.map(box),
+    nodes.map((node) => box(node, (name, about) => tell(name, `${about} · ${lanes[node.lane]}`))),
   ]);
   const inferred = edges.some((edge) => !edge.exact) && " A dashed one is inferred from timing.";
   return card(
     "What waits for what",
     ["Around the chosen finding. An arrow points at what has to wait.", inferred],
     el(".graph", { tabindex: 0, role: "group", "aria-label": "Dependency graph" }, picture),
+    details,
     legend([...kinds]),
   );
 }

@@ -1,6 +1,6 @@
 // The upload page, with the list of the traces that are kept.
 import { fetchReady, pause, request } from "./api.js";
-import { button, card, chip, el, fill, problem, reconcile, table, tableRow } from "./dom.js";
+import { button, card, chip, el, fill, fitTable, problem, reconcile, table, tableRow } from "./dom.js";
 import { Uploader } from "./uploading.js";
 import { duration, size } from "./words.js";
 
@@ -29,13 +29,13 @@ class UploadList {
       ["Verdict", verdict],
       ["Step", ifOne((upload) => duration(upload.step_ms)), "number"],
       ["Syncs fixed", ifOne((upload) => chip(upload.gain)), "number"],
-      ["Size", (upload) => size(upload.bytes), "number minor"],
-      ["Uploaded", (upload) => new Date(upload.created).toLocaleString(undefined, when), "minor"],
+      ["Size", (upload) => size(upload.bytes), "number"],
+      ["Uploaded", (upload) => new Date(upload.created).toLocaleString(undefined, when)],
       ["", (upload) => this.actions(upload), "links"],
     ];
     const hint = "Tick two to see what a change did; the older one counts as before.";
     this.node = card("Traces", hint, el(".row", this.compare), this.status, table(this.columns, []));
-    this.node.classList.add("uploads", "wrapping");
+    this.node.classList.add("uploads");
     this.node.addEventListener("click", (event) => {
       const link = event.target.closest("a:not([download])");
       if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -89,6 +89,7 @@ class UploadList {
     this.compare.disabled = this.ticked.size !== 2;
     this.node.hidden = !uploads.length;
     reconcile(this.node.querySelector("tbody"), uploads, (upload) => tableRow(this.columns, upload));
+    fitTable(this.node.querySelector(".fitted"));
   }
 }
 

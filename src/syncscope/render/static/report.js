@@ -36,7 +36,7 @@ export function showReport(main, { job, traces, first_trace }, source) {
     explorer.start(finding);
   };
   const pick = (index, finding) => {
-    toAddress({ trace: traces[index].slug, finding });
+    toAddress({ trace: traces[index].slug, finding, ticked: null });
     open(index, finding);
   };
   const wanted = indexOf(fromAddress("trace"));

@@ -40,7 +40,7 @@ class Tab {
 
   pick(chosen = this.chosen, baseline = this.baseline, parts = {}) {
     Object.assign(this, { chosen, baseline });
-    toAddress({ trace: null, finding: null, before: null, after: null, shown: null, ...parts });
+    toAddress({ trace: null, finding: null, ticked: null, before: null, after: null, shown: null, ...parts });
     this.showing = null;
     this.update(SETTLE_MS);
   }
