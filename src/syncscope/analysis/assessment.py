@@ -46,4 +46,4 @@ def _stands(key: str, diagnosis: Diagnosis, context: Context, trusted: Predictio
     if trusted is not None:
         return key not in trusted.moot
     # With no GPU, the host is the limit for certain.
-    return diagnosis.rule.shown == Shown.ALWAYS or not len(context.graph.work)
+    return diagnosis.shown == Shown.ALWAYS or not len(context.graph.work)

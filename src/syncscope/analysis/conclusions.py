@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from syncscope.analysis.loader_limits import workers_for_plan
 from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, items_of, rounded
 from syncscope.analysis.ranking import Candidate, numbered
 from syncscope.analysis.run_weights import RunWeights
@@ -41,7 +42,7 @@ def _candidate(keys: Keys, weights: RunWeights, bound: Bound) -> Candidate:
     diagnoses, predictions = weights.diagnoses, weights.predictions
     first, gain = diagnoses[keys[0]], _gain(keys, predictions)
     is_unpriced_limit = (
-        first.remedy is None and first.trial is None and first.run_share is None and first.rule.bound == bound
+        first.remedy is None and first.trial is None and first.run_share is None and first.bound == bound
     )
     alone = {key: each.speedup if (each := _gain((key,), predictions)) else 0 for key in keys}
     return Candidate(
@@ -52,9 +53,7 @@ def _candidate(keys: Keys, weights: RunWeights, bound: Bound) -> Candidate:
         owner=first.advice.fix.owner,
         leads=first.rule.leads or is_unpriced_limit or bool(first.advice.caveat),
         lost_ms=sum(diagnoses[key].lost_ns for key in keys) / NS_PER_MS,
-        is_the_limit=first.rule.bound == bound
-        or first.run_share is not None
-        or (bound == "host" and first.rule.bound == "sync"),
+        is_the_limit=first.bound == bound or first.run_share is not None or (bound == "host" and first.bound == "sync"),
         hint=predictions.trials.get(keys[0], 0) if predictions else 0,
     )
 
@@ -69,6 +68,8 @@ def _finding(key: str, number: int, weights: RunWeights) -> Finding:
     cause, fix, evidence = advice.cause, advice.fix.sentence, dict(advice.evidence)
     if predictions and diagnosis.remedy and key not in predictions.replayed:
         cause += _where_it_occurs(graph, counts, gain, "the whole run" if run_rate else "all recorded steps")
+    if predictions and diagnosis.supply:
+        evidence |= workers_for_plan(diagnosis.supply, predictions)
     if predictions and (trial := diagnosis.trial):
         evidence[trial.evidence] = predictions.trials[key]
         once = ", once the rest is fixed" if predictions.plan else ""

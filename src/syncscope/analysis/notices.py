@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 
 from syncscope.analysis.assessment import Assessment
+from syncscope.analysis.loader_limits import first_to_outrun_loader
 from syncscope.findings.report import Notice
 from syncscope.findings.units import counted, ms
-from syncscope.graph.arrays import median
-from syncscope.graph.nesting import named
 from syncscope.graph.whole_run import WholeRun
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
-from syncscope.trace import NS_PER_MS, Role
+from syncscope.trace import NS_PER_MS
 
 LOADER_MAY_LIMIT = "loader-may-limit"
-_OUTRUNS_LOADER = 1.5  # A speedup after which the loader may be the limit
 _SKEWED_MEAN, _SLOWED = 1.15, 1.1
 
 
@@ -70,12 +68,9 @@ def _on_replay(baseline: Baseline) -> Iterator[tuple[str, str]]:
 
 
 def _on_plan(assessment: Assessment) -> Iterator[tuple[str, str]]:
-    trusted, trace = assessment.trusted, assessment.context.graph.trace
-    if not trusted or not trusted.plan or any(each.category == "input-pipeline" for each in assessment.findings):
-        return
-    speedup = trusted.replay.baseline.step_ns / trusted.plan[-1].step_ns
-    has_workers = named(trace, lambda name: "MultiProcess" in name, trace.with_role(Role.DATA_LOAD)).any()
-    if speedup >= _OUTRUNS_LOADER and has_workers:
+    trusted = assessment.trusted
+    if trusted and first_to_outrun_loader(trusted, assessment.diagnoses) is not None:
+        speedup = trusted.replay.baseline.step_ns / trusted.plan[-1].step_ns
         yield (
             LOADER_MAY_LIMIT,
             f"With the whole plan, the DataLoader's workers must deliver {speedup:.1f}x as fast. A trace does not show "
@@ -86,7 +81,7 @@ def _on_plan(assessment: Assessment) -> Iterator[tuple[str, str]]:
 def _on_timings(baseline: Baseline, run: WholeRun | None) -> Iterator[tuple[str, str]]:
     if not len(timings := baseline.timings):
         return
-    timed, mean = median(timings), float(timings.mean())
+    timed, mean = baseline.timed_ns, float(timings.mean())
     if abs(baseline.replayed_ns / timed - 1) > DISAGREEMENT:
         yield (
             "timings-disagree",

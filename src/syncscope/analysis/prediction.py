@@ -58,9 +58,9 @@ def items_of(diagnoses: Diagnoses) -> list[Keys]:
 
 def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predictions:
     replay = Replay(baseline, {key: each.remedy for key, each in diagnoses.items() if each.remedy})
-    certain = [key for key in replay.remedies if diagnoses[key].rule.shown == Shown.ALWAYS]
+    certain = [key for key in replay.remedies if diagnoses[key].shown == Shown.ALWAYS]
     host_limits = _host_limits(replay, certain)
-    standing = {key: each for key, each in diagnoses.items() if host_limits or each.rule.shown != Shown.IF_HOST_LIMITS}
+    standing = {key: each for key, each in diagnoses.items() if host_limits or each.shown != Shown.IF_HOST_LIMITS}
 
     window = baseline.graph.steps.span(baseline.script.steps)
     fixable = {key: each for key, each in standing.items() if each.remedy}
@@ -97,7 +97,7 @@ def predict(context: Context, baseline: Baseline, diagnoses: Diagnoses) -> Predi
         for key, each in standing.items()
         if each.trial
     }
-    unpaid = {key for key in harmless if diagnoses[key].rule.shown == Shown.IF_IT_PAYS}
+    unpaid = {key for key in harmless if diagnoses[key].shown == Shown.IF_IT_PAYS}
     unpaid |= {key for key, gain in trials.items() if gain < WORTHWHILE}
     return Predictions(
         replay=replay,
@@ -231,7 +231,7 @@ def _beyond_reach(
 
 def _by_bound(replay: Replay, diagnoses: Diagnoses, keys: Sequence[str]) -> dict[Bound, float]:
     bounds: tuple[Bound, ...] = ("sync", "launch-queue", "input")
-    steps = replay.steps_ns([[key for key in keys if diagnoses[key].rule.bound == bound] for bound in bounds])
+    steps = replay.steps_ns([[key for key in keys if diagnoses[key].bound == bound] for bound in bounds])
     return dict(zip(bounds, (replay.baseline.step_ns / steps).tolist(), strict=True))
 
 

@@ -5,13 +5,14 @@ from typing import Any
 from syncscope.analysis import breakdown, time_parts
 from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.files import displayed, rank_in_name
+from syncscope.analysis.loader_limits import loader_limits
 from syncscope.analysis.memory import memory_curve
 from syncscope.analysis.notices import notices
-from syncscope.analysis.prediction import Predictions, rounded, to_ms
+from syncscope.analysis.prediction import Diagnoses, Predictions, rounded, to_ms
 from syncscope.analysis.products import main_products
 from syncscope.analysis.ranking import library_waits
 from syncscope.analysis.run_weights import RunWeights
-from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain
+from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain, with_symptoms
 from syncscope.graph.steps import StepKind
 from syncscope.graph.unseen import MISSING_CALLS
 
@@ -21,7 +22,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
     context, findings, trusted = usual.context, usual.findings, usual.trusted
     graph, trace, steps = context.graph, context.graph.trace, context.graph.steps
     has_stacks = bool(trace.frames) or bool(trace.recording and trace.recording.sites)
-    has_syncs = any(each.category == HOST_SYNC for each in findings)
+    has_syncs = any(each.category == HOST_SYNC for each in with_symptoms(findings))
     lacks_calls = any(anomaly.code == MISSING_CALLS for anomaly in graph.anomalies)
     idle, step_details = breakdown.idle_and_steps(context, usual.diagnoses)
     counted = graph.syncs.start[graph.syncs.counted]
@@ -63,11 +64,11 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         traffic=breakdown.traffic(graph),
         top_operators=breakdown.top_operators(graph),
         top_kernels=breakdown.top_kernels(graph),
-        **(_predicted_fields(trusted) if trusted else {}),
+        **(_predicted_fields(trusted, usual.diagnoses) if trusted else {}),
     )
 
 
-def _predicted_fields(predictions: Predictions) -> dict[str, Any]:
+def _predicted_fields(predictions: Predictions, diagnoses: Diagnoses) -> dict[str, Any]:
     baseline, every_sync, reachable = predictions.replay.baseline, predictions.every_sync, predictions.reachable
     step_ns = baseline.step_ns
     return {
@@ -86,8 +87,9 @@ def _predicted_fields(predictions: Predictions) -> dict[str, Any]:
                 step_ms=to_ms(stage.step_ns),
                 cumulative_speedup=round(step_ns / stage.step_ns, 4),
                 best_alone_speedup=round(stage.best_alone, 4),
+                limit=limit,
             )
-            for stage in predictions.plan
+            for stage, limit in zip(predictions.plan, loader_limits(predictions, diagnoses), strict=True)
         ],
     }
 

@@ -9,7 +9,7 @@ from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, to_ms
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
 from syncscope.diagnosis.run_rates import run_frequency, step_counts
-from syncscope.findings.report import HOST_SYNC, Finding, rate_of
+from syncscope.findings.report import HOST_SYNC, Finding, rate_of, with_symptoms
 from syncscope.findings.whole_run import RunPoint, RunReport
 from syncscope.replay.model import Gain
 
@@ -28,7 +28,8 @@ class RunWeights(Struct, frozen=True):
         if gain is not None and self.predictions is not None:
             replayed = [self.diagnoses[key] for key in keys if key in self.predictions.replayed]
             # A gain from outside the replayed steps is over the run already.
-            usual_share = min(run.median_step_ns / run.mean_step_ns, 1) if replayed else 1
+            usual_ns = max(run.median_step_ns, self.predictions.replay.baseline.loader_ns)
+            usual_share = min(usual_ns / run.mean_step_ns, 1) if replayed else 1
             saved += (1 - 1 / max(gain.speedup, 1)) * usual_share * max(map(self._rarity, replayed), default=1)
         return round(1 / max(1 - saved, 0.01), 4) if saved or gain else None
 
@@ -58,7 +59,7 @@ class RunWeights(Struct, frozen=True):
         reachable = tuple(
             key for key, each in self.diagnoses.items() if len(each.syncs) and each.advice.fix.is_reachable
         )
-        syncs = [each for each in findings if each.category == HOST_SYNC]
+        syncs = [each for each in with_symptoms(findings) if each.category == HOST_SYNC]
         return RunReport(
             steps=run.steps,
             mean_step_ms=to_ms(run.mean_step_ns),

@@ -27,6 +27,8 @@ def find_bound(context: Context, predictions: Predictions | None) -> Bound:
     baseline = predictions.replay.baseline
     if baseline.unexplained_share > 0.5 and not len(context.collectives):
         return "unknown"
+    if baseline.loader_ns > WORTHWHILE * baseline.fed_ns:
+        return "input"
     loss = {bound: 1 - 1 / speedup for bound, speedup in predictions.by_bound.items()}
     exposed, busy = _exposed_share(context), baseline.busy_share
     if exposed and (not predictions.host_limits or exposed > context.share(context.idle.caused_by("host-work"))):
@@ -98,12 +100,12 @@ class _Summary:
         if main is None:
             return self._on_gpu() if bound == "gpu" else f"{self._on_host()}: {_NO_ONE_CAUSE}."
         rule, advice = self._diagnoses[main.id].rule, self._diagnoses[main.id].advice
-        problem = self._on_host() if rule.problem is None else rule.problem
+        problem = advice.problem or rule.problem or (self._on_busy_gpu() if bound == "gpu" else self._on_host())
         return f"{problem}: {advice.action or rule.action}{self._outcome(main, self._diagnoses[main.id])}."
 
     def _main(self, bound: Bound) -> Finding | None:
         telling = (each for each in self._findings if not each.harmless and each.fix_owner in REACHABLE)
-        return next((each for each in telling if self._diagnoses[each.id].rule.bound == bound), None)
+        return next((each for each in telling if self._diagnoses[each.id].bound == bound), None)
 
     def _outcome(self, finding: Finding, diagnosis: Diagnosis) -> str:
         alone, plan = finding.predicted_speedup or 1, self._predictions.plan
@@ -164,8 +166,11 @@ class _Summary:
                 f"The host keeps up, but the GPU loses {1 - self._busy:.0%} of the time between short kernels: fuse "
                 "them, or raise the batch size."
             )
+        return f"{self._on_busy_gpu()}: only faster kernels or less work will shorten the step."
+
+    def _on_busy_gpu(self) -> str:
         aside = (
             ", and removing syncs gains little" if self._syncs and self._predictions.every_sync.speedup < 1.1 else ""
         )
         busy = "never waits" if self._busy >= 0.995 else f"is busy {self._busy:.0%} of the time"
-        return f"The GPU {busy}{aside}: only faster kernels or less work will shorten the step."
+        return f"The GPU {busy}{aside}"

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.loading import Supply
 from syncscope.diagnosis.site import Site
 from syncscope.findings.report import HOST_SYNC, Bound, FormerName, NamedTime
 from syncscope.fixes.recipe import Example, Fix, Recipe
@@ -35,6 +36,7 @@ class Advice:
     fix: Fix
     evidence: Mapping[str, float] = field(default_factory=dict)
     title: str | None = None  # In place of the rule's
+    problem: str | None = None  # In place of the rule's
     action: str | None = None  # In place of the rule's
     caveat: str = ""  # A sentence that the verdict must not leave out
 
@@ -57,6 +59,10 @@ class Diagnosis:
     op: str | None = None
     remedy: Remedy | None = None
     trial: Trial | None = None
+    only: Shown | None = None  # In place of the rule's `shown`
+    limits: Bound | None = None  # In place of the rule's `bound`
+    is_one_off: bool = False  # It belongs to start-up or shutdown, so no step gains by a fix
+    supply: Supply | None = None  # Only for a data loader
     needs_syncs: Ints = field(default_factory=lambda: NONE)  # These must go before its fix can work
     moves_syncs: Ints = field(default_factory=lambda: NONE)  # Its fix moves or removes these, so none is harmless
     # From the recorder's watch over the run, for what the replay cannot see:
@@ -69,6 +75,16 @@ class Diagnosis:
     waited_for: tuple[NamedTime, ...] = ()
     library: str | None = None
     formerly: FormerName | None = None
+    # By id, the diagnoses of the syncs that a trace rule's diagnosis took over, by naming them in its `syncs`
+    symptoms: Mapping[str, "Diagnosis"] = field(default_factory=dict)
+
+    @property
+    def shown(self) -> Shown:
+        return self.only or self.rule.shown
+
+    @property
+    def bound(self) -> Bound | None:
+        return self.limits or self.rule.bound
 
 
 class Rule:

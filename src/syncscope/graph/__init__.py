@@ -7,6 +7,7 @@ import numpy as np
 
 from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.holdups import Holdups, find_holdups
+from syncscope.graph.loader import Loader, find_loader
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.one_off import find_one_off_costs
 from syncscope.graph.quality import link_anomalies, recording_anomalies, step_anomalies
@@ -35,6 +36,7 @@ class Graph:
     holdups: Holdups
     one_off: Spans
     awaiting_requests: Spans
+    loader: Loader | None
     steps: Steps
     anomalies: tuple[Anomaly, ...]
 
@@ -123,7 +125,10 @@ def build_graph(trace: Trace) -> Graph:
     one_off = find_one_off_costs(trace, work, syncs, np.concatenate([work.call[queue.stalled], holdups.call]))
     awaiting_requests = find_request_waits(trace, nesting, threads)
     steps = find_steps(trace, nesting, work, threads, syncs)
-    steps = with_steady_state(steps, trace, work, syncs, one_off, awaiting_requests)
+    loader = find_loader(trace, nesting, threads, steps)
+    # A step is of no other kind for having had to wait for its turn.
+    not_its_own = awaiting_requests | loader.waits if loader else awaiting_requests
+    steps = with_steady_state(steps, trace, work, syncs, one_off, not_its_own)
     anomalies = *link_anomalies(trace, work), *step_anomalies(steps), *unseen_waits(trace, work, threads, syncs, steps)
     return Graph(
         trace=trace,
@@ -136,6 +141,7 @@ def build_graph(trace: Trace) -> Graph:
         holdups=holdups,
         one_off=one_off,
         awaiting_requests=awaiting_requests,
+        loader=loader,
         steps=steps,
         anomalies=(*trace.anomalies, *anomalies, *recording_anomalies(trace)),
     )

@@ -28,7 +28,9 @@ _IN_LIBRARIES: dict[StallKind, str] = {
     r"|:_?save_(checkpoint|pretrained|model|state)$|:state_dict$",
     "loader-restart": r"data/dataloader\.py:(__iter__|__init__|__del__|_reset|_shutdown_workers)$",
     "data-loading": r"data/dataloader\.py:_next_data$",
+    # A progress bar that is being iterated over only passes on what it wraps.
     "logging": r"/(logging|loggers|tensorboardX?|wandb|mlflow|comet_ml|neptune|tqdm|rich|matplotlib)/"
+    r"(?!.*:(__iter__|__next__|track|tenumerate|tzip)$)"
     r"|:(log|log_metrics|save_image)$",
 }
 _IN_FUNCTIONS: dict[StallKind, str] = {

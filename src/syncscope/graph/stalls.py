@@ -5,7 +5,7 @@ its part of as many usual steps.
 """
 
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median
 
 from msgspec import Struct
 
@@ -32,6 +32,7 @@ class Stall(Struct, frozen=True):
     count: int  # Steps that had it
     period: int | None  # In steps, where it keeps one
     lost_ns: float  # Over the timed steps
+    usual_ns: float  # Of one such step
     share: float  # Of their time
     window_steps: tuple[int, ...]  # The trace's steps that have it
 
@@ -147,7 +148,7 @@ def _beat(run: WatchedRun, cause: _Cause, beats: list[Beat]) -> Beat | None:
 
 
 def _stall(run: WatchedRun, cause: _Cause, beat: Beat | None, other_beats: list[Beat]) -> Stall:
-    lost_ns = cause.lost_ns
+    lost_ns, usual_ns = cause.lost_ns, None
     count = max(len(cause.steps), *(place.slow_steps for _, _, place in cause.places), 1)
     if beat:
         due = beat.count_in(range(run.stretches[0].first_step, run.end_step))
@@ -157,7 +158,7 @@ def _stall(run: WatchedRun, cause: _Cause, beat: Beat | None, other_beats: list[
             ns for step, ns in run.slow.latest if beat.falls_on(step) and not any(b.falls_on(step) for b in other_beats)
         ]
         if len(own) > 1 and 1 / _MOST_SAMPLING_ERROR < count * fmean(own) / lost_ns < _MOST_SAMPLING_ERROR:
-            lost_ns = count * fmean(own)
+            lost_ns, usual_ns = count * fmean(own), median(own)
     automatic = cause.kind == "garbage-collection" and cause.line is None
     lost_ns = min(lost_ns, run.slow.excess_ns)
     return Stall(
@@ -167,6 +168,7 @@ def _stall(run: WatchedRun, cause: _Cause, beat: Beat | None, other_beats: list[
         count=count,
         period=beat.period if beat else None,
         lost_ns=lost_ns,
+        usual_ns=usual_ns or lost_ns / count,
         share=lost_ns / sum(each.total_ns for each in run.stretches),
         window_steps=tuple(slow_in_window(run, beat, lost_ns / count)) if beat else (),
     )

@@ -30,10 +30,8 @@ class _Figures(Struct, frozen=True):
     trains: Mask
 
 
-def with_steady_state(
-    steps: Steps, trace: Trace, work: Work, syncs: Syncs, one_off: Spans, awaiting_requests: Spans
-) -> Steps:
-    figures, whole = _measure(steps, trace, work, syncs, one_off, awaiting_requests), _whole_steps(steps, trace, work)
+def with_steady_state(steps: Steps, trace: Trace, work: Work, syncs: Syncs, one_off: Spans, unwanted: Spans) -> Steps:
+    figures, whole = _measure(steps, trace, work, syncs, one_off, unwanted), _whole_steps(steps, trace, work)
     heavy = _heavy_passes(figures, whole)
     warm_up = whole[: _warm_up_steps(figures, whole, heavy)]
     warm = whole[len(warm_up) :]

@@ -1,6 +1,6 @@
 """The step as it is now, with the profiler's time taken out. It knows nothing of findings, so rules may read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from syncscope.trace import Ints
 _OVERHEAD_DOUBT = 1.4
 _NOTABLE_OVERHEAD = 0.1
 _TIMING_NOISE = 0.03
+_LOADER_DOUBT = 0.15
 # Below 0, the host was slower while it was timed than under the profiler.
 _SCALES = (-0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
 _NO_FIXES = np.zeros((1, 0), dtype=bool)
@@ -40,7 +41,22 @@ class Baseline:
     @property
     def step_ns(self) -> float:
         """A timing beats any estimate."""
-        return median(self.timings) or self.replayed_ns
+        return self.timed_ns or self.replayed_ns
+
+    @property
+    def timed_ns(self) -> float:
+        """0 with no timings. Their median leaves out the steps that wait for a burst of batches."""
+        return max(median(self.timings), self.loader_ns) if len(self.timings) else 0
+
+    @property
+    def loader_ns(self) -> float:
+        """The shortest step that the loader's workers can feed; 0 if that is not known."""
+        return self.script.loader_ns / len(self.script.steps)
+
+    @cached_property
+    def fed_ns(self) -> float:
+        """The step if no batch were late."""
+        return _step_ns(replace(self.script, loader_ns=0), self.overhead_scale) if self.loader_ns else self.replayed_ns
 
     @property
     def gpu_step_ns(self) -> float:
@@ -53,6 +69,9 @@ class Baseline:
 
     @property
     def overhead_share(self) -> float:
+        if loader := self.graph.loader:
+            waiting = (loader.waits & self.graph.steps.span(self.script.steps)).total / len(self.script.steps)
+            return max(1 - self.step_ns / max(self.recorded_step_ns - waiting, 1), 0)
         return max(1 - self.step_ns / max(self.recorded_step_ns, 1), 0)
 
     @property
@@ -119,6 +138,13 @@ def find_baseline(graph: Graph, collectives: Collectives, like: Baseline | None 
     return Baseline(script, timings, scale, replayed) if len(script.device) and replayed > 1 else None
 
 
+def own_periods(graph: Graph) -> Ints:
+    """Without the waits for a loader's workers, which come in bursts."""
+    if graph.loader is None:
+        return graph.periods
+    return np.maximum(graph.periods - graph.loader.waits.within(graph.finished[:-1], graph.finished[1:]), 0)
+
+
 def _step_ns(script: Script, scale: float | None) -> float:
     program = checked_wiring(script, [], scale, Edit(), loops=script.loops).program
     return max(float(program.periods(_NO_FIXES)[0]) / len(script.steps), 1)
@@ -130,12 +156,14 @@ def _calibrated_scale(script: Script, timed_ns: int) -> float:
     It goes only part of the way where the overhead moves the step little, beside the noise of those timings and of
     the recorded steps.
     """
-    if not timed_ns:
+    # A step that keeps the loader's pace tells nothing of the host's.
+    if not timed_ns or abs(script.loader_ns / len(script.steps) / timed_ns - 1) < _LOADER_DOUBT:
         return 1.0
+    script = replace(script, loader_ns=0)
     steps = {scale: _step_ns(script, scale) for scale in reversed(_SCALES)}
     matching = float(np.interp(timed_ns, list(steps.values()), list(steps)))
     estimate_doubt = (steps[0.5] - steps[1.5]) * (_OVERHEAD_DOUBT - 1)
-    periods = script.graph.periods[script.steps.start : script.steps.stop]
+    periods = own_periods(script.graph)[script.steps.start : script.steps.stop]
     noise = np.hypot(_TIMING_NOISE, periods.std() / max(periods.mean(), 1) / np.sqrt(len(periods)))
     trust = estimate_doubt**2 / (estimate_doubt**2 + (noise * timed_ns) ** 2)
     return float(1 + trust * (matching - 1))

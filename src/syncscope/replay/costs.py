@@ -73,6 +73,7 @@ class Remedy:
     host: Spans | None = None  # Time of the step's threads that goes
     off_stream: Ints = field(default_factory=lambda: NONE)  # Rows of the work that move to a stream of their own
     deep_queue: bool = False
+    loader_ns: float | None = None  # The least time in which the loader delivers a step's batches once it is fixed
     estimate: Estimate | None = None
 
     @property

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from syncscope.findings.report import Confidence, Doubts
 from syncscope.findings.units import counted
-from syncscope.graph.arrays import median
-from syncscope.replay.baseline import Baseline
+from syncscope.replay.baseline import Baseline, own_periods
 from syncscope.trace import Ints
 
 POOR_REPLAY = 0.04
@@ -23,9 +22,9 @@ _WIDE_RANGE = 1.35
 def step_spread(baseline: Baseline) -> float:
     """Of the recorded steps or of the timed ones, whichever differ more. A sync in every other step is no noise."""
     graph, steady = baseline.graph, baseline.graph.steps.steady
-    periods, waits = graph.periods[steady.start : steady.stop], graph.steps.count(graph.syncs.start)
+    periods, waits = own_periods(graph)[steady.start : steady.stop], graph.steps.count(graph.syncs.start)
     recorded = periods if np.ptp(waits[steady.start : steady.stop]) == 0 else periods[:0]
-    return max(_spread(recorded), _spread(baseline.timings))
+    return max(_spread(recorded), 0 if graph.loader else _spread(baseline.timings))
 
 
 def _spread(times: Ints) -> float:
@@ -36,7 +35,7 @@ def weigh(
     baseline: Baseline, low: float, high: float, guessed_edges: int, *, new_overlap: bool, is_estimate: bool
 ) -> tuple[Doubts, Confidence]:
     """`low` and `high` bound the gain. With `new_overlap`, it holds only if the guessed waits are right."""
-    graph, timed_ns = baseline.graph, median(baseline.timings)
+    graph, timed_ns = baseline.graph, baseline.timed_ns
     figures = Doubts(
         steps_replayed=len(baseline.script.steps),
         steps_seen=len(graph.steps.warm),

@@ -64,7 +64,9 @@ class Replay:
     def one_pass(self, keys: Scenario) -> Wiring:
         """With a node for each event."""
         edit = self._edit(self._estimated(keys), "likely")
-        scale = self.baseline.overhead_scale
+        scale, loader = self.baseline.overhead_scale, self.script.graph.loader
+        if loader and any(self.remedies[key].loader_ns is not None for key in keys):
+            edit += Edit(host=[(loader.waits, 0)])
         return wire(self.script, list(self.remedies.values()), scale, edit, loops=False, folds=False)
 
     def _estimated(self, keys: Scenario) -> tuple[str, ...]:

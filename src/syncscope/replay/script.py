@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from syncscope.graph import Graph
-from syncscope.graph.arrays import NEVER, pick
+from syncscope.graph.arrays import NEVER, median, pick
 from syncscope.graph.collectives import Collectives
 from syncscope.graph.host_rows import HostRows, Row, host_rows
 from syncscope.graph.syncs import SyncKind
@@ -37,6 +37,7 @@ class Script:
     awaited: Ints  # A row of the graph's work
     return_ns: Ints  # From the end of that work, or of the lock's holder, to the end of the row
     unexplained_ns: Ints
+    loader_ns: float  # The least time in which the loader's workers deliver these steps' batches; 0 if not known
     foldings: dict[Hashable, Any] = field(default_factory=dict)  # The wiring's cache
 
     @cached_property
@@ -77,4 +78,23 @@ def write_script(graph: Graph, collectives: Collectives, steps: range) -> Script
         only_waits & (beyond > _UNEXPLAINED_NS * np.where(kind >= SyncKind.ARRAY_READ, 3, 1)), beyond, 0
     )
     device, overhead = device_rows(graph, host, steps), estimate_overhead(graph, host, call_ns)
-    return Script(graph, collectives, steps, host, device, overhead, call_ns, awaited, return_ns, unexplained)
+    return Script(
+        graph,
+        collectives,
+        steps,
+        host,
+        device,
+        overhead,
+        call_ns,
+        awaited,
+        return_ns,
+        unexplained,
+        _loader_ns(graph, steps),
+    )
+
+
+def _loader_ns(graph: Graph, steps: range) -> float:
+    if graph.loader is None:
+        return 0
+    counts = graph.steps.count(graph.trace.start[graph.loader.fetches])[steps.start : steps.stop]
+    return graph.loader.batch_ns * -median(-counts) * len(steps)

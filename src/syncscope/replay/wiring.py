@@ -38,7 +38,10 @@ class _Source(Struct, frozen=True):
 def wire(
     script: Script, remedies: Sequence[Remedy], overhead_scale: float | None, edit: Edit, *, loops: bool, folds: bool
 ) -> Wiring:
-    now = current_costs(script, overhead_scale, edit)
+    # In a loop, a wait for the loader's workers follows from their pace, and does not stay as it was recorded.
+    paced = loops and overhead_scale is not None
+    loader = script.graph.loader if paced else None
+    now = current_costs(script, overhead_scale, edit + Edit(host=[(loader.waits, 0)]) if loader else edit)
     fixed, fix = fixed_costs(script, now, remedies)
     queue_fix = next((number for number, remedy in enumerate(remedies) if remedy.deep_queue), -1)
     depth = edit.queue_depth or script.graph.queue.depth
@@ -54,6 +57,8 @@ def wire(
     wirer.add_syncs()
     wirer.add_queue(edit.queue_depth, queue_fix)
     wirer.add_copy_engine([remedy.off_stream for remedy in remedies])
+    if paced:
+        wirer.add_loader([remedy.loader_ns for remedy in remedies])
     program = wirer.program().scheduled_like(folding.last_program)
     folding.last_program = program
     return Wiring(program, folding.host_node, folding.device_node, now, fixed, fix)
@@ -223,6 +228,15 @@ class _Wirer:
             node if self._loops else np.full(len(fix), ORIGIN), np.full(len(fix), self._loops), np.zeros(len(fix))
         )
         self._add(Link.STREAM, source, node, np.array([np.zeros(len(fix)), time]), fix)
+
+    def add_loader(self, fixed_ns: Sequence[float | None]) -> None:
+        """Workers make batches ahead, so the loop keeps the slower of its own pace and theirs."""
+        script = self._script
+        fix, fixed = next(((at, each) for at, each in enumerate(fixed_ns) if each is not None), (-1, 0))
+        if script.loader_ns or fixed:
+            node, self._nodes = np.array([self._nodes]), self._nodes + 1
+            weights = np.array([[script.loader_ns], [fixed * len(script.steps)]])
+            self._add(Link.HOST, _Source(node, np.ones(1, dtype=bool), np.zeros(1)), node, weights, np.array([fix]))
 
     def program(self) -> Program:
         source, target, wraps, link, weight, fix, fixed = (

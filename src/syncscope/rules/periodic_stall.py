@@ -8,6 +8,7 @@ from syncscope.fixes import lasting_workers
 from syncscope.fixes.manual import host
 from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import NONE
+from syncscope.graph.loader import is_late_batch
 from syncscope.graph.places import place_of_stack
 from syncscope.graph.stall_kinds import StallKind
 from syncscope.trace import NS_PER_MS
@@ -63,6 +64,8 @@ class PeriodicStall(TraceRule):
         for stall in run.stalls if run else ():
             if stall.is_slow_call and context.once(find_stalls):
                 continue  # The trace shows its cause, which has a finding of its own.
+            if context.graph.loader and is_late_batch(stall):
+                continue  # That is the loader's pace, which the replay has.
             # Below the user's line, the stack is only that of one sample.
             stack = stall.stack[: stall.stack.index(stall.location) + 1] if stall.location in stall.stack else ()
             subject, fix = _SLOW_CALL if stall.is_slow_call else _KINDS[stall.kind]
