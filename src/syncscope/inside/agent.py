@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from syncscope.inside import workspace
 from syncscope.inside.after_import import after_import
 from syncscope.inside.orders import VARIABLE
 
@@ -43,6 +44,7 @@ class Agent:
 
 
 def install() -> None:
+    workspace.boot()
     if VARIABLE not in os.environ:
         return
     orders = json.loads(os.environ[VARIABLE])

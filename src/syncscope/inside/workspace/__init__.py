@@ -1,0 +1,43 @@
+"""Helps a Python program feel at home in its workspace. The protection is the operating system's, never this."""
+
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+from typing import TypedDict
+
+VARIABLE = "SYNCSCOPE_LAYOUT"
+FOLDERS = STACKS, PORTS, EDITED = "stacks", "ports", "edited"
+
+
+class Layout(TypedDict):
+    folder: str  # The scratch folder, which holds FOLDERS
+    route: str
+    project: str
+    prefix: str  # What the program sees in front of real paths
+    sources: list[str]  # The real paths of edited files
+    own_ports: bool
+
+
+def layout() -> Layout | None:
+    found: Layout | None = json.loads(os.environ.get(VARIABLE, "null"))
+    return found
+
+
+def boot() -> None:
+    if not (here := layout()):
+        return
+    from syncscope.inside.workspace import edited, imports, ports, renames
+
+    with contextlib.suppress(OSError):
+        dump = os.open(f"{here['folder']}/{STACKS}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        faulthandler.register(signal.SIGURG, dump)  # A process that does not listen ignores this signal.
+    if here["own_ports"]:
+        ports.keep_apart(f"{here['folder']}/{PORTS}")
+    if here["route"] != "none":
+        renames.allow_across_layers()
+    elif here["sources"]:
+        edited.show(here["sources"], f"{here['folder']}/{EDITED}")
+    if here["prefix"]:
+        imports.prefer_copy(here["project"], here["prefix"], here["sources"])

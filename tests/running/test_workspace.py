@@ -1,0 +1,112 @@
+import os
+import textwrap
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from syncscope import running
+
+
+def contents(folder):
+    return {
+        path: (os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(), *stamp(path))
+        for path in folder.rglob("*")
+    }
+
+
+def stamp(path):
+    return path.lstat().st_mode, path.lstat().st_mtime_ns
+
+
+def script(text, *arguments):
+    Path("train.py").write_text(textwrap.dedent(text))
+    return running.Command.parse(["train.py", *map(str, arguments)])
+
+
+def output_of(command, **options):
+    with running.start(command, **options) as program:
+        assert program.wait(60) == 0, "\n".join(program.last_words())
+        return program.stdout.read_text().split()
+
+
+def test_every_kind_of_write_is_read_back_and_none_is_real(project, route):
+    for name in ("log", "mapped", "old/a", "gone/a", "moved", "mode", "cut", "../results/weights", "../far/a"):
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text("real")
+    (project / "large.pt").write_bytes(bytes(3 << 20))
+    (project / "linked").symlink_to(project.parent / "far")
+    command = script(
+        """
+        import mmap, os, pathlib, shutil, sqlite3, subprocess, sys
+        open("log", "a").write("+")
+        with open("mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+            memory[:1] = b"R"
+        os.rename("old", "older")
+        os.replace("moved", "../results/moved")
+        shutil.rmtree("gone")
+        os.link("log", "hard")
+        os.symlink("log", "soft")
+        os.chmod("mode", 0o600)
+        os.utime("mode", (0, 0))
+        os.truncate("cut", 2)
+        sqlite3.connect("runs.db").execute("create table steps(step)")
+        subprocess.run("echo child > large.pt; echo far > linked/a", shell=True, check=True)
+        pathlib.Path(sys.argv[1]).write_text("trial")
+        for name in "log mapped older/a ../results/moved hard soft cut large.pt ../far/a ../results/weights".split():
+            print(open(name).read())
+        print(os.path.exists("gone"))
+        """,
+        project.parent / "results/weights",
+    )
+    before = contents(project.parent)
+    for _ in range(2):  # The second starts from the same state.
+        assert " ".join(output_of(command)) == "real+ Real real real real+ real+ re child far trial False"
+    assert contents(project.parent) == before
+    assert not list((project.parents[1] / "tmp").glob("syncscope-*"))
+
+
+def test_written_files_can_be_read_and_shared_folders_are_real(project, route):
+    (project / "ours").mkdir()
+    (project / "untouched").write_text("")
+    command = script("for name in 'model.pt', '../results/b', 'ours/steps': open(name, 'w').write(name)")
+    with running.start(command, shared=[project / "ours"]) as program:
+        assert program.wait(60) == 0
+        written = {path: file.read_text() for path, file in program.written().items()}
+    assert written == {project / "model.pt": "model.pt", project.parent / "results/b": "../results/b"}
+    assert (project / "ours/steps").read_text() == "ours/steps"
+
+
+@pytest.mark.parametrize("protected", [True, False])
+def test_edited_and_new_sources_are_laid_in(project, route, protected):
+    (project / "base.yaml").write_text("old")
+    sources = {
+        Path("train.py"): "import helper; print(helper.NAME, open('base.yaml').read())",
+        project / "helper.py": "NAME = 'added'",
+        Path("base.yaml"): "new",
+    }
+    command = replace(script("print('old')"), sources=sources)
+    before = contents(project)
+    assert output_of(command, protected=protected) == ["added", "new"]
+    assert contents(project) == before
+
+
+def test_pause_stack_and_end_reach_a_process_that_left_the_group(project, route):
+    (project / "loop.py").write_text(
+        "import os, time\nwhile True:\n    print(os.getpid(), flush=True); time.sleep(.01)"
+    )
+    command = script("import subprocess, sys; subprocess.run([sys.executable, 'loop.py'], start_new_session=True)")
+    with running.start(command) as program:
+        while not program.stdout.read_text():
+            assert program.wait(0.02) is None
+        child = psutil.Process(int(program.stdout.read_text().split()[0]))
+        assert f'{project}/loop.py", line 3' in program.stack()[-1]
+        program.pause()
+        while child.status() != psutil.STATUS_STOPPED:
+            time.sleep(0.01)
+        program.resume()
+        assert child.status() != psutil.STATUS_STOPPED
+        program.pause()
+    assert not child.is_running()
