@@ -91,12 +91,8 @@ class _Summary:
         main = self._main(bound)
         if bound == "sync":
             return self._on_syncs(main)
-        if bound == "communication":
-            share = _exposed_share(self._context)
-            return (
-                f"The GPU waits for other ranks for {share:.0%} of the step. The job's report, from every rank's "
-                "trace, shows which and why."
-            )
+        if bound == "communication" and main is None:
+            return f"The GPU waits for other ranks for {_exposed_share(self._context):.0%} of the step."
         if main is None:
             return self._on_gpu() if bound == "gpu" else f"{self._on_host()}: {_NO_ONE_CAUSE}."
         rule, advice = self._diagnoses[main.id].rule, self._diagnoses[main.id].advice

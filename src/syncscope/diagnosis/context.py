@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from syncscope.catalogue import Catalogue
+from syncscope.findings.parallel import Split
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct
 from syncscope.graph.collectives import Collectives
@@ -13,6 +14,7 @@ from syncscope.graph.kernel_classes import classify_work
 from syncscope.graph.phases import Phases, find_phases
 from syncscope.graph.places import Places
 from syncscope.graph.spans import Spans
+from syncscope.graph.strategy import Parallelism, find_parallelism
 from syncscope.graph.whole_run import WholeRun, whole_run
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.idle import IdleGaps
@@ -48,6 +50,16 @@ class Context:
     @cached_property
     def phases(self) -> Phases:
         return find_phases(self.graph)
+
+    @cached_property
+    def parallelism(self) -> Parallelism | None:
+        """None for a program that is not distributed."""
+        is_distributed = len(self.collectives) or self.graph.trace.world_size is not None
+        return find_parallelism(self.graph, self.collectives) if is_distributed else None
+
+    @property
+    def splits(self) -> tuple[Split, ...]:
+        return self.parallelism.splits if self.parallelism else ()
 
     @cached_property
     def whole_run(self) -> WholeRun | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from syncscope.findings.breakdown import KernelClass, MemoryCurve, Part, Product
 from syncscope.findings.cuda_graph import CudaGraph
+from syncscope.findings.parallel import Split
 from syncscope.findings.whole_run import RunReport
 
 Bound = Literal["sync", "launch-queue", "input", "host", "communication", "gpu", "unknown"]
@@ -322,7 +323,7 @@ class TraceReport(Struct, kw_only=True):
     items: list[Item] = []
     libraries: list[LibraryWaits] = []
     step_kinds: list[StepKindReport] = []
-    phases: list[Part] = []  # "data", "forward", "backward", "optimizer", "metrics" and "other"
+    phases: list[Part] = []  # "data", "forward", "backward", "optimizer", "metrics", "communication" and "other"
     modules: list[Part] = []
     functions: list[Part] = []
     kernel_classes: list[KernelClass] = []
@@ -336,4 +337,5 @@ class TraceReport(Struct, kw_only=True):
     command: list[str] = []  # The command that was recorded, with secrets masked
     first_step: int = 0  # The number of its first step in the run: the N of ProfilerStep#N
     launch: int = 0  # Traces with one number are one job or one process's cycles; counted in time order
+    parallelism: list[Split] = []  # How the job is split, as this rank shows it
     cuda_graph: CudaGraph | None = None  # None where the trace cannot tell

@@ -1,4 +1,4 @@
-"""Splits the steady steps' host time into data, forward, backward, optimizer, metrics and the rest.
+"""Splits the steady steps' host time into data, forward, backward, optimizer, metrics, communication and the rest.
 
 It takes no labels from the user. Autograd's nodes mark the backward pass, and name the operators of the forward pass.
 `Optimizer.step` counts only from the end of a backward pass inside it, since Lightning runs the whole step in there.
@@ -13,10 +13,11 @@ from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, changes, distinct, pick, run_numbers, runs
 from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
+from syncscope.read.collectives import MESSAGE_OPERATORS
 from syncscope.trace import Ints, Kind, Mask, Role
 
-PHASES = ("data", "forward", "backward", "optimizer", "metrics", "other")
-_DATA, _FORWARD, _BACKWARD, _OPTIMIZER, _METRICS, _OTHER = range(len(PHASES))
+PHASES = ("data", "forward", "backward", "optimizer", "metrics", "communication", "other")
+_DATA, _FORWARD, _BACKWARD, _OPTIMIZER, _METRICS, _COMMUNICATION, _OTHER = range(len(PHASES))
 
 _ON_ALL_PARAMETERS = ("aten::_foreach_", "aten::_amp_", "aten::_fused_")
 _IN_PLACE_UPDATE = re.compile(r"aten::(lerp_|mul_|add_|sub_|copy_|mul|add|sub|rsub|detach)$")
@@ -53,13 +54,39 @@ def find_phases(graph: Graph) -> Phases:
     loose = operators[~(graph.loading | optimizer | forward).holds(trace.start[operators])]
     loops = _parameter_loops(graph, loose) if len(backward) else np.zeros(len(loose), dtype=bool)
     label = _label(graph, loose, loops, certain, steps)
+    messages, collectives = _communication(graph, loose)
+    if len(messages):
+        # A pipeline's schedule does its bookkeeping between the passes, and scales the gradients after them.
+        update = np.append(trace.start[steps], NEVER)[np.searchsorted(trace.start[steps], trace.start[loose])]
+        label[(label == _METRICS) & (graph.steps.at(update) == graph.steps.at(trace.start[loose]))] = _OTHER
     begin = np.maximum(trace.start[loose] - _LEAD_UP_NS, np.append(0, trace.end[loose[:-1]])[: len(loose)])
     likely = {phase: Spans.union(begin[label == phase], trace.end[loose[label == phase]]) for phase in range(_OTHER)}
 
     left, spans = steady, [Spans(NONE, NONE)] * _OTHER
-    for phase, claimed in (*certain.items(), *likely.items()):
+    for phase, claimed in (
+        (_COMMUNICATION, messages),
+        *certain.items(),
+        (_COMMUNICATION, collectives),
+        *likely.items(),
+    ):
         spans[phase], left = spans[phase] | (left & claimed), left - claimed
     return Phases(dict(zip(PHASES, [*spans, left], strict=True)), backward, steps, loose[loops])
+
+
+def _communication(graph: Graph, loose: Ints) -> tuple[Spans, Spans]:
+    """The sends and receives between passes, which a forward pass must not claim, and the other loose collectives."""
+    trace, work = graph.trace, graph.work
+    launching = work.linked[trace.role[work.event[work.linked]] == Role.COLLECTIVE]
+    launches = work.call[launching]
+    if not len(launches):
+        return Spans(NONE, NONE), Spans(NONE, NONE)
+    messages = np.flatnonzero(named(trace, MESSAGE_OPERATORS.__contains__))
+    if len(messages):
+        # A batch of messages has one launch, after their operators.
+        messages = np.append(messages, launches[named(trace, lambda name: "SendRecv" in name, work.event[launching])])
+        messages = messages[graph.backward_node(messages) < 0]
+    others = loose[np.isin(loose, np.append(launches, graph.nesting.outer_op[launches]), kind="table")]
+    return graph.spans(messages), graph.spans(others)
 
 
 def _passes(graph: Graph, nodes: Ints, operators: Ints) -> tuple[Spans, Spans]:

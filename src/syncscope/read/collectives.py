@@ -11,6 +11,7 @@ from syncscope.read.values import to_int, to_text
 from syncscope.trace import Code, CollectiveInfo
 
 PARAMETER_RECORD = "record_param_comms"
+MESSAGE_OPERATORS = ("c10d::send", "c10d::recv_")
 HOST_SPAN = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(?!:)(\w*)")
 _LIBRARY_KERNEL = re.compile(r"(?:void )?(?:\w+::)*(?:[nr]ccl(?:Dev|Symk?)?(?:Kernel|_|[A-Z]\w*Kernel)|mscclKernel)")
 # Those of DeepEP, vLLM, SGLang and TensorRT-LLM. A name may be mangled, so this is searched for.

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.graph import Graph
-from syncscope.graph.arrays import NONE, pick
+from syncscope.graph.arrays import NONE, look_up, pick
 from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
 from syncscope.replay.engine import Floats
@@ -40,10 +40,18 @@ class Edit(Struct, frozen=True):
     work: Sequence[tuple[Ints, float]] = ()
     queue_depth: int | None = None
     graphed: Sequence[Ints] = ()  # Rows of the work that a CUDA graph launches
+    collectives: Sequence[tuple[Ints, float | Floats]] = ()  # By their order of issue, on the GPU or in gloo
 
     def __add__(self, other: "Edit") -> "Edit":
         depth, graphed = other.queue_depth or self.queue_depth, [*self.graphed, *other.graphed]
-        return Edit([*self.host, *other.host], [*self.work, *other.work], depth, graphed)
+        collectives = [*self.collectives, *other.collectives]
+        return Edit([*self.host, *other.host], [*self.work, *other.work], depth, graphed, collectives)
+
+    def collective_factors(self, count: int) -> Floats:
+        factors = np.ones(count)
+        for which, factor in self.collectives:
+            factors[which] *= factor
+        return factors
 
 
 class Estimate(Struct, frozen=True):
@@ -54,9 +62,18 @@ class Estimate(Struct, frozen=True):
     best: Edit
 
     @classmethod
-    def of(cls, host: Sequence[tuple[Spans, Factors]] = (), work: Sequence[tuple[Ints, Factors]] = ()) -> "Estimate":
+    def of(
+        cls,
+        host: Sequence[tuple[Spans, Factors]] = (),
+        work: Sequence[tuple[Ints, Factors]] = (),
+        collectives: Sequence[tuple[Ints, Factors]] = (),
+    ) -> "Estimate":
         likely, worst, best = (
-            Edit([(spans, each[at]) for spans, each in host], [(rows, each[at]) for rows, each in work])
+            Edit(
+                [(spans, each[at]) for spans, each in host],
+                [(rows, each[at]) for rows, each in work],
+                collectives=[(which, each[at]) for which, each in collectives],
+            )
             for at in range(3)
         )
         return cls(likely, worst, best)
@@ -107,6 +124,11 @@ def current_costs(script: Script, overhead_scale: float | None, edit: Edit) -> C
         chosen = np.zeros(len(script.graph.work), dtype=bool)
         chosen[rows] = True
         duration[chosen[device.work]] *= factor
+    if edit.collectives:
+        collectives, done = script.collectives, host.kind == Row.DONE
+        factors, numbers = np.append(edit.collective_factors(len(collectives)), 1), np.arange(len(collectives))
+        duration *= factors[look_up(collectives.work, numbers, device.work)]
+        gap[done] *= factors[look_up(collectives.event, numbers, host.event[done])]
     after_previous = device.after_previous.astype(float)
     for rows in edit.graphed:
         inside = np.isin(device.work, rows, kind="table")

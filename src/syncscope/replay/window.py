@@ -3,6 +3,7 @@
 import numpy as np
 
 from syncscope.graph import Graph
+from syncscope.read.collectives import MESSAGE_OPERATORS
 
 # Replaying more than this adds time and no accuracy. One step is always replayed whole.
 _MOST_LAUNCHES = 8_000
@@ -12,6 +13,9 @@ _MOST_SYNCS = 600
 def replayed_steps(graph: Graph) -> range:
     """All steady steps, or else the stretch of them that is most like the whole, in time and in syncs."""
     steady = graph.steps.steady
+    # A pipeline's stages differ in their launches, and must all replay the same steps.
+    if any(name in graph.trace.names for name in MESSAGE_OPERATORS):
+        return steady[-2:]
     launches, waits, periods = (
         each[steady.start : steady.stop]
         for each in (graph.steps.count(graph.work.launched), graph.steps.count(graph.syncs.start), graph.periods)

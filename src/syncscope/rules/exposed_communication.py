@@ -23,6 +23,8 @@ class ExposedCommunication(TraceRule):
     category = "communication"
     recipes = (devices.EXCHANGE_LESS,)
     bound = "communication"
+    problem = "The GPU waits for other ranks"
+    action = "exchange less, or less often"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, collectives = context.graph, context.collectives
