@@ -22,7 +22,7 @@ def test_steps_that_plan_for_a_new_shape_are_no_rollout():
     assert only(report.findings, number=1).fix_kind == "cudnn-attention-off"
     assert "periodic-stall" not in {each.rule for each in report.findings}
     graph = only(report.findings, rule="tiny-kernels")
-    assert (graph.fix_kind, graph.fix.startswith("Pad the batches")) == ("trainer-cuda-graph", True)
+    assert (graph.fix_kind, "pad every batch" in graph.fix) == ("fewer-launches", True)
 
 
 def test_kernels_that_another_process_stretched_are_no_sign_of_varying_shapes():
@@ -61,10 +61,10 @@ def test_the_run_has_each_steps_time_on_the_host_too():
 
 def test_an_estimated_gain_is_never_rated_high():
     report = report_on("gpt", ROOT / "benchmarks/programs/recordings")
-    graph, read = (only(report.findings, number=number) for number in (1, 3))
+    graph, read = (only(report.findings, rule=rule) for rule in ("tiny-kernels", "blocking-upload"))
     assert [(each.rule, each.confidence) for each in (graph, read)] == [
         ("tiny-kernels", "medium"),
-        ("scalar-read", "high"),
+        ("blocking-upload", "high"),
     ]
     # On the page, the confidence stands beside the plan's gain.
     assert ("Confidence", "Medium") in trace_summary(replace(report, confidence="high"), [])["facts"]

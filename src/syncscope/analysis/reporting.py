@@ -4,6 +4,7 @@ from typing import Any
 
 from syncscope.analysis import breakdown, time_parts
 from syncscope.analysis.assessment import Assessment
+from syncscope.analysis.cuda_graph import graph_report, with_ways_out
 from syncscope.analysis.files import displayed, rank_in_name
 from syncscope.analysis.loader_limits import loader_limits
 from syncscope.analysis.memory import memory_curve
@@ -28,6 +29,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
     counted = graph.syncs.start[graph.syncs.counted]
     recorded_ns = trusted.replay.baseline.recorded_step_ns if trusted else graph.steady_on_gpu.total / len(steps.steady)
     kinds = zip(steps.kinds, (usual, *others), strict=False)
+    cuda_graph = graph_report(usual)
     return TraceReport(
         path=displayed(trace.source),
         rank=rank_in_name(trace.source) if trace.rank is None else trace.rank,
@@ -44,7 +46,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
         recorded_step_ms=to_ms(recorded_ns),
         warnings=notices(usual, has_syncs and not has_stacks),
-        findings=by_gain(findings),
+        findings=by_gain(with_ways_out(findings, cuda_graph)),
         items=usual.items,
         libraries=library_waits(findings, dict(trusted.by_library) if trusted else {}),
         step_kinds=[_step_kind(kind, assessment, usual) for kind, assessment in kinds],
@@ -56,6 +58,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         memory=memory_curve(graph),
         whole_run=RunWeights(context, usual.diagnoses, trusted).report(findings),
         dormant_rules=sorted({each.rule.name for each in usual.dormant.values()}),
+        cuda_graph=cuda_graph,
         idle=idle,
         step_details=step_details,
         regions=breakdown.regions(context),

@@ -5,6 +5,8 @@ import click
 from syncscope.cli.output import emit, terminal_style
 from syncscope.errors import SyncscopeError
 
+_TOPICS = {"cuda-graph": "tiny-kernels"}
+
 
 @click.command("explain")
 @click.argument("name", required=False, metavar="[RULE]")
@@ -15,8 +17,8 @@ def command(name: str | None) -> None:
 
     if name is None:
         emit(rule_list(RULES.values(), *terminal_style()), None)
-    elif name in RULES:
-        emit(explain_text(RULES[name], *terminal_style()), None)
+    elif rule := RULES.get(_TOPICS.get(name, name)):
+        emit(explain_text(rule, *terminal_style()), None)
     else:
         hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, RULES, n=1))
         raise SyncscopeError(f"there is no rule '{name}'.{hint} `syncscope explain` lists them.")

@@ -33,8 +33,8 @@ class CudaGraph(Struct, kw_only=True):
     """The most that one CUDA graph can hold, once each sync has taken its way out."""
 
     scope: Scope
-    blockers: list[str] = []  # The ids of the syncs in a step, in the order in which they happen
-    predicted_speedup: float | None = None  # Of the whole plan, with the graph
+    blockers: list[str] = []  # The ids of the syncs in a step, the hardest first
+    predicted_speedup: float | None = None  # Of the whole plan if `advised`, else of the graph with its blockers fixed
     speedup_range: tuple[float, float] | None = None
     advised: bool = False
     reason: str = ""  # The evidence for `scope`, and why a graph is not advised
@@ -42,5 +42,4 @@ class CudaGraph(Struct, kw_only=True):
     ways_out: list[WayOut] = []  # One for each blocker
     method: Method | None = None
     finding: str | None = None  # The one that advises the graph
-    method_speedups: dict[Method, float] = {}  # Of each method that fits, with no other fix
-    next_limit: Literal["gpu", "host", "input"] | None = None  # What limits the step after the whole plan
+    method_speedups: dict[Method, float] = {}  # Of each that fits, with only the syncs removed that it must replace

@@ -1,40 +1,61 @@
 from collections.abc import Iterator
+from pathlib import PurePath
 
-import numpy as np
-
-from syncscope.diagnosis.capture import Capture, plan_capture, uses_library
+from syncscope.diagnosis.capture import Capture, plan_capture, syncs_of, uses_library
+from syncscope.diagnosis.capture.costs import estimate
+from syncscope.diagnosis.capture.ways_out import Blocker
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.host_time import split_host_time
-from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
+from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule, Trial
 from syncscope.findings.units import counted
 from syncscope.fixes import compiled_model, static_cache, trainer_graphs
 from syncscope.fixes.manual import graphs
 from syncscope.fixes.recipe import Fix
-from syncscope.graph.arrays import NONE, median
-from syncscope.graph.kernel_classes import KERNEL_CLASSES
-from syncscope.graph.phases import launched_in
-from syncscope.graph.spans import Spans
-from syncscope.replay.costs import Estimate, Factors, Remedy
+from syncscope.graph.arrays import median
+from syncscope.replay.costs import Edit, Remedy
 
-# Of the captured host time, this is left; and each call of a compiled model costs the second, in guards and copies.
-_HOST_LEFT, _CALL_MS = Factors(0.05, 0.15, 0), Factors(0.15, 0.4, 0.01)
-# The compiler fuses these, and a bare graph does not.
-_FUSABLE, _FUSED = ("elementwise", "normalization", "layout"), Factors(0.8, 1.05, 0.5)
-_TRAINERS = {"lightning": "/loops/fit_loop.py", "trainer": "transformers/trainer.py"}
+_MOST_LINES = 4
+_ON_ACCUMULATION = ' You accumulate gradients, so torch.compile with mode="reduce-overhead" alone would crash.'
+_IF_SET_ALREADY = (
+    "If you set this mode already, TORCH_LOGS=perf_hints says why it was skipped. Otherwise add it to your compile "
+    "call. "
+)
+_TWICE_THE_BATCH = " Twice the batch would give about {gain:.2f}x the samples a second{once}."
+_WITHOUT_A_GRAPH = {
+    "ranks": "Or call compile() on each block before you split the model, in the default mode.",
+    "varying-shapes": "Or pad every batch to one shape, and record again.",
+    "data-dependent-shapes": "Or keep the shapes fixed, with a mask in place of the selection, and record again.",
+}
 
 
 class TinyKernels(TraceRule):
     """Each operator costs the host some microseconds of Python, dispatch and launch. When kernels take less than that,
     the GPU finishes each one before the next arrives. Nothing blocks, and no one line is slow.
 
-    A CUDA graph replays all of a model's launches in one call. It needs fixed shapes, and no sync inside. The gain is
-    that of capturing the model's forward and backward passes; loading, the optimizer and logging stay as they are.
+    A CUDA graph records the launches once, and replays them in one call. The report says how much one graph can hold:
+
+    - **The whole step.** Every step launches the same kernels on the same shapes, and the host decides nothing from GPU
+      values. `syncscope fix --unsafe-fixes` writes this capture, times it and compares the results.
+    - **The model.** Its passes repeat, but something around them cannot be captured: a branch on a GPU value, a
+      trainer's loop, or an exchange between ranks. The examples below capture the model alone.
+    - **Nothing.** The shapes depend on the data, or the model is sharded. Take a larger batch instead.
+
+    A graph cannot hold a sync, even one that costs no time now. Each has one way out:
+
+    - **Move it before** the graph, as for the upload of a batch.
+    - **Move it after** the graph, as for a loss that is only logged.
+    - **Replace it**, as for a constant that the model uploads in every call.
+
+    A graph saves only the host's time. It gains nothing where the GPU or the data loader is the limit.
     """
 
     name = "tiny-kernels"
     title = "Kernels are shorter than their launches"
     category = "launch-bound"
     recipes = (
+        graphs.WHOLE_STEP,
+        graphs.MODEL_CALLS,
+        graphs.FEWER_LAUNCHES,
         compiled_model.CAPTURE,
         compiled_model.CAPTURE_WITH_ACCUMULATION,
         *trainer_graphs.CAPTURE_UNDER.values(),
@@ -65,18 +86,19 @@ class TinyKernels(TraceRule):
             f"{evidence['host_us_per_launch']:.0f} µs, and the typical kernel takes {evidence['median_kernel_us']:.0f} "
             f"µs.{_on_compilation(capture)}"
         )
-        fix = _fix(context, capture)
-        cannot_capture = fix.recipe in trainer_graphs.COMPILE_UNDER.values()
-        is_graph = fix.recipe.example is not None and not cannot_capture
-        action = "use a static cache" if capture.decodes else None if is_graph else "make fewer, larger launches"
-        estimate = _estimate(context, capture, capture.model & host.issuing)
+        method = capture.method
+        in_the_way = capture.in_the_way(method) if method else []
+        fix = _fix(context, capture, _first_remove(in_the_way))
+        twice_the_batch = Trial(Edit(host=[(host.issuing, 0.5)]), "twice_the_batch_speedup", _TWICE_THE_BATCH)
         yield Diagnosis(
             rule=self,
-            advice=Advice(cause, fix, evidence, action=action),
+            advice=Advice(cause, fix, evidence, action=_action(capture)),
             events=host.launches,
             lost_ns=host.idle_issuing.total,
-            remedy=None if cannot_capture else Remedy(estimate=estimate),
-            needs_syncs=NONE if capture.decodes else capture.blocking_syncs,
+            remedy=Remedy(estimate=estimate(context, capture, method)) if method else None,
+            trial=twice_the_batch if fix.recipe is graphs.FEWER_LAUNCHES else None,
+            needs_syncs=syncs_of(in_the_way, "replace"),
+            moves_syncs=syncs_of(in_the_way),
         )
 
 
@@ -91,37 +113,41 @@ def _on_compilation(capture: Capture) -> str:
     return f" The model is compiled{breaks}, but no CUDA graph runs."
 
 
-def _fix(context: Context, capture: Capture) -> Fix:
-    framework = context.graph.trace.framework
-    if framework != "torch" or uses_library(context, "keras/"):
-        return graphs.JIT.get(framework, graphs.JIT["keras"])()
+def _action(capture: Capture) -> str | None:
+    if capture.method is None:
+        return "make fewer, larger launches"
     if capture.decodes:
-        return (
-            static_cache.STATIC_CACHE()
-            if uses_library(context, "transformers/generation/")
-            else graphs.OWN_STATIC_CACHE()
-        )
-    syncs = len(capture.blocking_syncs) / len(context.graph.steps.steady)
-    hurdles = [
-        capture.shapes_vary and "Pad the batches to a few shapes first, since each is compiled and captured anew. ",
-        syncs > 0 and f"Remove the {counted(syncs, 'sync')} inside the model first: a graph cannot hold one. ",
-        capture.compiled_regions > 0
-        and (
-            "If you set this mode already, TORCH_LOGS=perf_hints says why it was skipped. Otherwise add it to your "
-            "compile call. "
-        ),
-    ]
-    recipe = compiled_model.CAPTURE_WITH_ACCUMULATION if capture.accumulates else compiled_model.CAPTURE
-    for trainer, path in _TRAINERS.items():
-        if uses_library(context, path):
-            recipe = (trainer_graphs.COMPILE_UNDER if capture.accumulates else trainer_graphs.CAPTURE_UNDER)[trainer]
-    return recipe(first="".join(each for each in hurdles if isinstance(each, str)))
+        return "use a static cache"
+    return "run the whole step as one CUDA graph" if capture.method == "whole-step" else None
 
 
-def _estimate(context: Context, capture: Capture, captured: Spans) -> Estimate:
-    time = max(context.host_ms(captured), 1e-6)
-    calls = capture.calls * max(capture.compiled_regions, 1)
-    left = Factors(*(min(share + calls * cost / time, 1) for share, cost in zip(_HOST_LEFT, _CALL_MS, strict=True)))
-    rows = launched_in(context.graph, captured) if not capture.compiled_regions else NONE
-    fusable = rows[np.isin(context.work_classes[rows], [KERNEL_CLASSES.index(name) for name in _FUSABLE])]
-    return Estimate.of([(captured, left)], [(fusable, _FUSED)])
+def _first_remove(in_the_way: list[Blocker]) -> str:
+    diagnoses = [each.diagnosis for each in in_the_way if each.way.move == "replace"]
+    if not diagnoses:
+        return ""
+    frames = [each.place.location for each in diagnoses]
+    lines = list(dict.fromkeys(f"{PurePath(each.file).name}:{each.line}" for each in frames if each and each.exact))
+    where = f" ({', '.join(lines)})" if 0 < len(lines) <= _MOST_LINES and all(frames) else ""
+    syncs = "sync" if len(diagnoses) == 1 else f"{len(diagnoses)} syncs"
+    return f"First remove the {syncs} that the graph cannot hold{where}. "
+
+
+def _fix(context: Context, capture: Capture, first: str) -> Fix:
+    framework = context.graph.trace.framework
+    if framework != "torch" or capture.trainer == "Keras":
+        return graphs.JIT.get(framework, graphs.JIT["keras"])()
+    if capture.limit and capture.scope == "none":
+        other = _WITHOUT_A_GRAPH.get(capture.limit.obstacle, graphs.FEWER_LAUNCHES.defaults["other"])
+        return graphs.FEWER_LAUNCHES(why=f"{capture.limit.evidence} ", other=other)
+    if capture.decodes:
+        is_generate = uses_library(context, "transformers/generation/")
+        return static_cache.STATIC_CACHE() if is_generate else graphs.OWN_STATIC_CACHE()
+    if capture.method == "whole-step":
+        return graphs.WHOLE_STEP(first=first, also=_ON_ACCUMULATION * capture.accumulates)
+    if capture.method == "model-calls":
+        return graphs.MODEL_CALLS(first=first)
+    first += _IF_SET_ALREADY * (capture.compiled_regions > 0)
+    if capture.trainer:
+        recipes = trainer_graphs.CAPTURE_UNDER if capture.method else trainer_graphs.COMPILE_UNDER
+        return recipes[capture.trainer.lower()](first=first)
+    return (compiled_model.CAPTURE_WITH_ACCUMULATION if capture.accumulates else compiled_model.CAPTURE)(first=first)

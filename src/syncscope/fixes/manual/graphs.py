@@ -74,3 +74,32 @@ COMPILE_ONCE = Recipe(
         result="y",
     ),
 )
+
+_LET_FIX_WRITE_IT = (
+    "Run your command under syncscope fix --unsafe-fixes, which writes the patch, times it and compares the results."
+)
+_MORE_MEMORY = "A graph keeps its own GPU memory, and the random stream may differ."
+
+WHOLE_STEP = Recipe(
+    kind="whole-step-graph",
+    sentence="{first}Capture the whole step as one CUDA graph. " + _LET_FIX_WRITE_IT + "{also}",
+    defaults={"first": "", "also": ""},
+    gives_up=_MORE_MEMORY,
+)
+
+MODEL_CALLS = Recipe(
+    kind="model-graphs",
+    sentence=(
+        "{first}Capture the model's forward and backward passes as CUDA graphs. "
+        + _LET_FIX_WRITE_IT
+        + " torch.compile would leave the recurrent layers out."
+    ),
+    defaults={"first": ""},
+    gives_up=_MORE_MEMORY,
+)
+
+FEWER_LAUNCHES = Recipe(
+    kind="fewer-launches",
+    sentence="{why}Take a larger batch, so that each kernel does more work. {other}",
+    defaults={"why": "", "other": "Or compile the model's blocks with torch.compile in its default mode."},
+)

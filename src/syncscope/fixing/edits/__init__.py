@@ -57,6 +57,7 @@ _WRITERS: dict[str, Writer] = {
     "channels-last": layout.channels_last,
     "static-cache": settings.static_cache,
     "transformers/generate-mask": settings.static_cache,
+    "whole-step-graph": graphs.compile_model,
     "cuda-graph": graphs.compile_model,
     "cuda-graph-with-accumulation": graphs.compile_model,
 }

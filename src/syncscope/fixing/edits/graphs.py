@@ -23,8 +23,6 @@ def compile_model(request: Request) -> Edit:
     project = request.project
     if found := project.mentions(_IN_THE_WAY):
         raise DeclinedError(f"the project uses `{found.strip('.(')}`, which may not work with a compiled method")
-    if "Pad the batches" in request.finding.fix_parameters.get("first", ""):
-        raise DeclinedError("the batches have many shapes, and each would need a graph of its own")
     model, *others = find_models(project)
     if others:
         raise DeclinedError("several models take turns, and one's graph could overwrite what another still needs")
@@ -34,7 +32,7 @@ def compile_model(request: Request) -> Edit:
     changes = [*importing_torch(model.statement), Insert(model.statement, code, after=True)]
     is_random = _draws_random_numbers(project, model)
     gives_up = f"Rounding differs{', and so do random numbers in the model' * is_random}. The first steps compile."
-    if request.finding.fix_kind == "cuda-graph-with-accumulation" or project.mentions("set_to_none=False"):
+    if "You accumulate" in request.finding.fix or project.mentions("set_to_none=False"):
         changes += _lasting_gradients(project, model)
         gives_up += " A parameter that gets no gradient is updated with zeros."
     return Edit("Run the model as a CUDA graph", changes, gives_up, is_random, may_cost=True)

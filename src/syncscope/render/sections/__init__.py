@@ -6,12 +6,13 @@ from syncscope.findings.document import Report
 from syncscope.findings.job import Job
 from syncscope.findings.report import TraceReport
 from syncscope.render.sections import evidence, ranks, time_parts
+from syncscope.render.sections.cuda_graph import cuda_graph
 from syncscope.render.sections.section import Section
 
 
 def advice_sections(trace: TraceReport) -> list[Section]:
     """They follow the findings and the plan."""
-    return _filled([])
+    return _filled([cuda_graph(trace)])
 
 
 def breakdown_sections(trace: TraceReport) -> list[Section]:
