@@ -131,6 +131,19 @@ def test_a_sync_inside_the_model_is_fixed_before_the_graph(tmp_path):
     assert graph.fix.startswith("First remove the sync that")
 
 
+@pytest.mark.parametrize(("reads", "scope"), [(1, "model"), (6, "none")])
+def test_a_librarys_reads_cut_the_models_graph_while_they_are_few(reads, scope, tmp_path):
+    def step(program):
+        for _ in range(reads):
+            program.forward(40)
+            with program.frame("nn.Module: Block_0"), program.frame("site-packages/other/masks.py(9): check"):
+                branch(program)
+        plain_step(program)
+
+    graph = report_on(step, tmp_path).cuda_graph
+    assert (graph.scope, graph.obstacle, graph.advised) == (scope, "fixed-sync", scope == "model")
+
+
 def selecting(program, _):
     program.forward()
     with program.op("aten::nonzero"):

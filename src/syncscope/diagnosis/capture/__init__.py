@@ -76,7 +76,7 @@ def plan_capture(context: Context) -> Capture:
     regions = np.flatnonzero(named(trace, lambda name: name.startswith("Torch-Compiled Region")) & trace.on_host)
     trainer = next((name for name, path in _TRAINERS.items() if uses_library(context, path)), None)
     decodes = _decodes(context)
-    limits = [*_of_the_job(context), *_of_the_steps(context, extent, blockers, decodes)]
+    limits = [*_of_the_job(context, extent), *_of_the_steps(context, extent, blockers, decodes)]
     if trainer:
         limits.append(Limit("model", "trainer", f"{trainer} runs the loop, and has no way to capture a whole step."))
     return Capture(
@@ -92,7 +92,7 @@ def plan_capture(context: Context) -> Capture:
     )
 
 
-def _of_the_job(context: Context) -> Iterator[Limit]:
+def _of_the_job(context: Context, extent: Extent) -> Iterator[Limit]:
     graph, work = context.graph, context.graph.work
     rows = np.flatnonzero(graph.steady.holds(work.launched) & (graph.trace.kind[work.event] == Kind.KERNEL))
     if len(devices := distinct(work.device[rows])) > 1:
@@ -103,6 +103,10 @@ def _of_the_job(context: Context) -> Iterator[Limit]:
         if split.strategy in _WHOLE_MODEL_ON_EACH_RANK:
             evidence = f"The job uses {NAMES[split.strategy]}, whose exchanges stay outside a graph."
             yield Limit("model", "ranks", evidence)
+        elif split.strategy == "unknown":
+            is_inside = extent.model.holds(context.collectives.issued).any()
+            evidence = f"The ranks exchange data {'in' if is_inside else 'between'} the model's passes."
+            yield Limit("none" if is_inside else "model", "ranks", evidence)
         else:
             evidence = f"The job uses {NAMES[split.strategy]}, which interrupts the model's passes to exchange data."
             yield Limit("none", "ranks", evidence)

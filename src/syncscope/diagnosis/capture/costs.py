@@ -95,7 +95,8 @@ def _not_launching(context: Context, capture: Capture) -> Spans:
     start, end = trace.end[host.launches[:-1]], trace.start[host.launches[1:]]
     is_long = end - start > _OWN_WORK_NS
     pauses = Spans.union(start[is_long], end[is_long]) - host.issuing - context.phases.spans["backward"]
-    waiting = graph.spans(operators[operators >= 0]) | host.stalling
+    slow = host.launches[trace.end[host.launches] - trace.start[host.launches] > _OWN_WORK_NS]
+    waiting = graph.spans(np.append(operators[operators >= 0], slow)) | host.stalling
     return graph.loading | context.phases.spans["data"] | waiting | pauses
 
 

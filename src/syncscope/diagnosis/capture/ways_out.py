@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.diagnosis.capture.extent import Extent
 from syncscope.diagnosis.capture.likeness import Limit
@@ -18,11 +19,13 @@ _SELECTS = re.compile(r"aten::_?(index$|nonzero|where|argwhere|masked_select|uni
 _ONLY_LOGS = ("sum-on-gpu", "collect-on-gpu", "log-rarely", "print-later", "keep-it-rare")
 _PURPOSE_UNKNOWN = ("defer-read", "download-later", "download-to-pinned", "unknown-direction")
 _DECIDES = ("choose-on-gpu", "exit-rarely")
+_READS_IN_PYTHON = ("aten::is_nonzero", "aten::item")
+_MOST_CUTS = 2  # In a step
 _ORDER: tuple[Move, ...] = ("stays", "replace", "before", "after")
 _EVIDENCE: dict[Obstacle, str] = {
     "data-dependent-shapes": "Shapes {where} depend on the data: {op} selects by GPU values.",
     "host-decides": "The host reads a GPU value {where}, and may decide from it what runs next.",
-    "fixed-sync": "{op} waits for the GPU {where}, and only its library can change that.",
+    "fixed-sync": "{op} waits for the GPU {where}, inside a library.",
 }
 
 
@@ -51,6 +54,7 @@ class Blocker(Struct, frozen=True):
     syncs: Ints  # Those of the steady steps
     in_model: bool
     way: Way
+    only_cuts: bool = False  # torch.compile ends a graph at this sync and begins another, and there are few such cuts.
 
     @property
     def limit(self) -> Limit | None:
@@ -58,6 +62,8 @@ class Blocker(Struct, frozen=True):
             return None
         where = "in the model" if self.in_model else "in the step"
         evidence = _EVIDENCE[self.way.obstacle].format(op=self.diagnosis.op or "A call", where=where)
+        if self.only_cuts:
+            return Limit("model", self.way.obstacle, f"{evidence} The graph must be cut there.")
         return Limit("none" if self.in_model and self.way.move == "stays" else "model", self.way.obstacle, evidence)
 
 
@@ -88,7 +94,11 @@ def find_blockers(context: Context, extent: Extent) -> list[Blocker]:
         else:
             way = _UPLOAD_FIRST if is_upload else _KEEP_OUTSIDE
         found.append(Blocker(diagnosis, rows, in_model, way))
-    return sorted(found, key=lambda each: (_ORDER.index(each.way.move), each.syncs[0]))
+    stuck = [each for each in found if each.in_model and each.way.move == "stays"]
+    is_few = sum(len(each.syncs) for each in stuck) <= _MOST_CUTS * len(graph.steps.steady)
+    if is_few and all(each.diagnosis.op in _READS_IN_PYTHON for each in stuck):
+        found = [replace(each, only_cuts=each.in_model and each.way.move == "stays") for each in found]
+    return sorted(found, key=lambda each: (each.way != _SELECTION, _ORDER.index(each.way.move), each.syncs[0]))
 
 
 def _is_between_calls(diagnosis: Diagnosis, shows_modules: bool) -> bool:
