@@ -42,6 +42,11 @@ class Report:
         return self._analysis.report.job
 
     @property
+    def other_jobs(self) -> list[Job]:
+        """Where the files hold several jobs, all but the one that started last."""
+        return self._analysis.report.other_jobs
+
+    @property
     def warnings(self) -> list[Notice]:
         return self._analysis.report.warnings
 

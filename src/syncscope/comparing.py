@@ -148,7 +148,9 @@ def check(
 
 def _document(recording: _Recording) -> document.Report:
     if isinstance(recording, Report):
-        return document.Report(traces=recording.traces, job=recording.job, warnings=recording.warnings)
+        return document.Report(
+            traces=recording.traces, job=recording.job, other_jobs=recording.other_jobs, warnings=recording.warnings
+        )
     paths = [os.fspath(each) for each in ([recording] if isinstance(recording, str | os.PathLike) else recording)]
     if not paths or not all(paths):
         raise SyncscopeError("a path is empty")

@@ -3,35 +3,46 @@
 import gzip
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
 import pytest
-from built import write_job
+from built import Program, item_loop, write_job
 
 from syncscope.analysis import analyze_paths
 from syncscope.read import find_traces, read_trace
-from syncscope.read.cycles import Member, group_cycles
-from syncscope.read.glance import glance
+from syncscope.read.launches import Member, group_launches
 from syncscope.read.log_directory import LogDirectory, State
+from syncscope.read.quick_scan import quick_scan
+from syncscope.render.formats import render
 
-SECOND = 10**9
+SECOND, DAY, TODAY = 10**9, 86_400, 1_700_000_000
 
 
 def member(file, rank, at, first_step=2, world_size=2):
-    return Member(file, rank, world_size, at * SECOND, (at + 1) * SECOND, range(first_step, first_step + 3))
+    return Member(file, rank, world_size, at * SECOND, (at + 1) * SECOND, range(first_step, first_step + 3), True)
 
 
 def grouped(*members):
-    cycles = group_cycles(members).cycles
-    return [(cycle.folder, cycle.launch, cycle.number, [each.file for each in cycle.members]) for cycle in cycles]
+    launches = group_launches(members).launches
+    return [
+        (
+            launch.folder,
+            [each.folder for each in launches[:at]].count(launch.folder),
+            number,
+            [each.file for each in cycle],
+        )
+        for at, launch in enumerate(launches)
+        for number, cycle in enumerate(launch.cycles)
+    ]
 
 
 def test_cycles_go_by_step_numbers_whatever_the_clocks_say():
-    early, late = member("r/a0", 0, 0), member("r/b0", 0, 10, first_step=12)
-    assert grouped(early, late, member("r/b1", 1, 1, first_step=12)) == [
-        ("r", 0, 0, ["r/a0"]),
-        ("r", 0, 1, ["r/b0", "r/b1"]),
+    early, late = member("r/0_2", 0, 0), member("r/0_12", 0, 10, first_step=12)
+    assert grouped(early, late, member("r/1_12", 1, 1, first_step=12)) == [
+        ("r", 0, 0, ["r/0_2"]),
+        ("r", 0, 1, ["r/0_12", "r/1_12"]),
     ]
 
 
@@ -79,17 +90,75 @@ def test_a_log_directory_groups_as_analyze_does(tmp_path):
     min(tmp_path.glob("host_11.*")).unlink()
 
     logs = LogDirectory(tmp_path, clock=lambda: time.time() + 5)
-    cycles = logs.cycles(logs.scan())
-    assert [(cycle.launch, cycle.number, len(cycle.members)) for cycle in cycles] == [(0, 0, 2), (0, 1, 3), (1, 0, 3)]
-    files = [[each.file for each in cycle.members] for cycle in cycles]
+    launches = logs.launches(logs.scan())
+    assert [list(map(len, launch.cycles)) for launch in launches] == [[2, 3], [3]]
+    files = [[each.file for each in cycle] for launch in launches for cycle in launch.cycles]
     assert [analyze_paths(each, workers=1).report.job.straggler_ranks for each in files] == [[], [1], [2]]
     whole = analyze_paths([tmp_path], workers=1)
-    assert [[whole.files[rank.trace] for rank in whole.report.job.ranks if rank.cycle == n] for n in range(3)] == files
+    latest, earlier = whole.report.jobs
+    assert (earlier.straggler_ranks, latest.straggler_ranks) == ([1], [2])
+    cycles = [(earlier, 0), (earlier, 1), (latest, 0)]
+    assert [[whole.files[rank.trace] for rank in job.ranks if rank.cycle == n] for job, n in cycles] == files
 
 
-def test_a_glance_agrees_with_the_reader_on_real_ranks(traces):
+@pytest.mark.parametrize(
+    ("world_size", "apart", "is_job"),
+    [(2, 8 * 3600, True), (2, DAY, False), (4, 300, True), (4, 3600, False), (None, 30, True), (None, 300, False)],
+)
+def test_the_less_speaks_for_one_job_the_closer_its_clocks_must_be(world_size, apart, is_job):
+    ranks = [member(f"r/{rank}", rank, TODAY + rank * apart, world_size=world_size) for rank in (0, 1)]
+    assert len(grouped(*ranks)) == (1 if is_job else 2)
+
+
+def test_two_processes_in_one_folder_keep_their_own_cycles():
+    members = [
+        Member(f"gpu1_{pid}.{10**12 + at}.pt.trace.json", start_ns=at, end_ns=at + 5, steps=range(at, at + 3))
+        for at in (10, 20)
+        for pid in (41, 42)
+    ]
+    launches = group_launches(members).launches
+    assert [[each.file[:7] for each in launch.members] for launch in launches] == [["gpu1_41"] * 2, ["gpu1_42"] * 2]
+
+
+@pytest.mark.parametrize("names", [("lora_rank8/t", "lora_rank16/t"), ("worker2/t", "worker3/t"), ("rank0", "rank1")])
+def test_a_name_makes_no_rank_of_a_trace_without_collectives(tmp_path, names):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        item_loop().write(tmp_path / f"{name}.json")
+    report = analyze_paths([tmp_path], workers=1).report
+    assert (report.job, [trace.rank for trace in report.traces]) == (None, [None, None])
+    assert sorted(trace.launch for trace in report.traces) == [0, 1]
+    logs = LogDirectory(tmp_path)
+    assert [len(launch.members) for launch in logs.launches(logs.scan())] == [1, 1]
+
+
+def test_named_ranks_whose_collectives_do_not_match_are_no_job(tmp_path):
+    for rank, collectives in [(8, 1), (16, 2)]:
+        program = Program()
+        for _ in program.steps():
+            for _ in range(collectives):
+                program.kernel(2, "ncclDevKernel_AllReduce_Sum_f32_RING_LL")
+        program.write(tmp_path / f"lora_rank{rank}.json")
+    report = analyze_paths([tmp_path], workers=1).report
+    assert (report.job, [trace.rank for trace in report.traces]) == (None, [None, None])
+
+
+def test_two_jobs_are_reported_apart_in_every_format(traces, tmp_path):
+    shutil.copytree(traces / "ddp_straggler", tmp_path / "before")
+    write_job(tmp_path / "after", 4, lambda program, *_: program.kernel(10), start_ms=4 * 10**12 - 10**11)
+    analysis = analyze_paths([tmp_path], workers=1)
+    after, before = analysis.report.jobs
+    assert (before.straggler_ranks, after.straggler_ranks) == ([2], [])
+    assert {analysis.report.traces[rank.trace].launch for rank in before.ranks} == {0}
+    assert analysis.of_job(1).report.job == analyze_paths([tmp_path / "before"], workers=1).report.job
+    for name in ("text", "markdown"):
+        later, _, earlier = render(analysis, name).partition("before, 20")
+        assert ("after, 2093" in later, "Rank 2 is late" in later, "Rank 2 is late" in earlier) == (True, False, True)
+
+
+def test_a_quick_scan_agrees_with_the_reader_on_real_ranks(traces):
     for path in find_traces([traces / "ddp_straggler"]):
-        seen, trace = glance(path).member, read_trace(path)
+        seen, trace = quick_scan(path).member, read_trace(path)
         assert (seen.rank, seen.world_size, len(seen.steps)) == (trace.rank, 4, 4)
         assert seen.start_ns - 1000 < trace.origin_ns < seen.end_ns
 
@@ -102,7 +171,7 @@ def test_a_file_is_whole_only_with_its_end(tmp_path, raw, form):
     path = tmp_path / "t.pt.trace.json"
     for size in [0, 1, 5, *closers[:3], *closers[:-1:97], *closers[-6:-1], len(content) - 1, len(content)]:
         path.write_bytes(content[:size])
-        assert glance(str(path)).is_whole == (size == len(content)), size
+        assert quick_scan(str(path)).is_whole == (size == len(content)), size
 
 
 def test_a_file_goes_from_changing_to_final(tmp_path, raw):

@@ -15,7 +15,7 @@ from read.tiny import only, recording, rows, warnings
 from syncscope.analysis import analyze_paths
 from syncscope.errors import FileError
 from syncscope.read import NotATrace, find_traces, nsight, read_trace, read_traces
-from syncscope.read.glance import glance
+from syncscope.read.quick_scan import quick_scan
 from syncscope.trace import Kind, Role
 
 
@@ -142,9 +142,9 @@ def test_a_folder_gives_its_exports_and_no_other_database(export, tmp_path):
 
 def test_a_cut_export_is_refused_and_waited_for(export):
     path = export(item_loop().events)
-    assert glance(str(path)).is_whole
+    assert quick_scan(str(path)).is_whole
     path.write_bytes(path.read_bytes()[:-4096])
-    assert not glance(str(path)).is_whole
+    assert not quick_scan(str(path)).is_whole
     with pytest.raises(FileError, match="cut off"):
         read_trace(path)
 

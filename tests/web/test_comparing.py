@@ -3,9 +3,11 @@
 import gzip
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
-from built import Program, write_job
+from built import Program, item_loop, write_job
 
 from syncscope.analysis import analyze_paths
 from syncscope.gate.diff import diff_reports
@@ -105,8 +107,48 @@ def test_a_before_and_an_after_dropped_together_are_compared(page, server, pair)
 
     together = page.url.split("#")[0].rpartition("/")[2]
     page.goto(f"{server.url}/compare/{together}/{server.upload(pair[1])}")
-    page.get_by_label("Before: part").select_option(label=pair[1].name)
+    page.get_by_label("Before: part").select_option("trace2")
     expect(headline).to_have_text(changes.diff_headline(diff_of(pair[1], pair[1])))
     for cells in page.locator(".summary tbody tr").all():
         _, before, after = cells.locator("td").all_inner_texts()
         assert before == after
+
+
+def test_the_earlier_recording_is_before_and_each_side_has_its_own_name(page, server, tmp_path):
+    files = [
+        item_loop(host_ms, baseTimeNanoseconds=(1_700_000_000 + day * 86_400) * 10**9).write(tmp_path / f"{name}.json")
+        for name, host_ms, day in [("a-mine", 0.1, 1), ("b-theirs", 8, 0)]
+    ]
+    together = server.upload(*files)
+    page.goto(f"{server.url}/compare/{together}/{together}")
+    expect(page.locator(".sides dd a")).to_contain_text(["b-theirs.json, 2023-11", "a-mine.json, 2023-11"])
+    expect(page.get_by_role("heading", level=1)).to_contain_text("faster")
+    page.get_by_label("Before: part").select_option("trace1")
+    expect(page.locator(".sides dd a")).to_contain_text(["a-mine", "b-theirs"])
+
+    for file in files:
+        server.report(server.upload(file))
+    page.goto(server.url)
+    for file in files:
+        page.get_by_label(f"Compare {file.name}", exact=True).check()
+    page.get_by_role("button", name="Compare two").click()
+    expect(page.locator(".sides dd a")).to_have_text(["b-theirs.json", "a-mine.json"])
+
+
+def test_a_zip_of_two_jobs_shows_each_and_compares_them(page, server, tmp_path):
+    job_with_late(tmp_path / "both" / "before", 2)
+    job_with_late(tmp_path / "both" / "after", None)
+    key = server.upload(
+        ("jobs.zip", Path(shutil.make_archive(tmp_path / "jobs", "zip", tmp_path / "both")).read_bytes())
+    )
+    page.goto(f"{server.url}/traces/{key}")
+    recording, top = page.get_by_label("Recording"), page.locator(".summary").first
+    recording.select_option(label="after")
+    expect(top).not_to_contain_text(re.compile("late", re.IGNORECASE))
+    recording.select_option(label="before")
+    page.reload()
+    expect(top).to_contain_text(re.compile("Rank 2 is late.*LateRank 2"))
+    expect(page.get_by_label("Trace", exact=True).locator("option")).to_have_count(3)
+    page.get_by_role("link", name="Compare them").click()
+    expect(page.locator(".sides dd a")).to_have_text(["before", "after"])
+    expect(page.locator(".changes tr", has_text="late")).to_contain_text("Fixed")

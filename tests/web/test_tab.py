@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 from built import item_loop, write_job
@@ -17,9 +18,9 @@ class Logs:
         self.tab = page.frame_locator("iframe[src*=syncscope]")
         self.headline = self.tab.get_by_role("heading", level=1)
 
-    def single(self, name, host_ms=8):
+    def single(self, name, host_ms=8, **metadata):
         (self.root / name).parent.mkdir(exist_ok=True)
-        path = item_loop(host_ms).write(self.root / name)
+        path = item_loop(host_ms, **metadata).write(self.root / name)
         os.utime(path, (0, 0))
         return path
 
@@ -86,11 +87,41 @@ def test_a_run_with_ranks_opens_as_a_job_and_cycles_and_launches_stay_apart(logs
     logs.job("ddp", late=1, process=200, start_ms=600_000)
     logs.open()
     expect(logs.shown_in("Worker")).to_have_text("All workers, as one job")
-    cycles = ["Launch 2, cycle 1", "Launch 1, cycle 2", "Launch 1, cycle 1 (2 of 3 ranks)"]
-    expect(logs.picker("Cycle").locator("option")).to_have_text(cycles)
+    expect(logs.picker("Launch").locator("option")).to_have_text(["3 ranks (launch 2)", "3 ranks (launch 1)"])
+    expect(logs.picker("Worker").locator("option")).to_contain_text(["All", "node_2000", "node_2001", "node_2002"])
     expect(logs.tab.locator(".ranks tbody th")).to_have_text(["Rank 0", "Rank 1late", "Rank 2"])
-    logs.picker("Cycle").select_option(label=cycles[1])
+    logs.picker("Launch").select_option(index=1)
+    expect(logs.picker("Cycle").locator("option")).to_have_text(["Cycle 2", "Cycle 1 (2 of 3 ranks)"])
     expect(logs.tab.locator(".ranks tbody th")).to_have_text(["Rank 0", "Rank 1", "Rank 2late"])
+
+
+def test_todays_launch_opens_with_its_date_and_a_sweeps_folders_are_runs(logs):
+    today = STAMP + 86_400 * 10**9
+    logs.single(f"a/gpu1_4100.{STAMP}.pt.trace.json", baseTimeNanoseconds=STAMP)
+    logs.single(f"a/gpu1_5200.{today}.pt.trace.json", 0.1, baseTimeNanoseconds=today)
+    for run in ("lora_rank8", "lora_rank16", "worker2", "worker3"):
+        logs.single(f"{run}/t.json")
+    logs.open()
+    expect(logs.picker("Run").locator("option")).to_have_text(["a", "lora_rank8", "lora_rank16", "worker2", "worker3"])
+    dates = [time.strftime("%Y-%m-%d %H:%M", time.localtime(each // 10**9)) for each in (today, STAMP)]
+    expect(logs.picker("Launch").locator("option")).to_contain_text(dates)
+    expect(logs.picker("Worker").locator("option")).to_have_text(["gpu1_5200"])
+    expect(logs.tab.locator(".summary")).to_contain_text("Limited by the GPU")
+    logs.picker("Launch").select_option(index=1)
+    expect(logs.tab.locator(".summary")).to_contain_text("Limited by host syncs")
+    logs.tab.get_by_role("button", name="Show it").click()
+    expect(logs.shown_in("Worker")).to_have_text("gpu1_5200")
+
+
+def test_choosing_the_other_side_of_a_comparison_swaps_the_sides(logs):
+    logs.single("fast/t.json", 0.1)
+    logs.single("slow/t.json")
+    logs.open()
+    logs.picker("Compare with (as before)").select_option(index=1)
+    expect(logs.tab.locator(".sides dd b")).to_contain_text(["slow", "fast"])
+    logs.picker("Run").select_option("slow")
+    expect(logs.tab.locator(".sides dd b")).to_contain_text(["fast", "slow"])
+    expect(logs.headline).to_contain_text("slower")
 
 
 def test_a_reload_shows_the_same_rank_worker_and_comparison(logs, page):
@@ -103,7 +134,7 @@ def test_a_reload_shows_the_same_rank_worker_and_comparison(logs, page):
     expect(logs.shown_in("Trace")).to_have_text("Rank 1")
 
     logs.picker("Worker").select_option("node_3002")
-    logs.picker("Compare with (as before)").select_option(label="b · All workers, as one job · Cycle 1")
+    logs.picker("Compare with (as before)").select_option(label="b · 3 ranks · All workers, as one job · Cycle 1")
     page.reload()
     expect(logs.tab.get_by_role("note")).to_contain_text("only rank 2 of the job")
     expect(logs.tab.locator(".changes")).not_to_contain_text("Fixed")

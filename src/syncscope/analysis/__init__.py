@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from syncscope.analysis.files import displayed, rank_in_name
+from syncscope.analysis.files import displayed
 from syncscope.analysis.questions import choose_findings, make_edit, what_if_answer
 from syncscope.analysis.study import Study, study_file, study_trace
 from syncscope.errors import FileError, SyncscopeError
@@ -15,6 +15,7 @@ from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
 from syncscope.findings.report import Finding, Notice
 from syncscope.read import find_traces, read_traces
+from syncscope.read.filenames import rank_in_name
 from syncscope.replay.model import Gain
 from syncscope.trace import Trace
 
@@ -31,6 +32,7 @@ class Analysis:
     files: Sequence[str]  # One for each of the report's traces
     joint: "JointReplay | None" = None
     latest: dict[int, Study] = field(default_factory=dict)
+    other_joints: Sequence["JointReplay | None"] = ()  # One for each of the report's other jobs
 
     def study(self, index: int = 0) -> Study:
         """Of `report.traces[index]`. A job keeps only digests, so a rank is read again, one at a time."""
@@ -42,6 +44,11 @@ class Analysis:
         index = range(len(self.files))[index]
         latest = {0: self.latest[index]} if index in self.latest else {}
         return Analysis(Report(traces=[self.report.traces[index]]), [self.files[index]], latest=latest)
+
+    def of_job(self, number: int) -> "Analysis":
+        """Of `report.jobs[number]` alone."""
+        job, joint = self.report.jobs[number], (self.joint, *self.other_joints)[number]
+        return Analysis(self.report.of_job(job), [self.files[rank.trace] for rank in job.ranks], joint)
 
     @property
     def findings(self) -> list[Finding]:
@@ -72,7 +79,7 @@ def analyze_paths(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Analysis:
-    """Traces with different ranks are one job. Others are reported side by side."""
+    """The ranks of one launch are one job. Other traces, and other jobs, are reported side by side."""
     files = find_traces(paths)
     if len(files) > 1 or scheduler is not None:
         return _together(*read_digests(files, progress, workers, scheduler))
@@ -101,23 +108,33 @@ def _of_parts(traces: Iterable[Trace], can_read_again: bool) -> Analysis:
 
 def _together(digests: list["Digest"], unreadable: list[Notice]) -> Analysis:
     from syncscope.analysis.job.assemble import assemble_job
-    from syncscope.analysis.job.cycles import split_cycles
+    from syncscope.analysis.job.launches import split_launches
 
-    ranked = [digest for digest in digests if digest.report.rank is not None]
-    job = joint = None
-    if len({digest.rank for digest in ranked}) > 1 or (ranked and unreadable):
-        cycles, warnings = split_cycles(ranked)
-        job, joint = assemble_job(cycles, warnings)
-        unranked = [digest for digest in digests if digest.report.rank is None]
-        for digest in unranked:
+    jobs, joints = [], []
+    in_jobs: list[Digest] = []
+    alone: dict[str, Digest] = {}
+    for launch in reversed(split_launches(digests)):
+        if len(launch.ranks) > 1 or (launch.ranks and unreadable and not jobs):
+            job, joint = assemble_job(launch.cycles, launch.warnings)
+            for rank in job.ranks:
+                rank.trace += len(in_jobs)
+            jobs.append(job)
+            joints.append(joint)
+            in_jobs += launch.digests
+        else:
+            alone |= {each.file: each for each in (*launch.digests, *(extra for extra, _ in launch.duplicates))}
+    others = [alone[digest.file] for digest in digests if digest.file in alone]
+    for digest in others if jobs else ():
+        if digest.report.rank is None and digest.keys:
             message = (
                 f"{digest.report.path} has no rank in its metadata or its name, and is not part of the job. If it "
                 "belongs there, put its rank in its name, as in rank3.json."
             )
-            job.warnings.append(Notice(code="no-rank", message=message))
-        digests = [*(digest for cycle in cycles for digest in cycle), *unranked]
-    report = Report(traces=[digest.report for digest in digests], job=job, warnings=unreadable)
-    return Analysis(report, [digest.file for digest in digests], joint)
+            jobs[0].warnings.append(Notice(code="no-rank", message=message))
+    ordered = [*in_jobs, *others]
+    traces = [digest.report for digest in ordered]
+    report = Report(traces=traces, job=next(iter(jobs), None), other_jobs=jobs[1:], warnings=unreadable)
+    return Analysis(report, [digest.file for digest in ordered], next(iter(joints), None), other_joints=joints[1:])
 
 
 def read_digests(

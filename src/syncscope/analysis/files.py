@@ -1,8 +1,19 @@
 """Files as a report names them."""
 
-from syncscope.read.filenames import rank_in_name
+from syncscope.read.launches import date_of, rank_of
+from syncscope.trace import Role, Trace
 
-__all__ = ["displayed", "rank_in_name"]
+
+def has_collectives(trace: Trace) -> bool:
+    return bool(trace.collectives) or len(trace.with_role(Role.COLLECTIVE)) > 0
+
+
+def rank_in_job(trace: Trace) -> int | None:
+    return rank_of(trace.source, trace.rank, has_collectives(trace))
+
+
+def recorded_at(trace: Trace) -> str | None:
+    return date_of(trace.origin_ns)
 
 
 def displayed(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from syncscope.analysis import breakdown, time_parts
 from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.cuda_graph import graph_report, with_ways_out
-from syncscope.analysis.files import displayed, rank_in_name
+from syncscope.analysis.files import displayed, rank_in_job, recorded_at
 from syncscope.analysis.loader_limits import loader_limits
 from syncscope.analysis.memory import memory_curve
 from syncscope.analysis.notices import notices
@@ -32,7 +32,8 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
     cuda_graph = graph_report(usual)
     return TraceReport(
         path=displayed(trace.source),
-        rank=rank_in_name(trace.source) if trace.rank is None else trace.rank,
+        rank=rank_in_job(trace),
+        recorded_at=recorded_at(trace),
         world_size=trace.world_size,
         framework=trace.framework,
         steps=len(steps),

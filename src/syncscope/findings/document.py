@@ -17,8 +17,24 @@ class Report(msgspec.Struct, kw_only=True):
 
     schema_version: int = SCHEMA_VERSION
     traces: list[TraceReport]
-    job: Job | None = None
+    job: Job | None = None  # Of several, the one that started last
     warnings: list[Notice] = []  # About files that gave no entry in `traces`
+    other_jobs: list[Job] = []  # Other launches among the files, latest first
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self.job, *self.other_jobs] if self.job else []
+
+    @property
+    def outside_jobs(self) -> list[int]:
+        """The indexes of the traces that are no job's ranks."""
+        ranks = {rank.trace for job in self.jobs for rank in job.ranks}
+        return [index for index in range(len(self.traces)) if index not in ranks]
+
+    def of_job(self, job: Job) -> "Report":
+        ranks = [msgspec.structs.replace(rank, trace=index) for index, rank in enumerate(job.ranks)]
+        traces = [self.traces[rank.trace] for rank in job.ranks]
+        return Report(traces=traces, job=msgspec.structs.replace(job, ranks=ranks), warnings=self.warnings)
 
 
 class _Header(msgspec.Struct):

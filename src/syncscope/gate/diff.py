@@ -198,6 +198,7 @@ def _status(match: Match, same_unit: bool, *, before_is_whole: bool, after_is_wh
 
 
 def _side(report: Report) -> Side:
+    report = report.of_job(report.job) if report.job else report
     traces = report.traces
     slowest = max(traces, key=lambda trace: trace.step_ms or 0, default=None)
     whole = report.job or slowest

@@ -1,6 +1,6 @@
 """Expands folders and zips into the traces that they hold.
 
-Every entry point finds its files here. `cycles` groups them into launches and profiling cycles, and `log_directory`
+Every entry point finds its files here. `launches` groups them into launches and profiling cycles, and `log_directory`
 joins the two for a folder that is still being written to, and tells when each file is whole.
 """
 

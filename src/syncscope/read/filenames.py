@@ -65,11 +65,13 @@ def is_stamped(path: str) -> bool:
     return _STAMP.search(path) is not None
 
 
-def run_folder(path: str) -> str:
-    """The file's folder, or the one above where each rank has a folder of its own. With forward slashes."""
-    folder = posixpath.dirname(own_path(path).replace(os.sep, "/"))
-    above, name = posixpath.split(folder)
-    return above if _RANK.fullmatch(name) else folder
+def folder_of(path: str) -> str:
+    """With forward slashes."""
+    return posixpath.dirname(own_path(path).replace(os.sep, "/"))
+
+
+def is_named_for_rank(folder: str) -> bool:
+    return _RANK.fullmatch(posixpath.basename(folder)) is not None
 
 
 def is_own_export(head: bytes) -> bool:

@@ -3,7 +3,7 @@
     logs = LogDirectory(path)
     files = logs.scan()                # again and again; it reads a file only when that has changed
     ready = [file for file in files if file.is_ready]
-    for cycle in logs.cycles(ready):   # what to pass to `analyze_paths` together
+    for launch in logs.launches(ready):   # each cycle of one is what to pass to `analyze_paths` together
         ...
 
 It finds the files that `find_traces` finds, except zips, and groups them as `analyze` does. It polls, because file
@@ -18,10 +18,10 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-from syncscope.read.cycles import Cycle, group_cycles
 from syncscope.read.discover import files_under, seems_a_trace
 from syncscope.read.filenames import likely_traces
-from syncscope.read.glance import Glance, glance
+from syncscope.read.launches import Launch, group_launches
+from syncscope.read.quick_scan import QuickScan, quick_scan
 
 SETTLE_SECONDS = 2.0
 PATIENCE_SECONDS = 60.0
@@ -60,8 +60,8 @@ class _Version:
         return seems_a_trace(self.path)
 
     @cached_property
-    def glance(self) -> Glance:
-        return glance(self.path)
+    def scanned(self) -> QuickScan:
+        return quick_scan(self.path)
 
 
 class LogDirectory:
@@ -81,9 +81,9 @@ class LogDirectory:
             if version.is_trace
         ]
 
-    def cycles(self, files: Iterable[TraceFile]) -> list[Cycle]:
+    def launches(self, files: Iterable[TraceFile]) -> list[Launch]:
         """Groups files of the last scan. The first call passes over the whole of each."""
-        return group_cycles(self._versions[file.path].glance.member for file in files).cycles
+        return group_launches(self._versions[file.path].scanned.member for file in files).launches
 
     def _version(self, name: str) -> _Version | None:
         try:
@@ -102,4 +102,4 @@ class LogDirectory:
             return State.CHANGING
         if still_for >= self._patience:
             return State.FINAL
-        return State.WHOLE if version.glance.is_whole else State.UNFINISHED
+        return State.WHOLE if version.scanned.is_whole else State.UNFINISHED

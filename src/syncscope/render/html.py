@@ -9,9 +9,9 @@ import msgspec
 
 from syncscope.analysis import Analysis
 from syncscope.render import assets
+from syncscope.render.labels import traces_by_interest
 from syncscope.render.page.findings import Gains
 from syncscope.render.page.report import overview_of
-from syncscope.render.page.traces import traces_by_interest
 from syncscope.render.page.words import Json
 from syncscope.view.entries import entries_of, small_sets
 from syncscope.view.trace_view import FULL_BUDGET, TraceView, prediction
@@ -34,10 +34,8 @@ def render_html(analysis: Analysis) -> str:
     name = first.name if len(report.traces) == 1 else f"{first.parent.name or first.name}: {len(report.traces)} traces"
     drawn = traces_by_interest(report)[:_MOST_TIMELINES]
     overview = overview_of(report, name)
-    if report.job and analysis.joint and (sets := small_sets(entries_of(report.job))):
-        gains = zip(sets, analysis.joint.gains([list(each) for each in sets]), strict=True)
-        worded = Gains(report.job).worded
-        overview["job"]["gains"] += [worded(prediction(findings, gain)) for findings, gain in gains]
+    for number, shown in enumerate(overview["jobs"]):
+        shown["gains"] += _job_gains(analysis.of_job(number))
     data = {"overview": packed(overview)}
     for index in drawn:
         data[f"view-{index}"] = packed(view_of(analysis, index, FULL_BUDGET // len(drawn)))
@@ -48,6 +46,14 @@ def render_html(analysis: Analysis) -> str:
     blocks = [f'<script type="text/plain" id="{key}">{base64.b64encode(data[key]).decode()}</script>' for key in data]
     head = [f'<meta http-equiv="Content-Security-Policy" content="{policy}">', f"<style>{styles}</style>", *blocks]
     return assets.page("\n".join([*head, f'<script type="module">{script}</script>']))
+
+
+def _job_gains(analysis: Analysis) -> list[Json]:
+    job = analysis.report.job
+    if not (job and analysis.joint and (sets := small_sets(entries_of(job)))):
+        return []
+    gains, worded = analysis.joint.gains([list(each) for each in sets]), Gains(job).worded
+    return [worded(prediction(findings, gain)) for findings, gain in zip(sets, gains, strict=True)]
 
 
 def _hash(inline: str) -> str:

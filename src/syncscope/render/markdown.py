@@ -11,6 +11,7 @@ from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
 from syncscope.render.edits import diff_lines, edit_caption, edits_of
+from syncscope.render.labels import job_labels, recording_labels
 from syncscope.render.markdown_text import code, prose
 from syncscope.render.plain import figure, full_place_text, library_text, place_text, printable, speedup_text
 from syncscope.render.sections import advice_sections
@@ -41,6 +42,18 @@ def render_diff_markdown(diff: Diff) -> str:
 
 def _report_blocks(report: Report) -> Iterator[str]:
     yield "## syncscope"
+    if not report.job or len(recording_labels(report)) == 1:
+        yield from _recording_blocks(report)
+        return
+    for job, label in zip(report.jobs, job_labels(report), strict=True):
+        yield f"### {prose(label.dated)}"
+        yield from _recording_blocks(report.of_job(job))
+    if report.outside_jobs:
+        yield "### Other traces"
+        yield from _recording_blocks(Report(traces=[report.traces[index] for index in report.outside_jobs]))
+
+
+def _recording_blocks(report: Report) -> Iterator[str]:
     if job := report.job:
         ranks = counted(len({rank.rank for rank in job.ranks}), "rank")
         yield f"**Job of {ranks}:** {prose(job.verdict.summary)}"

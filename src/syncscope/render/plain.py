@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -69,6 +70,11 @@ def _short_name(finding: Finding) -> str:
 def figure(number: float) -> str:
     """A count or a rate, as `counted` spells it."""
     return counted(number, "").partition(" ")[0]
+
+
+def date_text(recorded_at: str | None) -> str:
+    """In this machine's time zone."""
+    return datetime.fromisoformat(recorded_at).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z") if recorded_at else ""
 
 
 def speedup_text(speedup: float | None) -> str:

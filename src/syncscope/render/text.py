@@ -11,7 +11,8 @@ from syncscope.findings.job import Job
 from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import counted, ms
 from syncscope.findings.whole_run import RunReport
-from syncscope.render.plain import sparkline
+from syncscope.render.labels import job_labels, recording_labels
+from syncscope.render.plain import date_text, sparkline
 from syncscope.render.sections import breakdown_sections, evidence_sections, job_sections
 from syncscope.render.sections.evidence import gpu_names, steps_text
 from syncscope.render.sections.headline import Headline, job_headline, trace_headline
@@ -27,11 +28,14 @@ _VERDICT_STYLES = {"gpu": "bold green", "unknown": "bold"}
 
 def render_text(report: Report, width: int = DEFAULT_WIDTH, color: bool = False, everything: bool = False) -> str:
     parts: list[RenderableType] = []
-    if report.job:
-        parts += _job(report, report.job, everything)
-    if not report.job or everything:
-        for trace in report.traces:
-            parts += [*([Padding("", (1, 0, 0, 0))] if parts else []), *_trace(trace, everything)]
+    are_several = len(recording_labels(report)) > 1
+    blocks: list[Iterator[RenderableType]] = []
+    for job, label in zip(report.jobs, job_labels(report), strict=True):
+        blocks.append(_job(report, job, label.dated * are_several, everything))
+        blocks += (_trace(report.traces[rank.trace], False, everything) for rank in job.ranks if everything)
+    blocks += (_trace(report.traces[index], are_several, everything) for index in report.outside_jobs)
+    for block in blocks:
+        parts += [*([Padding("", (1, 0, 0, 0))] if parts else []), *block]
     return to_string([*parts, *_notes(report.warnings)], width, color)
 
 
@@ -39,8 +43,9 @@ def _verdict(verdict: Verdict) -> RenderableType:
     return Padding(line((verdict.summary, _VERDICT_STYLES.get(verdict.bound, "bold yellow"))), (1, 0))
 
 
-def _trace(trace: TraceReport, everything: bool) -> Iterator[RenderableType]:
-    yield line((trace.path, "bold"), (f"  {', '.join([steps_text(trace), *gpu_names(trace)])}", "dim"))
+def _trace(trace: TraceReport, is_dated: bool, everything: bool) -> Iterator[RenderableType]:
+    facts = filter(None, [steps_text(trace), *gpu_names(trace), date_text(trace.recorded_at) * is_dated])
+    yield line((trace.path, "bold"), (f"  {', '.join(facts)}", "dim"))
     yield _verdict(trace.verdict)
 
     if rows := list(_figures(trace)):
@@ -96,10 +101,11 @@ def _whole_run(run: RunReport) -> Iterator[tuple[str, Text]]:
         yield "", line(sparkline(longest), (f"  up to {ms(max(longest))}", "dim"))
 
 
-def _job(report: Report, job: Job, everything: bool) -> Iterator[RenderableType]:
+def _job(report: Report, job: Job, name: str, everything: bool) -> Iterator[RenderableType]:
     cycles = len({rank.cycle for rank in job.ranks})
     size = counted(len({rank.rank for rank in job.ranks}), "rank")
-    yield line((f"A job of {size}", "bold"), (f"  {cycles} profiling cycles" if cycles > 1 else "", "dim"))
+    facts = filter(None, [name, f"{cycles} profiling cycles" * (cycles > 1)])
+    yield line((f"A job of {size}", "bold"), (f"  {', '.join(facts)}", "dim"))
     yield _verdict(job.verdict)
     if rows := list(_step_rows("Step", job_headline(job))):
         yield fields(rows, indent=0)

@@ -14,9 +14,9 @@ from werkzeug.exceptions import HTTPException, NotFound
 
 from syncscope.findings.document import load_report
 from syncscope.render import assets
+from syncscope.render.labels import trace_labels
 from syncscope.render.page.comparison import Compared, comparison_of
 from syncscope.render.page.report import overview_of
-from syncscope.render.page.traces import trace_labels
 from syncscope.web.file_names import download_name
 from syncscope.web.product_cache import Order, ProductCache
 from syncscope.web.tasks import REPORT, Product, Run
@@ -83,9 +83,9 @@ def create_app(runs: Runs, products: ProductCache, script: str) -> Flask:
     def what_if(key: str, trace: int) -> Response:
         return _packed_json(made(key, Product("what-if", trace, _ticked())))
 
-    @route("/job-what-if")
-    def job_what_if(key: str) -> Response:
-        return _packed_json(made(key, Product("job-what-if", findings=_ticked())))
+    @route("/job-what-if/<int:job>")
+    def job_what_if(key: str, job: int) -> Response:
+        return _packed_json(made(key, Product("job-what-if", findings=_ticked(), job=job)))
 
     @route("/json")
     def json(key: str) -> Response:

@@ -1,15 +1,16 @@
-"""What the TensorBoard tab can open in one log directory, by run, worker and profiling cycle."""
+"""What the TensorBoard tab can open in one log directory, by run, launch, worker and profiling cycle."""
 
 import hashlib
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from syncscope.read.cycles import Cycle, Member
-from syncscope.read.filenames import run_folder, worker_in_name
+from syncscope.read.filenames import worker_in_name
+from syncscope.read.launches import Cycle, Launch, Member, date_of
+from syncscope.render.plain import date_text
 from syncscope.sorting import natural_order
 from syncscope.web.tasks import Run
 
@@ -20,6 +21,8 @@ class Choice(Struct, kw_only=True):
     """One trace, or with an empty `worker` the traces of one cycle."""
 
     run: str
+    launch: str  # Its first file
+    launch_label: str
     worker: str
     worker_label: str
     cycle_label: str
@@ -29,45 +32,67 @@ class Choice(Struct, kw_only=True):
 
 
 def choices_in(
-    prefix: str, root: Path, cycles: Sequence[Cycle], contents: Mapping[Path, str | None]
+    prefix: str, root: Path, launches: Sequence[Launch], contents: Mapping[Path, str | None]
 ) -> Iterator[tuple[Choice, Run | None]]:
-    """`contents` has every file, with None for one that is not ready. In each run, jobs and new cycles come first."""
-    by_worker: dict[tuple[Path, str], list[tuple[Cycle | None, Sequence[Member]]]] = defaultdict(list)
+    """`contents` has every file, with None for one that is not ready. In each run, the latest launch comes first."""
+    grouped = {Path(member.file) for launch in launches for member in launch.members}
+    loose = [Member(str(path)) for path in contents if path not in grouped]
+    by_run: dict[Path, list[Launch]] = defaultdict(list)
+    for launch in (*reversed(launches), *(Launch(member.folder, [(member,)]) for member in loose)):
+        by_run[Path(launch.folder) if Path(launch.folder).is_relative_to(root) else root].append(launch)
 
-    def add(folder: str, cycle: Cycle | None, members: Sequence[Member], is_job: bool = False) -> None:
-        run = Path(folder) if Path(folder).is_relative_to(root) else root
-        file = Path(members[0].file).relative_to(run)
-        worker = "" if is_job else (file.parent / (worker_in_name(file.name) or file.name)).as_posix()
-        by_worker[run, worker].append((cycle, members))
+    for folder in sorted(by_run, key=lambda each: natural_order(str(each))):
+        run = Path(prefix, folder.relative_to(root)).as_posix()
+        for launch, label in zip(by_run[folder], _launch_labels(by_run[folder], folder), strict=True):
+            for worker, worker_label, cycle_label, members in _in_launch(launch, folder):
+                ready = [content for member in members if (content := contents[Path(member.file)])]
+                choice = Choice(
+                    run=run,
+                    launch=_file(launch.members[0], folder),
+                    launch_label=label,
+                    worker=worker,
+                    worker_label=worker_label,
+                    cycle_label=cycle_label,
+                    files=[_file(member, folder) for member in members],
+                    contents=ready,
+                    key=hashlib.sha256(" ".join(ready).encode()).hexdigest()[:16] if ready else None,
+                )
+                yield choice, _run(choice, folder)
 
-    for cycle in reversed(cycles):
-        if _expected(cycle) > 1:
-            add(cycle.folder, cycle, cycle.members, is_job=True)
-        for member in cycle.members:
-            add(cycle.folder, cycle, [member])
-    grouped = {Path(member.file) for cycle in cycles for member in cycle.members}
-    for path in contents:
-        if path not in grouped:
-            add(run_folder(str(path)), None, [Member(str(path))])
 
-    for folder, worker in sorted(by_worker, key=lambda pair: (natural_order(str(pair[0])), natural_order(pair[1]))):
-        entries, name = by_worker[folder, worker], Path(prefix, folder.relative_to(root)).as_posix()
-        launches = len({cycle.launch for cycle, _ in entries if cycle})
-        ranks = {member.rank for cycle, members in entries if cycle and _expected(cycle) > 1 for member in members}
-        rank = f" (rank {ranks.pop()})" if len(ranks) == 1 and None not in ranks else ""
-        for found, members in entries:
-            files = [Path(member.file).relative_to(folder).as_posix() for member in members]
-            ready = [content for member in members if (content := contents[Path(member.file)])]
-            choice = Choice(
-                run=name,
-                worker=worker,
-                worker_label=f"{worker}{rank}" if worker else _ALL_WORKERS,
-                cycle_label=_cycle_label(found, launches, is_job=not worker) if found else files[0],
-                files=files,
-                contents=ready,
-                key=hashlib.sha256(" ".join(ready).encode()).hexdigest()[:16] if ready else None,
-            )
-            yield choice, _run(choice, folder)
+def _file(member: Member, folder: Path) -> str:
+    return Path(member.file).relative_to(folder).as_posix()
+
+
+def _worker(member: Member, folder: Path) -> str:
+    file = Path(member.file).relative_to(folder)
+    return (file.parent / (worker_in_name(file.name) or file.name)).as_posix()
+
+
+def _launch_labels(launches: Sequence[Launch], folder: Path) -> list[str]:
+    """Each has its date, and its size or its one worker."""
+    labels = []
+    for launch in launches:
+        first, size = launch.members[0], max(map(_expected, launch.cycles))
+        what = f"{size:,} ranks" if size > 1 else _worker(first, folder)
+        labels.append(", ".join(filter(None, [date_text(date_of(first.start_ns)), what])))
+    counts = Counter(labels)
+    return [f"{label} (launch {len(labels) - at})" if counts[label] > 1 else label for at, label in enumerate(labels)]
+
+
+def _in_launch(launch: Launch, folder: Path) -> Iterator[tuple[str, str, str, Cycle]]:
+    """The worker, its label, the cycle's label and the files. The job comes first, and so does the latest cycle."""
+    by_worker: dict[str, list[tuple[str, str, Cycle]]] = defaultdict(list)
+    for number, cycle in reversed(list(enumerate(launch.cycles, start=1))):
+        label, size = f"Cycle {number}", _expected(cycle)
+        if size > 1:
+            lack = f" ({len(cycle)} of {size} ranks)" * (len(cycle) < size)
+            by_worker[""].append((_ALL_WORKERS, label + lack, cycle))
+        for member in cycle:
+            worker = _worker(member, folder)
+            by_worker[worker].append((worker + f" (rank {member.rank})" * member.is_rank, label, (member,)))
+    for worker in sorted(by_worker, key=natural_order):
+        yield from ((worker, *entry) for entry in by_worker[worker])
 
 
 def content_id(path: Path) -> str:
@@ -79,13 +104,7 @@ def content_id(path: Path) -> str:
 
 
 def _expected(cycle: Cycle) -> int:
-    return max(len(cycle.members), *(member.world_size or 0 for member in cycle.members))
-
-
-def _cycle_label(cycle: Cycle, launches: int, is_job: bool) -> str:
-    label = f"Launch {cycle.launch + 1}, cycle {cycle.number + 1}" if launches > 1 else f"Cycle {cycle.number + 1}"
-    is_short = is_job and len(cycle.members) < _expected(cycle)
-    return f"{label} ({len(cycle.members)} of {_expected(cycle)} ranks)" if is_short else label
+    return max(len(cycle), *(member.world_size or 0 for member in cycle))
 
 
 def _run(choice: Choice, folder: Path) -> Run | None:

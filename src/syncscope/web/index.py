@@ -35,6 +35,7 @@ class Outcome(Struct, kw_only=True):
     predicted_speedup: float | None = None
     reachable_speedup: float | None = None
     separate_traces: int = 1  # A job is one.
+    recorded_at: str | None = None
 
 
 class Upload(Struct):

@@ -73,7 +73,8 @@ class Logdirs:
             for file in files:
                 version = file.path, file.size, file.modified_ns
                 contents[file.path] = self._contents[version] = earlier.get(version) or _if_ready(file, was_ready)
-            found += choices_in(prefix, logs.root, logs.cycles(file for file in files if contents[file.path]), contents)
+            launches = logs.launches(file for file in files if contents[file.path])
+            found += choices_in(prefix, logs.root, launches, contents)
         self.why_empty = [] if found else self._reasons()
         self._runs = {run.key: run for _, run in found if run}
         self.choices = [choice for choice, _ in found]

@@ -10,8 +10,8 @@ from syncscope.analysis import Analysis, analyze_paths
 from syncscope.errors import SyncscopeError
 from syncscope.findings.document import encode_json
 from syncscope.render.html import packed, render_html, view_of
+from syncscope.render.labels import traces_by_interest
 from syncscope.render.page.findings import Gains
-from syncscope.render.page.traces import traces_by_interest
 from syncscope.view.perfetto import write_perfetto
 from syncscope.view.trace_view import TraceView, prediction
 from syncscope.web.tasks import DRAFT_PREFIX, REPORT, Product, Run
@@ -68,8 +68,10 @@ def _write(analysis: Analysis, product: Product, path: Path) -> None:
             predicted = TraceView(analysis.study(product.trace)).predicted(product.findings)
             path.write_bytes(packed(Gains(analysis.report.traces[product.trace]).worded(predicted)))
         case "job-what-if":
-            predicted = prediction(product.findings, analysis.what_if(product.findings))
-            path.write_bytes(packed(Gains(analysis.report.job or analysis.report.traces[0]).worded(predicted)))
+            if product.job >= len(analysis.report.jobs):
+                raise SyncscopeError(f"There is no job {product.job} in this report.")
+            predicted = prediction(product.findings, analysis.of_job(product.job).what_if(product.findings))
+            path.write_bytes(packed(Gains(analysis.report.jobs[product.job]).worded(predicted)))
         case "html":
             path.write_bytes(render_html(analysis).encode())
         case "perfetto":

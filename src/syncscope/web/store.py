@@ -140,7 +140,8 @@ def _outcome(result: Path | Failed) -> Outcome:
         step_ms=whole.step_ms,
         predicted_speedup=whole.predicted_speedup,
         reachable_speedup=whole.reachable_speedup,
-        separate_traces=1 if report.job else len(report.traces),
+        separate_traces=len(report.jobs) + len(report.outside_jobs),
+        recorded_at=report.traces[0].recorded_at,
     )
 
 

@@ -22,6 +22,7 @@ class Product(Struct, frozen=True):
     kind: Literal["report", "view", "what-if", "job-what-if", "html", "perfetto"]
     trace: int = 0
     findings: tuple[str, ...] = ()
+    job: int = 0
 
     @property
     def file_name(self) -> str:

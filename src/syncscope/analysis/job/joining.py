@@ -1,4 +1,4 @@
-"""Numbers the ranks of a job whose traces have no rank numbers."""
+"""Settles the ranks of traces whose metadata has none, by whether their collectives match."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,12 @@ from dataclasses import replace
 import msgspec
 
 from syncscope.analysis.files import displayed
-from syncscope.analysis.job.cycles import member_of
 from syncscope.analysis.job.digest import Digest
+from syncscope.analysis.job.launches import member_of
 from syncscope.analysis.job.matching import match_collectives
 from syncscope.findings.report import Notice
-from syncscope.read.cycles import group_cycles
+from syncscope.read.filenames import rank_in_name
+from syncscope.read.launches import group_launches
 from syncscope.read.parts import split_part
 
 _LISTED = 8
@@ -21,16 +22,21 @@ _UNJOINED = Notice(
         "of one job, put rank0, rank1 and so on in the names of their files or folders."
     ),
 )
+_NOT_AS_NAMED = Notice(
+    code="no-rank",
+    message="This trace is named like a rank, but its collectives match no other's. It is reported by itself.",
+)
 
 
 def number_ranks(digests: Sequence[Digest]) -> list[Digest]:
     """Traces that ran at the same time are ranks if their collectives match, or if they are one file's processes."""
-    if any(digest.report.rank is not None for digest in digests):
-        return list(digests)
     by_file = {digest.file: digest for digest in digests}
-    cycles = group_cycles(member_of(digest, None) for digest in digests).cycles
-    groups = [[by_file[member.file] for member in cycle.members] for cycle in cycles]
-    jobs = [digests] if _are_one_files_processes(digests) else [group for group in groups if _meet(group)]
+    launches = group_launches(map(member_of, digests)).launches
+    cycles = [[by_file[member.file] for member in cycle] for launch in launches for cycle in launch.cycles]
+    for cycle in filter(_are_only_named_alike, cycles):
+        by_file |= {digest.file: _noted(digest, None, _NOT_AS_NAMED) for digest in cycle}
+    unranked = [cycle for cycle in cycles if cycle[0].report.rank is None]
+    jobs = [digests] if _are_one_files_processes(digests) else [cycle for cycle in unranked if _meet(cycle)]
     for job in jobs:
         listed = ", ".join(f"{rank} is {each.file.rpartition('/')[2]}" for rank, each in enumerate(job[:_LISTED]))
         message = (
@@ -39,7 +45,7 @@ def number_ranks(digests: Sequence[Digest]) -> list[Digest]:
         )
         notice = Notice(code="numbered-ranks", message=displayed(message))
         by_file |= {digest.file: _noted(digest, rank, notice) for rank, digest in enumerate(job)}
-    alone = [digest for digest in by_file.values() if digest.report.rank is None and digest.keys]
+    alone = [each for cycle in unranked for each in cycle if by_file[each.file].report.rank is None and each.keys]
     if len(alone) > 1:
         by_file |= {digest.file: _noted(digest, None, _UNJOINED) for digest in alone}
     return list(by_file.values())
@@ -50,9 +56,17 @@ def _noted(digest: Digest, rank: int | None, notice: Notice) -> Digest:
     return replace(digest, report=report)
 
 
+def _are_only_named_alike(cycle: Sequence[Digest]) -> bool:
+    are_named = all(each.report.world_size is None and each.report.rank == rank_in_name(each.file) for each in cycle)
+    if len(cycle) < 2 or cycle[0].report.rank is None or not are_named or not all(any(each.keys) for each in cycle):
+        return False
+    return not any((rank.meeting >= 0).any() for rank in match_collectives(cycle))
+
+
 def _are_one_files_processes(digests: Sequence[Digest]) -> bool:
     files, parts = zip(*(split_part(digest.file) for digest in digests), strict=True)
-    return len(digests) > 1 and len(set(files)) == 1 and all(part.startswith("pid") for part in parts)
+    are_unranked = all(digest.report.rank is None for digest in digests)
+    return are_unranked and len(digests) > 1 and len(set(files)) == 1 and all(part.startswith("pid") for part in parts)
 
 
 def _meet(group: Sequence[Digest]) -> bool:

@@ -5,8 +5,8 @@ from statistics import fmean
 
 from syncscope.analysis import read_digests
 from syncscope.analysis.files import displayed
-from syncscope.analysis.job.cycles import split_cycles
 from syncscope.analysis.job.joint import join_ranks
+from syncscope.analysis.job.launches import split_launches
 from syncscope.analysis.job.lockstep import Cycle
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import Scaling, ScalingRun
@@ -62,7 +62,8 @@ def _run(
     path: str, warnings: list[str], progress: Callable[[float], None] | None, workers: int | None, scheduler: str | None
 ) -> ScalingRun:
     digests, unreadable = read_digests(find_traces([path]), progress, workers, scheduler)
-    cycles, doubts = split_cycles(digests)
+    launch = max(reversed(split_launches(digests)), key=lambda each: len(each.ranks))
+    cycles, doubts = launch.cycles, launch.warnings
     warnings += [f"{displayed(path)}: {notice.message}" for notice in (*unreadable, *doubts)]
     ranks = max(reversed(cycles), key=len)
     cycle = Cycle.of(ranks)

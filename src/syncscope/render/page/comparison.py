@@ -2,18 +2,26 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from syncscope.findings.document import Report
+from syncscope.findings.job import Job
 from syncscope.gate.diff import Change, Diff, diff_reports
 from syncscope.render import changes
+from syncscope.render.labels import (
+    Label,
+    job_labels,
+    ranks_by_interest,
+    recording_labels,
+    trace_labels,
+    traces_by_interest,
+)
 from syncscope.render.page.charts import idle_card
 from syncscope.render.page.findings import finding_name
-from syncscope.render.page.traces import trace_labels, traces_by_interest
 from syncscope.render.page.words import Json, chip
 from syncscope.render.sections import top_sections
 from syncscope.render.sections.items import pays
 
-_WHOLE_JOB = "job"
 _STATUSES = {
     "fixed": chip("Fixed", "good"),
     "new": chip("New", "bad"),
@@ -21,29 +29,42 @@ _STATUSES = {
     "unknown": chip("Cannot tell"),
     "unchanged": chip("Same"),
 }
-_EARLIER = re.compile(r"before|base|(?<![a-z])old|orig|slow", re.IGNORECASE)
-_LATER = re.compile(r"after|fix|(?<![a-z])new|fast", re.IGNORECASE)
+_SIDE_IN_NAME = re.compile(r"(?<![a-z])(?:(before)|after)(?![a-z])", re.IGNORECASE)
+_EARLIER = re.compile(r"base|(?<![a-z])old|orig|slow|eager", re.IGNORECASE)
+_LATER = re.compile(r"fix|(?<![a-z])new|fast|compile", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Compared:
-    """One side. `part` is the slug of one of its traces, or stands for its whole job."""
+    """One side. `part` is the slug of one of its jobs or traces."""
 
     name: str
     report: Report
     part: str | None = None
 
-    @property
-    def parts(self) -> dict[str, str]:
-        whole = {_WHOLE_JOB: "The whole job"} if self.report.job else {}
-        return whole | {label.slug: label.name for label in trace_labels(self.report)}
+    @cached_property
+    def parts(self) -> dict[str, Label]:
+        return {label.slug: label for label in (*job_labels(self.report), *trace_labels(self.report))}
 
-    def index_of(self, slug: str | None) -> int:
-        return [label.slug for label in trace_labels(self.report)].index(slug or "")
+    @property
+    def label(self) -> Label:
+        return self.parts[self.part or ""]
+
+    @property
+    def job(self) -> Job | None:
+        """If a whole one is compared."""
+        return self.report.jobs[self.label.job] if self.label.job is not None and self.label.rank is None else None
+
+    @property
+    def traces(self) -> dict[int, Label]:
+        """By their index, the most telling first."""
+        labels = trace_labels(self.report)
+        indexes = ranks_by_interest(self.job) if self.job else [labels.index(self.label)]
+        return {index: labels[index] for index in indexes}
 
     @property
     def narrowed(self) -> Report:
-        return self.report if self.part == _WHOLE_JOB else Report(traces=[self.report.traces[self.index_of(self.part)]])
+        return self.report.of_job(self.job) if self.job else Report(traces=[self.report.traces[min(self.traces)]])
 
 
 def comparison_of(before: Compared, after: Compared, shown: str | None = None, same_upload: bool = False) -> Json:
@@ -63,36 +84,43 @@ def comparison_of(before: Compared, after: Compared, shown: str | None = None, s
         "changes": list(map(_change, diff.changes)),
         "ranks": list(ranks.items()),
         "shown": shown,
-        "sides": [_side(side, shown) for side in (before, after)],
+        "sides": [_side(side, shown, same_upload) for side in (before, after)],
     }
 
 
 def _with_part(side: Compared) -> Compared:
     if side.part in side.parts:
         return side
-    return replace(side, part=_WHOLE_JOB if side.report.job else _first_slug(side.report))
-
-
-def _first_slug(report: Report) -> str:
-    return trace_labels(report)[traces_by_interest(report)[0]].slug
+    first = job_labels(side.report) or [trace_labels(side.report)[traces_by_interest(side.report)[0]]]
+    return replace(side, part=first[0].slug)
 
 
 def _two_of_one(before: Compared, after: Compared) -> tuple[Compared, Compared]:
-    """Of files that came together, the names may tell which is which."""
-    labels = sorted(
-        trace_labels(before.report), key=lambda each: bool(_LATER.search(each.name)) - bool(_EARLIER.search(each.name))
-    )
-    return replace(before, part=before.part or labels[0].slug), replace(after, part=after.part or labels[-1].slug)
+    """Of recordings that came together, the earlier is before, unless they are called before and after."""
+    labels = recording_labels(before.report)
+    said = {label: [bool(word) for word in _SIDE_IN_NAME.findall(label.name)][-1:] for label in labels}
+    are_named = [True] in said.values() and [False] in said.values()
+    are_dated = all(label.recorded_at for label in labels)
+
+    def order(label: Label) -> tuple[int, str, int]:
+        side = (said[label] == [False]) - (said[label] == [True])
+        hint = side or bool(_LATER.search(label.name)) - bool(_EARLIER.search(label.name))
+        return side * are_named, (label.recorded_at or "") * are_dated, hint
+
+    # Jobs are listed latest first, which is all that tells their order where clocks have no date.
+    slugs = [label.slug for label in sorted(sorted(labels, key=lambda each: -(each.job or 0)), key=order)]
+    first = before.part or next((slug for slug in slugs if slug != after.part), slugs[0])
+    last = after.part or next((slug for slug in reversed(slugs) if slug != first), first)
+    return replace(before, part=first), replace(after, part=last)
 
 
 def _like_with_like(before: Compared, after: Compared) -> tuple[Compared, Compared, str | None]:
     """One trace cannot show a late rank, so beside a whole job that would count as fixed, or as new."""
-    if (before.part == _WHOLE_JOB) == (after.part == _WHOLE_JOB):
+    if (before.job is None) == (after.job is None):
         return before, after, None
-    job, single = (before, after) if before.part == _WHOLE_JOB else (after, before)
+    job, single = (before, after) if before.job else (after, before)
     rank = single.narrowed.traces[0].rank or 0
-    labels = trace_labels(job.report)
-    label = next((each for each in labels if each.rank == rank), labels[0])
+    label = min(job.traces.values(), key=lambda each: (each.rank != rank, each.rank))
     member = replace(job, part=label.slug)
     warning = (
         f"One trace cannot be compared with a whole job, so only {label.name.lower()} of the job is compared. "
@@ -103,10 +131,10 @@ def _like_with_like(before: Compared, after: Compared) -> tuple[Compared, Compar
 
 def _common_ranks(before: Compared, after: Compared) -> dict[str, str]:
     """Late ones first."""
-    if not (before.part == after.part == _WHOLE_JOB and before.report.job and after.report.job):
+    if not (before.job and after.job):
         return {}
-    late = {*before.report.job.straggler_ranks, *after.report.job.straggler_ranks}
-    earlier, later = ({each.rank for each in job.ranks} for job in (before.report.job, after.report.job))
+    late = {*before.job.straggler_ranks, *after.job.straggler_ranks}
+    earlier, later = ({each.rank for each in job.ranks} for job in (before.job, after.job))
     return {f"rank{rank}": f"Rank {rank}" for rank in sorted(earlier & later, key=lambda r: (r not in late, r))}
 
 
@@ -122,21 +150,30 @@ def _change(change: Change) -> Json:
     return {"status": _STATUSES[change.status], "finding": finding_name(change.finding), "rate": rate, "gain": gain}
 
 
-def _side(side: Compared, shown: str | None) -> Json:
-    report, labels = side.report, trace_labels(side.report)
-    if side.part == _WHOLE_JOB:
-        of_rank = (index for index, label in enumerate(labels) if f"rank{label.rank}" == shown)
-        index = next(of_rank, traces_by_interest(report)[0])
-    else:
-        index = side.index_of(side.part)
-    trace = report.traces[index]
+def _part_names(side: Compared) -> dict[str, str]:
+    jobs = job_labels(side.report)
+
+    def name(label: Label) -> str:
+        if label.job is None or label.rank is None:
+            return label.dated
+        return f"{jobs[label.job].name}: {label.name}" if len(jobs) > 1 else label.name
+
+    return {slug: name(label) for slug, label in side.parts.items()}
+
+
+def _side(side: Compared, shown: str | None, same_upload: bool) -> Json:
+    index, label = min(side.traces.items(), key=lambda pair: f"rank{pair[1].rank}" != shown)
+    trace, names = side.report.traces[index], _part_names(side)
     return {
-        "name": side.name,
+        "name": names[side.label.slug] if same_upload else side.name,
         "part": side.part,
-        "parts": list(side.parts.items()),
+        "parts": [
+            (slug, name, side.parts[slug].job is not None and side.parts[slug].rank is None)
+            for slug, name in names.items()
+        ],
         "index": index,
-        "slug": labels[index].slug,
-        "label": labels[index].name if len(labels) > 1 else None,
+        "slug": label.slug,
+        "label": label.name if len(side.report.traces) > 1 else None,
         "titles": {finding.id: finding.title for finding in trace.findings},
         "idle": idle_card(trace),
         "sections": top_sections(trace),

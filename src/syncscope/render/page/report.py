@@ -4,10 +4,17 @@ from syncscope.findings.document import Report
 from syncscope.findings.job import Job
 from syncscope.findings.report import TraceReport
 from syncscope.findings.units import ms
+from syncscope.render.labels import (
+    Label,
+    job_labels,
+    ranks_by_interest,
+    recording_labels,
+    trace_labels,
+    traces_by_interest,
+)
 from syncscope.render.page.charts import idle_card, memory_chart
 from syncscope.render.page.findings import Gains, finding_list, plan_steps
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
-from syncscope.render.page.traces import TraceLabel, trace_labels, traces_by_interest
 from syncscope.render.page.whole_run import run_chart
 from syncscope.render.page.words import Json
 from syncscope.render.sections import advice_sections, breakdown_sections, evidence_sections, job_sections
@@ -19,20 +26,22 @@ def overview_of(report: Report, name: str) -> Json:
     return {
         "name": name,
         "first_trace": traces_by_interest(report)[0],
-        "job": report.job and _job(report, report.job, labels),
+        "jobs": [_job(report, job, own, labels) for job, own in zip(report.jobs, job_labels(report), strict=True)],
+        "can_compare": len(recording_labels(report)) > 1,
         "traces": [_trace(report, trace, label) for trace, label in zip(report.traces, labels, strict=True)],
     }
 
 
-def _trace(report: Report, trace: TraceReport, label: TraceLabel) -> Json:
-    if report.job and label.rank is not None:
-        summary = rank_summary(trace, report.job, label.rank)
+def _trace(report: Report, trace: TraceReport, label: Label) -> Json:
+    if label.job is not None and label.rank is not None:
+        summary = rank_summary(trace, report.jobs[label.job], label.rank)
     else:
         summary = trace_summary(trace, [] if report.job else report.warnings)
     per = per_step(trace)
     return {
         "slug": label.slug,
-        "name": label.name,
+        "name": label.dated if label.job is None else label.name,
+        "job": label.job,
         "summary": summary,
         "per": per,
         "time": trace.step_ms and ms(trace.step_ms),
@@ -49,9 +58,11 @@ def _trace(report: Report, trace: TraceReport, label: TraceLabel) -> Json:
     }
 
 
-def _job(report: Report, job: Job, labels: list[TraceLabel]) -> Json:
-    first, by_id = report.traces[0], {finding.id: finding for finding in job.findings}
+def _job(report: Report, job: Job, own: Label, labels: list[Label]) -> Json:
+    first, by_id = report.traces[job.ranks[0].trace], {finding.id: finding for finding in job.findings}
     return {
+        "name": own.dated,
+        "first_trace": ranks_by_interest(job)[0],
         "summary": job_summary(job, report.warnings, per_step(first)),
         "per": per_step(first),
         "entries": [

@@ -77,7 +77,7 @@ export function remoteSource(root, signal) {
   return {
     view: (trace) => ask(`view/${trace}`),
     whatIf: (trace, ids) => ask(`what-if/${trace}`, ids),
-    jobWhatIf: (ids) => ask("job-what-if", ids),
+    jobWhatIf: (job, ids) => ask(`job-what-if/${job}`, ids),
     async download(product) {
       const response = await whenReady(`${root}/${product}`, {});
       const href = URL.createObjectURL(await response.blob());

@@ -34,8 +34,9 @@ export function hasShrunk(choice, earlier) {
   return choice.files.length < earlier.files.length;
 }
 
-export function choiceName({ run, worker_label, cycle_label }) {
-  return [run !== "." && run, worker_label, cycle_label].filter(Boolean).join(" · ");
+export function choiceName({ run, launch_label, worker, worker_label, cycle_label }) {
+  const saysMore = !worker || !launch_label?.includes(worker_label);
+  return [run !== "." && run, launch_label, saysMore && worker_label, cycle_label].filter(Boolean).join(" · ");
 }
 
 export function choiceId({ run, worker, files }) {

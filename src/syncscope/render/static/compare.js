@@ -73,8 +73,14 @@ export async function openComparison(main, links, { signal, onchange, onswap }) 
   if (!warning)
     toAddress(Object.fromEntries(sides.map(({ part, parts }, at) => [PARTS[at], parts.length > 1 ? part : null])));
   const onpick = (name, slug) => {
-    // To choose the whole job on one side is to choose it on both, where there is one.
-    toAddress(slug === "job" ? { before: null, after: null } : { [name]: slug });
+    // To choose a whole job on one side is to choose one on both. To choose what the other side has is to swap.
+    const isJob = sides[PARTS.indexOf(name)].parts.some(([part, , whole]) => part === slug && whole);
+    const other = PARTS[1 - PARTS.indexOf(name)];
+    const { part: otherPart, parts: otherParts } = sides[PARTS.indexOf(other)];
+    const otherIsJob = otherParts.some(([part, , whole]) => part === otherPart && whole);
+    const isTaken = links[0].key === links[1].key && slug === otherPart;
+    const kept = isTaken ? sides[PARTS.indexOf(name)].part : isJob && !otherIsJob ? null : fromAddress(other);
+    toAddress({ [name]: slug, [other]: kept });
     onchange();
   };
   const stage = el("div", el("p.hint", "Loading the timelines…"));
@@ -82,7 +88,10 @@ export async function openComparison(main, links, { signal, onchange, onswap }) 
     ranks.length > 0 &&
     el(
       ".row",
-      select("Rank shown", ranks, shown, (slug) => onpick("shown", slug)),
+      select("Rank shown", ranks, shown, (slug) => {
+        toAddress({ shown: slug });
+        onchange();
+      }),
     );
   const longest = Math.max(...sides.map(({ idle }) => longestStep(idle)));
   const column = (side, index) => {

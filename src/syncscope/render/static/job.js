@@ -2,6 +2,7 @@
 import { Combiner } from "./combining.js";
 import { bar, button, card, el, inPortions, legend } from "./dom.js";
 import { FindingList } from "./findings.js";
+import { sectionCard } from "./sections.js";
 import { summaryCard } from "./summary.js";
 import { duration } from "./words.js";
 
@@ -12,6 +13,7 @@ const PARTS = [
   ["wait", "Waiting for the last rank", (step) => step.waiting_ms],
 ];
 const MOST_STEPS = 24;
+export const JOB_TICKED = "job-ticked"; // In the address
 
 function rankGrid(job, onrank) {
   const steps = job.ranks.reduce((most, rank) => Math.max(most, rank.steps.length), 0);
@@ -45,21 +47,26 @@ function rankGrid(job, onrank) {
   );
 }
 
-function jobFindings(job, traces, source, onrank) {
+function jobFindings(job, traces, ask, onrank) {
   if (!job.entries.length) return null;
   const list = new FindingList(job.entries, {
     onchoose: (id) => list.choose(id),
-    ontick: () => combiner.update(),
+    ontick: () => {
+      list.keepTicks(JOB_TICKED);
+      combiner.update();
+    },
     action: ({ opens }) =>
       opens && button(`Open ${traces[opens.trace].name.toLowerCase()}`, () => onrank(opens.trace, opens.finding)),
   });
-  const combiner = new Combiner(list, job, source.jobWhatIf);
+  const combiner = new Combiner(list, job, ask);
+  list.restoreTicks(JOB_TICKED);
   list.choose(job.entries[0].id);
   combiner.update();
   return el("section.card", { "aria-label": "Findings of the job" }, list.node);
 }
 
-/** `onrank` gets the index of a trace to open, and perhaps a finding in it. */
-export function jobCards(job, traces, source, onrank) {
-  return [summaryCard(job.summary), jobFindings(job, traces, source, onrank), rankGrid(job, onrank)];
+/** `ask` replays a set of findings. `onrank` gets the index of a trace to open, and perhaps a finding in it. */
+export function jobCards(job, traces, ask, onrank) {
+  const sections = job.sections.map((each) => sectionCard(each));
+  return [summaryCard(job.summary), jobFindings(job, traces, ask, onrank), rankGrid(job, onrank), sections];
 }

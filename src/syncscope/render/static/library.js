@@ -1,5 +1,5 @@
 // The upload page, with the list of the traces that are kept.
-import { fetchReady, pause, request } from "./api.js";
+import { fetchReady, pause, remoteSource, request } from "./api.js";
 import { button, card, chip, el, fill, fitTable, problem, reconcile, table, tableRow } from "./dom.js";
 import { Uploader } from "./uploading.js";
 import { duration, size } from "./words.js";
@@ -10,7 +10,7 @@ function verdict({ id, state, badge, error, separate_traces }) {
   if (state === "failed") return el("span.chip.bad", { title: error }, "Failed");
   if (state !== "done") return el("span.hint", state === "queued" ? "Waiting" : "Analyzing");
   return separate_traces > 1
-    ? el("a", { href: `/compare/${id}/${id}` }, `Compare its ${separate_traces} traces`)
+    ? el("a", { href: `/compare/${id}/${id}` }, `Compare its ${separate_traces} recordings`)
     : chip(badge);
 }
 
@@ -18,7 +18,9 @@ class UploadList {
   constructor(visit, refresh) {
     Object.assign(this, { refresh, ticked: new Set(), uploads: [], status: el("div") });
     this.compare = button("Compare two", () => {
-      const [after, before] = this.uploads.filter(({ id }) => this.ticked.has(id));
+      const two = this.uploads.filter(({ id }) => this.ticked.has(id)); // The later upload is first.
+      const areDated = two.every((upload) => upload.recorded_at);
+      const [after, before] = areDated && two[0].recorded_at < two[1].recorded_at ? two.reverse() : two;
       visit(`/compare/${before.id}/${after.id}`);
     });
     const when = { dateStyle: "medium", timeStyle: "short" };
@@ -33,7 +35,7 @@ class UploadList {
       ["Uploaded", (upload) => new Date(upload.created).toLocaleString(undefined, when)],
       ["", (upload) => this.actions(upload), "links"],
     ];
-    const hint = "Tick two to see what a change did; the older one counts as before.";
+    const hint = "Tick two to see what a change did. The one that was recorded first counts as before.";
     this.node = card("Traces", hint, el(".row", this.compare), this.status, table(this.columns, []));
     this.node.classList.add("uploads");
     this.node.addEventListener("click", (event) => {
@@ -54,9 +56,15 @@ class UploadList {
   }
 
   actions({ id, name, state }) {
-    const link = (label, path) =>
-      el("a", { href: `/api/traces/${id}/${path}`, download: "", "aria-label": `${label} ${name}` }, label);
+    const files = el("a", { href: `/api/traces/${id}/download`, download: "", "aria-label": `Download ${name}` }, "Download");
     const action = (label, onclick) => button(label, onclick, { class: "link", "aria-label": `${label} ${name}` });
+    // After an upgrade the report has to be made again, so a plain link would save the server's "wait".
+    const save = () => {
+      fill(this.status, el("p.hint", { role: "status" }, `Preparing the report on ${name}…`));
+      remoteSource(`/internal/traces/${id}`)
+        .download("json")
+        .then(() => fill(this.status), (error) => this.fail(error));
+    };
     const rename = () => {
       const wanted = prompt("A new name for this upload", name);
       if (wanted) this.change(id, { method: "PATCH", body: JSON.stringify({ name: wanted }) });
@@ -64,11 +72,15 @@ class UploadList {
     const remove = () =>
       confirm(`Delete ${name}? Its link will stop working.`) && this.change(id, { method: "DELETE" });
     return [
-      state === "done" && link("JSON", "report"),
-      link("Download", "download"),
+      state === "done" && action("JSON", save),
+      files,
       action("Rename", rename),
       action("Delete", remove),
     ];
+  }
+
+  fail(error) {
+    fill(this.status, problem(error.message, button("Dismiss", () => fill(this.status))));
   }
 
   async change(id, options) {
@@ -76,8 +88,7 @@ class UploadList {
     try {
       await request(`/api/traces/${id}`, options);
     } catch (error) {
-      const dismiss = button("Dismiss", () => fill(this.status));
-      if (error.status !== 404) fill(this.status, problem(error.message, dismiss));
+      if (error.status !== 404) this.fail(error);
     }
     await this.refresh();
   }

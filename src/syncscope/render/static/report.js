@@ -2,7 +2,7 @@
 import { fromAddress, toAddress } from "./address.js";
 import { button, el, fill, select } from "./dom.js";
 import { Explorer } from "./explorer.js";
-import { jobCards } from "./job.js";
+import { JOB_TICKED, jobCards } from "./job.js";
 import { summaryCard } from "./summary.js";
 
 function downloads(source, index) {
@@ -26,9 +26,25 @@ function downloads(source, index) {
   );
 }
 
-export function showReport(main, { job, traces, first_trace }, source) {
-  const section = el(".stack-of-cards");
+/** Where there are jobs beside other jobs or traces. Its values are the traces to open. */
+function recordingPicker({ jobs, traces }, shown, onpick) {
+  const alone = traces.flatMap((trace, index) => (trace.job === null ? [[index, trace.name]] : []));
+  const options = [...jobs.map((job) => [job.first_trace, job.name]), ...alone].map(([at, name]) => [`${at}`, name]);
+  if (!jobs.length || options.length < 2) return null;
+  const chosen = `${jobs[traces[shown].job]?.first_trace ?? shown}`;
+  const picker = select("Recording", options, chosen, (index) => onpick(Number(index)));
+  return el(".row.trace-choice", el("h2", `${options.length} recordings`), picker);
+}
+
+export function showReport(main, overview, source) {
+  const { jobs, traces, first_trace } = overview;
   const indexOf = (slug) => traces.findIndex((trace) => trace.slug === slug);
+  const wanted = indexOf(fromAddress("trace"));
+  const first = wanted < 0 ? first_trace : wanted;
+  const number = traces[first].job;
+  const job = jobs[number];
+
+  const section = el(".stack-of-cards");
   const open = (index, finding) => {
     const explorer = new Explorer(traces[index], index, source);
     const top = summaryCard(traces[index].summary, job ? "h2" : "h1");
@@ -39,9 +55,7 @@ export function showReport(main, { job, traces, first_trace }, source) {
     toAddress({ trace: traces[index].slug, finding, ticked: null });
     open(index, finding);
   };
-  const wanted = indexOf(fromAddress("trace"));
-  const first = wanted < 0 ? first_trace : wanted;
-  const names = traces.map(({ slug, name }) => [slug, name]);
+  const names = traces.filter((trace) => trace.job === number).map(({ slug, name }) => [slug, name]);
   const picker = select("Trace", names, traces[first].slug, (slug) => pick(indexOf(slug)));
   const caveat = job && el("p.hint", "Gains from here on ignore the other ranks. Those above count for the job.");
   const title = el("div", el("h2", job ? "One rank on its own" : `${traces.length} traces`), caveat);
@@ -52,6 +66,17 @@ export function showReport(main, { job, traces, first_trace }, source) {
     pick(index, finding);
     choice.scrollIntoView();
   };
-  fill(main, job && jobCards(job, traces, source, onrank), (job || traces.length > 1) && choice, section);
+  const onrecording = (index) => {
+    toAddress({ trace: traces[index].slug, finding: null, ticked: null, [JOB_TICKED]: null });
+    showReport(main, overview, source);
+    main.querySelector("select").focus();
+  };
+  fill(
+    main,
+    recordingPicker(overview, first, onrecording),
+    job && jobCards(job, traces, source.jobWhatIf?.bind(null, number), onrank),
+    (job || (!jobs.length && traces.length > 1)) && choice,
+    section,
+  );
   open(first, fromAddress("finding"));
 }

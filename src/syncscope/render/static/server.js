@@ -28,9 +28,8 @@ function swap() {
 async function show(node, signal) {
   if (page === "traces") {
     const overview = await fetchReady(rootOf(id), { onwait: progressIn(node), signal });
-    const separate = !overview.job && overview.traces.length > 1;
     frame.name(overview.name);
-    fill(frame.actions, separate && el("a", { href: `/compare/${id}/${id}` }, "Compare them"), home());
+    fill(frame.actions, overview.can_compare && el("a", { href: `/compare/${id}/${id}` }, "Compare them"), home());
     showReport(node, overview, remoteSource(rootOf(id), signal));
   } else if (page === "compare") {
     frame.name("Comparison");

@@ -1,10 +1,11 @@
 // The entry of the TensorBoard tab, which calls `render`.
-import { keepAddressIn, onAddress, toAddress } from "./address.js";
+import { keepAddressIn, onAddress, restoreAddress, toAddress } from "./address.js";
 import { fetchReady, pause, progressIn, remoteSource } from "./api.js";
 import { choiceId, choiceName, hasShrunk, locate, placeInAddress, putInAddress } from "./choices.js";
 import { openComparison, swappedParts } from "./compare.js";
 import { button, card, el, fill, problem, prose } from "./dom.js";
 import { setTheme } from "./frame.js";
+import { JOB_TICKED } from "./job.js";
 import { Pickers } from "./pickers.js";
 import { showReport } from "./report.js";
 
@@ -40,7 +41,8 @@ class Tab {
 
   pick(chosen = this.chosen, baseline = this.baseline, parts = {}) {
     Object.assign(this, { chosen, baseline });
-    toAddress({ trace: null, finding: null, ticked: null, before: null, after: null, shown: null, ...parts });
+    toAddress({ trace: null, finding: null, ticked: null, [JOB_TICKED]: null });
+    toAddress({ before: null, after: null, shown: null, ...parts });
     this.showing = null;
     this.update(SETTLE_MS);
   }
@@ -76,7 +78,10 @@ class Tab {
       const action = this.choices.length > 0 && button("Show what is there", instead, { class: "link" });
       return el("p.warning", { role: "status" }, `${what} is not in the log directory any more. `, action);
     };
-    fill(this.notice, lost.map(item));
+    const latest = this.choices.find(({ run }) => run === this.chosen?.run);
+    const isOld = !lost.length && !this.baseline && latest?.key && latest.launch !== this.chosen.launch;
+    const newer = isOld && [`This run has a later launch: ${latest.launch_label}. `, button("Show it", () => this.pick(latest), { class: "link" })];
+    fill(this.notice, lost.map(item), newer && el("p.warning", { role: "status" }, newer));
   }
 
   async open(delay = 0) {
@@ -130,7 +135,10 @@ export async function render() {
   const tab = new Tab();
   const onwait = () => tab.choices || fill(tab.page, card("Looking through the log directory"));
   tab.readAddress();
+  // The frame has no width while another of TensorBoard's tabs is open.
+  addEventListener("resize", () => innerWidth && restoreAddress());
   onAddress(() => {
+    restoreAddress();
     const [chosen, baseline] = ["", BEFORE].map(placeInAddress);
     const isAt = (place, choice) => (place ? choice && choiceId(place) === choiceId(choice) : !choice);
     if (!tab.choices || !chosen || (isAt(chosen, tab.chosen) && isAt(baseline, tab.baseline))) return;
@@ -139,6 +147,7 @@ export async function render() {
   });
   for (let last = null; ; await pause(REFRESH_MS)) {
     if (last && (document.hidden || !innerWidth)) continue;
+    restoreAddress();
     const listing = await fetchReady("internal/choices", { onwait }).catch(() => null);
     if (!listing || JSON.stringify(listing) === last) continue;
     last = JSON.stringify(listing);

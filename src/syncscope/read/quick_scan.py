@@ -4,10 +4,9 @@ import re
 from typing import NamedTuple
 
 from syncscope.errors import SyncscopeError
-from syncscope.read.cycles import Member
 from syncscope.read.damage import Damage
-from syncscope.read.filenames import rank_in_name
 from syncscope.read.formats import SQLITE_MAGIC, sqlite_size
+from syncscope.read.launches import Member, rank_of
 from syncscope.read.limits import Unreadable
 from syncscope.read.source import open_content
 from syncscope.read.unpack import CUT_OFF, Blocks, as_utf8, peek
@@ -18,39 +17,52 @@ _STEP = re.compile(rb'"ProfilerStep#(\d{1,12})"')
 _JOB = re.compile(rb'"distributedInfo"\s*:\s*\{')
 _BASE = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\D')
 _TIME = re.compile(rb'"ts"\s*:\s*"?([1-9]\d{0,15})\D')
+# Each is searched for by itself, which is many times faster than one pattern for all.
+_COLLECTIVE_SIGNS = (
+    b"cclDev",
+    b"cclKernel",
+    b"cclSym",
+    b"ccl:",
+    b"gloo:",
+    b"c10d::",
+    b"cross_device_reduce",
+    b"deep_ep",
+)
 _PHASE = re.compile(rb'"ph"\s*:')
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+(?:"|\Z)')
 
 
-class Glance(NamedTuple):
+class QuickScan(NamedTuple):
     member: Member
     is_whole: bool  # The writer got to the end, or the file has a fault that waiting will not mend
 
 
-def glance(path: str) -> Glance:
+def quick_scan(path: str) -> QuickScan:
     """Never raises for a bad file: the reader says what is wrong with it."""
     damage = Damage()
-    unknown = Member(path, rank_in_name(path))
     try:
         with open_content(path, damage) as content:
             head, blocks = peek(content)
             if head.startswith(SQLITE_MAGIC):
-                return Glance(unknown, sum(map(len, blocks)) >= sqlite_size(head) and damage.cut != CUT_OFF)
+                sizes, signs = zip(*((len(block), _has_collectives(block)) for block in blocks), strict=True)
+                member = Member(path, rank_of(path, None, any(signs)), has_collectives=any(signs))
+                return QuickScan(member, sum(sizes) >= sqlite_size(head) and damage.cut != CUT_OFF)
             member, has_end = _scan(path, as_utf8(head, blocks))
     except (OSError, Unreadable, SyncscopeError):
-        return Glance(unknown, is_whole=True)
-    return Glance(member, damage.cut != CUT_OFF if damage.cut else has_end)
+        return QuickScan(Member(path), is_whole=True)
+    return QuickScan(member, damage.cut != CUT_OFF if damage.cut else has_end)
 
 
 def _scan(path: str, blocks: Blocks) -> tuple[Member, bool]:
     head = tail = job = b""
     steps: set[int] = set()
-    base_ns = 0
+    base_ns, has_collectives = 0, False
     for block in blocks:
         text = tail[-_SEAM_BYTES:] + block
         head += block[: _EDGE_BYTES - len(head)]
         tail = (tail + block[-_EDGE_BYTES:])[-_EDGE_BYTES:]
         steps.update(map(int, _STEP.findall(text)))
+        has_collectives = has_collectives or _has_collectives(text)
         if len(job) < _SEAM_BYTES // 2 and (found := _JOB.search(text)):
             job = text[found.end() : found.end() + _SEAM_BYTES]
         if not base_ns and (found := _BASE.search(text)):
@@ -58,16 +70,20 @@ def _scan(path: str, blocks: Blocks) -> tuple[Member, bool]:
 
     # The profiler ends a file with the bounds of its window.
     times = [base_ns + 1000 * int(time) for time in _TIME.findall(head + tail)] or [0]
-    rank = _number(b"rank", job)
     member = Member(
         file=path,
-        rank=rank_in_name(path) if rank is None else rank,
+        rank=rank_of(path, _number(b"rank", job), has_collectives),
         world_size=_number(b"world_size", job) or None,
         start_ns=min(times),
         end_ns=max(times),
         steps=range(min(steps), max(steps) + 1) if steps else range(0),
+        has_collectives=has_collectives,
     )
     return member, _has_end(head.strip(), tail.rstrip(b" \t\r\n\x00"))
+
+
+def _has_collectives(text: bytes) -> bool:
+    return any(sign in text for sign in _COLLECTIVE_SIGNS)
 
 
 def _number(key: bytes, text: bytes) -> int | None:
