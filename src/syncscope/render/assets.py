@@ -1,12 +1,13 @@
 """The front end's files, joined into one script and one style sheet with no build step."""
 
+import posixpath
 import re
 from functools import cache
 from importlib.resources import files
 
 _STATIC = files("syncscope.render") / "static"
-_STYLE_SHEETS = ("base.css", "report.css", "charts.css", "library.css")
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
+_STYLE_SHEETS = ("base.css", "report.css", "charts.css", "uploads.css")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "([\w./-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function|class|const) (\w+))", re.MULTILINE)
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
@@ -18,10 +19,12 @@ _ICON = (
 def script(entry: str) -> str:
     """An entry module after all that it imports. Modules use named imports only, and no two export one name."""
     parts: dict[str, str] = {}
+    entry = f"entries/{entry}"
 
     def add(name: str) -> None:
         source = (_STATIC / name).read_text(encoding="utf-8")
-        for imported in _IMPORT.findall(source):
+        for relative in _IMPORT.findall(source):
+            imported = posixpath.normpath(posixpath.join(posixpath.dirname(name), relative))
             if imported not in parts:
                 add(imported)
         body = _IMPORT.sub("", source)
@@ -36,7 +39,7 @@ def script(entry: str) -> str:
 
 @cache
 def styles() -> str:
-    return "".join((_STATIC / name).read_text(encoding="utf-8") for name in _STYLE_SHEETS)
+    return "".join((_STATIC / "styles" / name).read_text(encoding="utf-8") for name in _STYLE_SHEETS)
 
 
 def page(head: str) -> str:

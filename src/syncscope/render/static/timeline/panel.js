@@ -1,5 +1,5 @@
 // One timeline on screen. Its canvas is only as tall as what shows, however many rows there are to scroll through.
-import { el, fill } from "./dom.js";
+import { el, fill } from "../common/dom.js";
 import { Painter, layOut } from "./paint.js";
 import { unpackTimeline } from "./slices.js";
 

@@ -1,6 +1,6 @@
 // The pickers at the top of the TensorBoard tab. They change in place, so that an open one stays open.
+import { el, select } from "../common/dom.js";
 import { choiceId, choiceName } from "./choices.js";
-import { el, select } from "./dom.js";
 
 function options(choices, value, label = value) {
   return [...new Map(choices.map((choice) => [value(choice), label(choice)]))];

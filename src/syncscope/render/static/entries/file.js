@@ -1,8 +1,8 @@
 // The entry of the self-contained report, whose data is packed into the page.
-import { onAddress } from "./address.js";
-import { fill, problem } from "./dom.js";
-import { mountFrame } from "./frame.js";
-import { showReport } from "./report.js";
+import { onAddress } from "../common/address.js";
+import { fill, problem } from "../common/dom.js";
+import { mountFrame } from "../common/frame.js";
+import { showReport } from "../report/report.js";
 
 function unpack(id) {
   const packed = document.getElementById(id);

@@ -1,6 +1,6 @@
 // The findings and the fix plan, in the order in which they come.
-import { fromAddress, toAddress } from "./address.js";
-import { button, card, chip, el, fill, inPortions, prose } from "./dom.js";
+import { fromAddress, toAddress } from "../common/address.js";
+import { button, card, chip, el, fill, inPortions, prose } from "../common/dom.js";
 
 const MOST_NAMED = 4;
 

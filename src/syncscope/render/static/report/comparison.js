@@ -1,13 +1,13 @@
 // Two runs side by side.
-import { fromAddress, toAddress } from "./address.js";
-import { fetchReady, progressIn, remoteSource } from "./api.js";
-import { idleCard, longestStep } from "./breakdown.js";
-import { button, card, chip, el, fill, inPortions, problem, select, table, tableRow } from "./dom.js";
+import { fromAddress, toAddress } from "../common/address.js";
+import { fetchReady, progressIn, remoteSource } from "../common/api.js";
+import { button, card, chip, el, fill, inPortions, problem, select, table, tableRow } from "../common/dom.js";
+import { sectionCard } from "../common/sections.js";
+import { shiftTimeline } from "../timeline/slices.js";
+import { Timeline } from "../timeline/timeline.js";
 import { findingName } from "./findings.js";
-import { shiftTimeline } from "./slices.js";
+import { idleCard, longestStep } from "./idle.js";
 import { notes } from "./summary.js";
-import { sectionCard } from "./sections.js";
-import { Timeline } from "./timeline.js";
 
 const NAMES = ["Before", "After"];
 const PARTS = ["before", "after"]; // In the address: which trace of each side

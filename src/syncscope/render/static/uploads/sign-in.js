@@ -1,6 +1,6 @@
 // Asks for the token over whatever page is open, which is still there afterwards.
-import { request } from "./api.js";
-import { card, el, fill, problem } from "./dom.js";
+import { request } from "../common/api.js";
+import { card, el, fill, problem } from "../common/dom.js";
 
 let pending = null;
 

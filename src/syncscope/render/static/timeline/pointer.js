@@ -1,5 +1,5 @@
 // What the mouse and a finger do on a timeline.
-import { fill } from "./dom.js";
+import { fill } from "../common/dom.js";
 
 const TAP_PIXELS = 6;
 

@@ -1,10 +1,10 @@
 // A job of several ranks: the rank-by-step view, and the findings of all ranks together.
-import { Combiner } from "./combining.js";
-import { bar, button, card, el, inPortions, legend } from "./dom.js";
+import { bar, button, card, el, inPortions, legend } from "../common/dom.js";
+import { sectionCard } from "../common/sections.js";
+import { duration } from "../common/words.js";
+import { Combiner } from "./combined-gain.js";
 import { FindingList } from "./findings.js";
-import { sectionCard } from "./sections.js";
 import { summaryCard } from "./summary.js";
-import { duration } from "./words.js";
 
 const PARTS = [
   ["neutral", "Own work", (step) => step.duration_ms - step.overlapped_ms - step.exposed_ms - step.waiting_ms],

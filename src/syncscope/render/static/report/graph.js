@@ -1,6 +1,6 @@
 // The dependency graph around a finding: a band for each thread or stream, with time running to the right.
-import { card, el, fill, legend, svg } from "./dom.js";
-import { briefName, duration } from "./words.js";
+import { card, el, fill, legend, svg } from "../common/dom.js";
+import { briefName, duration } from "../common/words.js";
 
 const BOX = { width: 156, height: 46 };
 const [COLUMN, BAND, GUTTER] = [180, 88, 96];

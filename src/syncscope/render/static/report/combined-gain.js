@@ -1,6 +1,6 @@
 // The combined gain of the ticked findings. Gains don't add up, so each figure comes from the Python replay.
-import { button, chip, el, fill, prose } from "./dom.js";
-import { plural } from "./words.js";
+import { button, chip, el, fill, prose } from "../common/dom.js";
+import { plural } from "../common/words.js";
 
 const NOT_STORED =
   "This file does not hold a replay of this set. `syncscope serve` and the TensorBoard tab replay any set.";

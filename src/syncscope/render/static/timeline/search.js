@@ -1,7 +1,7 @@
 // Steps through the events that a search finds, or else the chosen finding's, or else all syncs.
-import { button, el } from "./dom.js";
+import { button, el } from "../common/dom.js";
+import { amount } from "../common/words.js";
 import { sameSpot, spotsIn, startOf } from "./selection.js";
-import { amount } from "./words.js";
 
 export class Finder {
   constructor(timeline) {

@@ -1,12 +1,12 @@
 // The zoomable timeline: the recording, and under it the prediction, on one time axis.
-import { button, el, fill, legend, prose } from "./dom.js";
-import { Finder } from "./finder.js";
+import { button, el, fill, legend, prose } from "../common/dom.js";
+import { IDLE_CAUSES, amount, duration, figure, plural } from "../common/words.js";
 import { Painter } from "./paint.js";
 import { Panel } from "./panel.js";
 import { listenToPointer } from "./pointer.js";
+import { Finder } from "./search.js";
 import { across, beside, startOf } from "./selection.js";
 import { firstAbove } from "./slices.js";
-import { IDLE_CAUSES, amount, duration, figure, plural } from "./words.js";
 
 const NARROWEST_NS = 500;
 const KEYS =

@@ -1,7 +1,7 @@
 // Where the time goes.
-import { bar, card, el, inPortions } from "./dom.js";
-import { sectionBody, titled } from "./sections.js";
-import { IDLE_CAUSES, duration } from "./words.js";
+import { bar, card, el, inPortions } from "../common/dom.js";
+import { sectionBody, titled } from "../common/sections.js";
+import { IDLE_CAUSES, duration } from "../common/words.js";
 
 const PARTS = { kernel: "GPU busy", ...IDLE_CAUSES };
 

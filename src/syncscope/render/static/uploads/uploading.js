@@ -1,7 +1,7 @@
 // The place to drop traces, and the uploads under way.
-import { progressBar, refusal, session } from "./api.js";
-import { button, el, fill, problem } from "./dom.js";
-import { percent, size } from "./words.js";
+import { progressBar, refusal, session } from "../common/api.js";
+import { button, el, fill, problem } from "../common/dom.js";
+import { percent, size } from "../common/words.js";
 
 const PASSING_STATUSES = [0, 500, 502, 503, 504, 507];
 

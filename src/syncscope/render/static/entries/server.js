@@ -1,12 +1,12 @@
 // The entry of `syncscope serve`'s pages.
-import { onAddress } from "./address.js";
-import { fetchReady, progressIn, remoteSource, request, session } from "./api.js";
-import { openComparison, swappedParts } from "./compare.js";
-import { button, el, fill, problem } from "./dom.js";
-import { mountFrame } from "./frame.js";
-import { showLibrary } from "./library.js";
-import { showReport } from "./report.js";
-import { signIn } from "./sign-in.js";
+import { onAddress } from "../common/address.js";
+import { fetchReady, progressIn, remoteSource, request, session } from "../common/api.js";
+import { button, el, fill, problem } from "../common/dom.js";
+import { mountFrame } from "../common/frame.js";
+import { openComparison, swappedParts } from "../report/comparison.js";
+import { showReport } from "../report/report.js";
+import { showLibrary } from "../uploads/list.js";
+import { signIn } from "../uploads/sign-in.js";
 
 const NEXT_STEPS = {
   trace: "Upload another file.",

@@ -1,5 +1,5 @@
 // Finds a choice of the TensorBoard tab again, from the address or after the log directory has changed.
-import { fromAddress, toAddress } from "./address.js";
+import { fromAddress, toAddress } from "../common/address.js";
 
 /** `side` goes before each name: nothing for the run that is shown, and more for the one it is compared with. */
 export function placeInAddress(side) {

@@ -1,6 +1,6 @@
 // The top of a report: the verdict, and the step time now and after the fixes.
-import { bar, chip, el, prose } from "./dom.js";
-import { plural } from "./words.js";
+import { bar, chip, el, prose } from "../common/dom.js";
+import { plural } from "../common/words.js";
 
 function gainPanel({ figure, caption, tone, bars = [], hint }) {
   const row = ({ label, share, text, tone: colour }) => [el("span", label), bar([{ share, colour }]), el("b", text)];

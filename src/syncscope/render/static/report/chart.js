@@ -1,5 +1,5 @@
 // A value over time or over steps, as a filled outline.
-import { card, el, svg } from "./dom.js";
+import { card, el, svg } from "../common/dom.js";
 import { factList } from "./summary.js";
 
 const [WIDTH, HEIGHT] = [1000, 100];

@@ -1,9 +1,9 @@
 // A whole report. `source` gives each trace's view and, where a server stands behind it, what-ifs and downloads.
-import { fromAddress, toAddress } from "./address.js";
-import { button, el, fill, select } from "./dom.js";
-import { Explorer } from "./explorer.js";
+import { fromAddress, toAddress } from "../common/address.js";
+import { button, el, fill, select } from "../common/dom.js";
 import { JOB_TICKED, jobCards } from "./job.js";
 import { summaryCard } from "./summary.js";
+import { Explorer } from "./trace.js";
 
 function downloads(source, index) {
   const status = el("span.hint", { role: "status" });

@@ -1,13 +1,13 @@
 // One trace's findings, timeline and graph, kept in step with each other.
-import { toAddress } from "./address.js";
-import { idleCard } from "./breakdown.js";
+import { toAddress } from "../common/address.js";
+import { button, card, el, fill, problem, prose } from "../common/dom.js";
+import { sectionCard } from "../common/sections.js";
+import { Timeline } from "../timeline/timeline.js";
 import { chartCard } from "./chart.js";
-import { Combiner } from "./combining.js";
-import { button, card, el, fill, problem, prose } from "./dom.js";
+import { Combiner } from "./combined-gain.js";
 import { FindingList, planCard } from "./findings.js";
 import { graphCard } from "./graph.js";
-import { sectionCard } from "./sections.js";
-import { Timeline } from "./timeline.js";
+import { idleCard } from "./idle.js";
 
 const TICKED = "ticked"; // In the address
 const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";

@@ -1,8 +1,8 @@
 // The upload page, with the list of the traces that are kept.
-import { fetchReady, pause, remoteSource, request } from "./api.js";
-import { button, card, chip, el, fill, fitTable, problem, reconcile, table, tableRow } from "./dom.js";
+import { fetchReady, pause, remoteSource, request } from "../common/api.js";
+import { button, card, chip, el, fill, fitTable, problem, reconcile, table, tableRow } from "../common/dom.js";
+import { duration, size } from "../common/words.js";
 import { Uploader } from "./uploading.js";
-import { duration, size } from "./words.js";
 
 const [BUSY_POLL_MS, IDLE_POLL_MS] = [1000, 5000];
 

@@ -1,13 +1,13 @@
 // The entry of the TensorBoard tab, which calls `render`.
-import { keepAddressIn, onAddress, restoreAddress, toAddress } from "./address.js";
-import { fetchReady, pause, progressIn, remoteSource } from "./api.js";
-import { choiceId, choiceName, hasShrunk, locate, placeInAddress, putInAddress } from "./choices.js";
-import { openComparison, swappedParts } from "./compare.js";
-import { button, card, el, fill, problem, prose } from "./dom.js";
-import { setTheme } from "./frame.js";
-import { JOB_TICKED } from "./job.js";
-import { Pickers } from "./pickers.js";
-import { showReport } from "./report.js";
+import { keepAddressIn, onAddress, restoreAddress, toAddress } from "../common/address.js";
+import { fetchReady, pause, progressIn, remoteSource } from "../common/api.js";
+import { button, card, el, fill, problem, prose } from "../common/dom.js";
+import { setTheme } from "../common/frame.js";
+import { openComparison, swappedParts } from "../report/comparison.js";
+import { JOB_TICKED } from "../report/job.js";
+import { showReport } from "../report/report.js";
+import { choiceId, choiceName, hasShrunk, locate, placeInAddress, putInAddress } from "../tensorboard/choices.js";
+import { Pickers } from "../tensorboard/pickers.js";
 
 const REFRESH_MS = 1500;
 const SETTLE_MS = 400; // Arrow keys pass over a picker's entries, and each would start an analysis.

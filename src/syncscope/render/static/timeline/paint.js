@@ -1,6 +1,6 @@
 // Draws a timeline on a canvas.
+import { amount, briefName } from "../common/words.js";
 import { firstAbove } from "./slices.js";
-import { amount, briefName } from "./words.js";
 
 const HEIGHTS = { heading: 24, line: 19, queue: 34 };
 const PALE_STYLES = new Set(["step", "frame", "label", "operator", "call", "mark"]);
