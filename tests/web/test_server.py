@@ -64,7 +64,7 @@ def test_several_ranks_and_a_zip_of_them_are_one_job(server, traces):
         job = server.report(key).json()["job"]
         assert job["straggler_ranks"] == [2]
         late = job["findings"][0]
-        replayed = server.settled(f"/internal/traces/{key}/job-what-if?fix={late['id']}").json()
+        replayed = server.settled(f"/internal/traces/{key}/job-what-if/0?fix={late['id']}").json()
         assert replayed["speedup"] == pytest.approx(late["predicted_speedup"])
         assert server.settled(f"/internal/traces/{key}/view/3").json()["timeline"]["groups"]
 
