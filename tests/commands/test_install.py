@@ -14,7 +14,7 @@ TRACE = ROOT / "traces/loss_item/before.pt.trace.json.gz"
 RUNNER = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
-sys.modules.update(dict.fromkeys(["torch", "flask", "waitress", "tensorboard", "xprof", "distributed", "fsspec"]))
+sys.modules.update(dict.fromkeys(["torch", "flask", "cheroot", "tensorboard", "xprof", "distributed", "fsspec"]))
 import syncscope.cli
 assert syncscope.cli.__file__.startswith(sys.path[0])
 syncscope.cli.main()

@@ -3,7 +3,7 @@
 import pytest
 from compatibility.surface import PARTS
 
-_NEEDS = {"route": "waitress", "callbacks": "torch"}
+_NEEDS = {"route": "cheroot", "callbacks": "torch"}
 
 
 @pytest.mark.parametrize("part", PARTS)

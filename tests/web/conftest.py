@@ -76,7 +76,7 @@ class Program:
 
 class Server(Program):
     def __init__(self, folder, *flags, **options):
-        pytest.importorskip("waitress")
+        pytest.importorskip("cheroot")
         self.data = folder / "data"
         command = ["-m", "syncscope", "serve", "--port", "0", "--data-dir", self.data, *flags]
         super().__init__(folder / "server.log", *command, **options)

@@ -23,7 +23,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's res
 
 
 def refused_start(folder, *flags):
-    pytest.importorskip("waitress")
+    pytest.importorskip("cheroot")
     command = [sys.executable, "-m", "syncscope", "serve", "--port", "0", "--data-dir", folder, *flags]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 2
@@ -191,7 +191,7 @@ def test_a_disk_that_takes_no_more_gets_a_message(start_server, small):
 
     full = start_server(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)))
     kept = full.upload(small)
-    for size in (300_000, 4_000_000):  # The larger fails while it is spooled, the smaller when it is stored.
+    for size in (300_000, 40_000_000):  # The larger is refused while it is still being sent.
         response = full.post(("big.json", bytes(size)))
         assert (response.status_code, "disk is full" in response.json()["error"]) == (507, True)
     assert list(full.listed()) == [kept]
@@ -257,6 +257,23 @@ def test_stalled_uploads_leave_room_for_reading(start_server, small, eventually)
     eventually(lambda: crowded.listed() and crowded.post(small).status_code == 201, "room for an upload")
 
 
+def test_an_upload_that_breaks_off_keeps_nothing(server):
+    before, address = set(server.listed()), urlsplit(server.url)
+    head = f"POST /api/traces HTTP/1.1\r\nHost: {address.netloc}\r\nContent-Type: multipart/form-data; boundary=b\r\n"
+    part = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.json"\r\n\r\n' + bytes(200_000)
+    for size in ("Content-Length: 900000\r\n\r\n", f"Transfer-Encoding: chunked\r\n\r\n{len(part):x}\r\n"):
+        with socket.create_connection((address.hostname, address.port), 20) as connection:
+            connection.sendall((head + size).encode() + part)
+            connection.shutdown(socket.SHUT_WR)
+            assert b" 400 " in connection.recv(1000)
+    assert (set(server.listed()), list((server.data / "incoming").iterdir())) == (before, [])
+
+
+def test_a_port_that_is_taken_is_named(server, tmp_path):
+    port = urlsplit(server.url).port
+    assert f"port {port}: Address already in use" in refused_start(tmp_path, "--port", str(port))
+
+
 def test_an_upload_is_renamed(server, small):
     key = server.upload(small)
     for body in ({"name": " "}, {"name": 3}, {"name": "x" * 161}, []):
@@ -304,6 +321,7 @@ def test_a_token_guards_every_route_with_data(start_server, small):
         assert guarded.call("GET", path).status_code == 401
     assert guarded.call("DELETE", f"/api/traces/{key}").status_code == 401
     assert guarded.post(small, headers={"Authorization": "Bearer wrong"}).status_code == 401
+    assert guarded.post(("big.json", bytes(40_000_000))).status_code == 401
 
     assert guarded.call("POST", "/internal/session", data="wrong").status_code == 401
     assert guarded.call("POST", "/internal/session", data=TOKEN).status_code == 200

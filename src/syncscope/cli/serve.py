@@ -37,7 +37,7 @@ def command(
     memory_limit_mb: int,
 ) -> None:
     """Serve a page that takes traces, and shows, keeps and compares their reports."""
-    if not (find_spec("flask") and find_spec("waitress")):
+    if not (find_spec("flask") and find_spec("cheroot")):
         raise missing_extra("The server", "web")
     from syncscope.web.process import Limits
     from syncscope.web.server import Settings, serve

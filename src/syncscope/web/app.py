@@ -42,6 +42,10 @@ def json_response(content: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, mimetype="application/json")
 
 
+def error_response(error: HTTPException) -> Response:
+    return json_response({"error": error.description}, error.code or 500)
+
+
 def require_run(runs: Runs, key: str) -> Run:
     if run := runs.find(key):
         return run
@@ -119,9 +123,7 @@ def create_app(runs: Runs, products: ProductCache, script: str) -> Flask:
     def styles() -> Response:
         return Response(assets.styles(), mimetype="text/css")
 
-    @app.errorhandler(HTTPException)
-    def refuse(error: HTTPException) -> Response:
-        return json_response({"error": error.description}, error.code or 500)
+    app.register_error_handler(HTTPException, error_response)
 
     @app.after_request
     def protect(response: Response) -> Response:

@@ -1,28 +1,26 @@
-"""Request bodies on their way in.
+"""Request bodies on their way in: how many at once, from whom, and how large.
 
-Waitress spools a whole body to disk before the application sees the request, and drops the connection if that
-fails. Here a body that must not or cannot be kept is read and thrown away, so that its sender gets to hear why.
-Waitress has no public hook for that, so its version has an upper bound.
+A body that must not or cannot be kept is read and thrown away. A browser shows no answer until it has sent everything.
 """
 
 import errno
-import json
+import io
 import sqlite3
+import threading
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import IO
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from waitress.buffers import OverflowableBuffer
-from waitress.channel import HTTPChannel
-from waitress.parser import HTTPRequestParser
-from waitress.server import BaseWSGIServer
-from waitress.utilities import Error
-from werkzeug.datastructures import Headers
-from werkzeug.sansio.request import Request
+from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge, ServiceUnavailable
+from werkzeug.wrappers import Request, Response
 
+from syncscope.web.app import error_response
 from syncscope.web.guard import Guard
 
-MOST_UPLOADS = 128  # Under way at once, so that however many stall, connections are left for reading
+_MOST_UPLOADS = 128  # Under way at once, so that however many stall, connections are left for reading
 _STRANGER_BYTES = 4096  # Enough to sign in
+_BLOCK_BYTES = 1 << 18
 
 
 def storage_error(error: OSError | sqlite3.Error) -> tuple[int, str]:
@@ -36,77 +34,72 @@ def storage_error(error: OSError | sqlite3.Error) -> tuple[int, str]:
     return 500, f"The server cannot use its data folder: {cause}."
 
 
-class _Refusal(Error):
-    reason = "Refused"
+class Intake:
+    """WSGI middleware, for a server that hands a body over while it arrives."""
 
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+    def __init__(self, app: WSGIApplication, guard: Guard, max_upload_mb: int) -> None:
+        self._app, self._guard, self._most_bytes = app, guard, max_upload_mb * 10**6
+        self._too_large = f"The upload is over this server's limit of {max_upload_mb} MB."
+        self._places = threading.Semaphore(_MOST_UPLOADS)
 
-    def to_response(self, ident: str | None = None) -> tuple[str, list[tuple[str, str]], Any]:
-        body = json.dumps({"error": self.body}).encode()
-        return f"{self.code} {self.reason}", [("Content-Type", "application/json")], body
-
-
-class _Spool(OverflowableBuffer):
-    def __init__(self, overflow: int, room: int, too_large: _Refusal) -> None:
-        super().__init__(overflow)
-        self.refusal: _Refusal | None = None
-        self._room = room
-        self._too_large = too_large
-
-    def append(self, s: bytes) -> None:
-        if self.refusal is not None:
-            return
-        self._room -= len(s)
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        request = Request(environ)
+        if "Transfer-Encoding" not in request.headers and (request.content_length or 0) <= _STRANGER_BYTES:
+            # Read first: to close a connection with bytes unread would reset it, and lose the answer.
+            with suppress(ClientDisconnected):
+                environ["wsgi.input"] = io.BytesIO(request.get_data())
+            return self._app(environ, start_response)
+        if not self._places.acquire(blocking=False):
+            # Answered at once: to read the body to its end would hold one more connection.
+            busy = ServiceUnavailable(f"The server is receiving {_MOST_UPLOADS} uploads. Try again shortly.")
+            return error_response(busy)(environ, start_response)
         try:
-            if self._room < 0:
-                self._give_up(self._too_large)
-            else:
-                super().append(s)
-        except OSError as error:
-            self._give_up(_Refusal(*storage_error(error)))
+            return self._receive(request)(environ, start_response)
+        finally:
+            self._places.release()
 
-    def _give_up(self, refusal: _Refusal) -> None:
-        self.refusal = refusal
-        with suppress(OSError):
-            self.close()
+    def _receive(self, request: Request) -> Response:
+        body = _Body(request.input_stream, self._most_bytes)
+        refusal = self._guard.refusal(request)
+        if refusal and request.content_length is None:
+            return error_response(refusal)  # The server would hold a stranger's chunk in memory, however large.
+        if refusal:
+            body.discard()
+            return error_response(refusal)
+        if (request.content_length or 0) <= self._most_bytes:
+            response = Response.from_app(self._app, request.environ | {"wsgi.input": body})
+            body.discard()
+            if not body.is_too_large:
+                return response
+        body.discard()
+        return error_response(RequestEntityTooLarge(self._too_large))
 
 
-def guarded_channel(server: BaseWSGIServer, guard: Guard, max_upload_mb: int) -> type[HTTPChannel]:
-    def uploads_under_way() -> int:
-        channels: Any = server.active_channels  # A dict, which the stubs declare wrongly
-        requests = (channel.request for channel in channels.values())
-        return sum(request is not None and request.body_rcv is not None for request in requests)
+class _Body:
+    """Counts what is read, since a body that comes in chunks does not state its size."""
 
-    class Parser(HTTPRequestParser):
-        spool: _Spool | None = None
+    def __init__(self, stream: IO[bytes], room: int) -> None:
+        self._stream, self._room = stream, room
 
-        def parse_header(self, header_plus: bytes) -> None:
-            super().parse_header(header_plus)
-            if self.body_rcv is None:
-                return
-            if (self.chunked or self.content_length > _STRANGER_BYTES) and uploads_under_way() > MOST_UPLOADS:
-                # Answered at once: to read the body to its end would hold one more connection.
-                self.error = _Refusal(503, f"The server is receiving {MOST_UPLOADS} uploads. Try again shortly.")
-                self.completed, self.expect_continue = True, False
-                return
-            headers = Headers({name.replace("_", "-"): value for name, value in self.headers.items()})
-            if denied := guard.refusal(Request("POST", "http", None, "", "", b"", headers, None)):
-                room, refusal = _STRANGER_BYTES, _Refusal(denied.code or 403, denied.description or "")
-            else:
-                room = max_upload_mb * 10**6
-                refusal = _Refusal(413, f"The upload is over this server's limit of {max_upload_mb} MB.")
-            self.spool = _Spool(self.adj.inbuf_overflow, room if self.content_length <= room else 0, refusal)
-            self.body_rcv.buf = self.spool
+    @property
+    def is_too_large(self) -> bool:
+        return self._room < 0
 
-        def received(self, data: bytes) -> int:
-            consumed = super().received(data)
-            if self.completed and self.spool is not None and self.spool.refusal is not None:
-                self.error = self.spool.refusal
-            return consumed
+    def read(self, size: int = -1) -> bytes:
+        block = self._take(size if size >= 0 else _BLOCK_BYTES)
+        if self.is_too_large:
+            raise RequestEntityTooLarge
+        return block
 
-    class Channel(HTTPChannel):
-        parser_class = Parser
+    def discard(self) -> None:
+        with suppress(ClientDisconnected):
+            while self._take(_BLOCK_BYTES):
+                pass
 
-    return Channel
+    def _take(self, size: int) -> bytes:
+        try:
+            block = self._stream.read(size)
+        except (OSError, ValueError):  # Silence, a lost connection, or a damaged chunk
+            raise ClientDisconnected from None
+        self._room -= len(block)
+        return block
