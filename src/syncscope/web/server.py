@@ -1,6 +1,5 @@
 """`syncscope serve`, put together."""
 
-import re
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,10 +37,11 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """Run until interrupted. `announce` gets the address once it answers."""
     _check_token(settings)
     store = Store(settings.data_dir)
+    port = _free_port(settings.host, settings.port)
     products = ProductCache(store.cache, settings.limits, store.record)
     guard = Guard(settings.host, settings.token, settings.allowed_hosts)
     server = Server(
-        (settings.host, settings.port),
+        (settings.host, port),
         Intake(create_upload_app(store, products, guard, settings.max_upload_mb), guard, settings.max_upload_mb),
         numthreads=_MOST_CONNECTIONS,
         server_name="syncscope",
@@ -52,18 +52,23 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     )
     server.max_request_header_size = _LONGEST_HEAD_BYTES
     server.keep_alive_conn_limit = 0  # To keep a connection, the server would read a refused body into memory.
-    try:
-        server.prepare()
-    except OSError as error:
-        cause = re.sub(r".*\[Errno -?\d+\] |\)$", "", str(error))
-        raise SyncscopeError(f"Cannot listen on {settings.host}, port {settings.port}: {cause}") from None
+    server.prepare()
     try:
         _resume_analyses(store, products)
         host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
-        announce(f"http://{f'[{host}]' if ':' in host else host}:{server.bind_addr[1]}/")
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{port}/")
         server.serve()
     finally:
         server.stop()
+
+
+def _free_port(host: str, port: int) -> int:
+    """A port that cheroot picks itself cannot be used again for a minute after the server stops."""
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise SyncscopeError(f"Cannot listen on {host}, port {port}: {error.strerror}") from None
 
 
 def _resume_analyses(store: Store, products: ProductCache) -> None:
