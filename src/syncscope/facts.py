@@ -12,10 +12,10 @@ from msgspec import Struct, field
 class Place(Struct, frozen=True, kw_only=True):
     """The expression that a frame of the user's code was running. Columns are UTF-8 offsets, as in `ast`."""
 
-    file: str  # Absolute, as the program saw it
+    file: str  # As in the recording's frames: relative to its repository or the working directory
     function: str = ""
     line: int = 0
-    end_line: int | None = None  # These three are None before Python 3.11.
+    end_line: int | None = None
     column: int | None = None
     end_column: int | None = None
 
@@ -55,7 +55,6 @@ class Call(Struct, frozen=True, kw_only=True):
     stack: Stack = ()
     through: str = ""  # The library that made the call, if the stack's last frame did not
     holder: str | None = None  # What names the model in the stack's last frame, such as "self.model"
-    method: str = "__call__"
     per_step: float = 0
     training: tuple[bool, ...] = ()  # Each of these has all that were seen.
     grad_enabled: tuple[bool, ...] = ()
@@ -89,6 +88,7 @@ class Model(Struct, frozen=True, kw_only=True):
     optimizers: tuple[int, ...] = ()  # Those that train any of its parameters
     wrappers: tuple[str, ...] = ()  # Any of "ddp", "data-parallel", "fsdp", "compile", "script", "checkpointing"
     has_hooks: bool = False
+    is_random: bool | None = None  # A call in training mode advanced a global random generator.
     is_copy: bool = False  # Then `origin.stack` is where it was copied.
     moved: tuple[Stack, ...] = ()  # Calls of to() or cuda()
 
@@ -120,23 +120,21 @@ class Loader(Struct, frozen=True, kw_only=True):
     settings: dict[str, Plain] = {}  # num_workers, pin_memory, batch_size, persistent_workers, sampler, collate_fn, ...
     dataset: str = ""
     iterable_style: bool = False
-    in_memory: bool = (
-        False  # A TensorDataset, a tensor or a list, alone or in a Subset
-    )
+    in_memory: bool = False  # A TensorDataset, a tensor or a list, alone or in a Subset
     length: int | None = None  # In batches
     iterated: tuple[Stack, ...] = ()
     epochs: int = 0  # Iterators made
     batches: int = 0  # Fetched
-    overlapping: bool = False  # An iterator was used after a later one was made.
+    overlapping: bool = False  # An iterator was made while an earlier one was alive and unfinished.
     batch: Value | None = None
     batches_kept: bool | None = None  # Whether a batch's memory was still held three batches later
     wait_s: float | None = None  # The mean wait for a batch
-    batch_s: float | None = None  # What one process takes to make a batch. With workers, known only if they lag.
-    # The next two are seen only without workers.
+    # The next three are seen in the program's process, and in workers that are forked.
+    batch_s: float | None = None  # What one process takes to make a batch.
     draws_random: tuple[str, ...] | None = None  # Global generators that making a batch advances: torch, numpy, random
     changes_when_read: bool | None = None
-    changes: bool | None = None  # The data set, or a global that its code reads, changed between two fetches.
-    reads: tuple[str, ...] = ()  # Mutable globals and closure variables that its code names
+    changes: bool | None = None  # The data set, or a global that its code reads, changed after its first epoch began.
+    reads: tuple[str, ...] = ()  # Globals and closure variables that its code names, other than code
     own_generator: bool = False  # The data set holds a generator, of which each worker would have a copy.
 
 
@@ -216,7 +214,6 @@ class Environment(Struct, frozen=True, kw_only=True):
     matmul_precision: str = ""
     cudnn_benchmark: bool = False
     deterministic: bool = False
-    directory: str = ""
     main: str | None = None  # The file of __main__
     argv: tuple[str, ...] = ()  # With secrets masked
     configs: tuple[str, ...] = ()  # The YAML, JSON and TOML files that were read, outside libraries
@@ -234,8 +231,9 @@ class Facts(Struct, frozen=True, kw_only=True):
     metrics: tuple[MetricCall, ...] = ()
     frameworks: tuple[Framework, ...] = ()
     # The events of the first few steps, in order. Each step ends with its "optimizer" event, if it has one. The first
-    # has all since the program began, such as a rollout, and so the last is the one to go by.
+    # has all since the program began, such as a rollout, and so the last is the one to go by. A step of
+    # over 256 events has each distinct one once, with all its repeats.
     steps: tuple[tuple[Event, ...], ...] = ()
     step_s: float | None = None  # The median step's wall time
-    # zlib.crc32 of the text of each file that a place names, in UTF-8 with "\n" for line ends
+    # zlib.crc32 of the text of each file that a place names, in UTF-8 with "\n" for line ends and no BOM
     checksums: dict[str, int] = {}

@@ -14,12 +14,11 @@ if TYPE_CHECKING:
     from syncscope.inside.steps import StepFinder, StepListener
 
 # Each module has `boot(agent, orders)`. They boot, and hear of a step, in this order.
-_LISTENERS = {
-    "sources": "syncscope.inside.sources",
-    "facts": "syncscope.inside.facts",
-    "trial": "syncscope.inside.trial",
-    "recorder": "syncscope.inside.recorder.launch",
-}
+_LISTENERS = (
+    ("trial", "syncscope.inside.trial"),
+    ("recorder", "syncscope.inside.facts"),
+    ("recorder", "syncscope.inside.recorder.launch"),
+)
 
 
 class Agent:
@@ -49,6 +48,6 @@ def install() -> None:
         return
     orders = json.loads(os.environ[VARIABLE])
     agent = Agent(orders["step_on"])
-    for name, module in _LISTENERS.items():
+    for name, module in _LISTENERS:
         if name in orders["listeners"]:
             importlib.import_module(module).boot(agent, orders["listeners"][name])

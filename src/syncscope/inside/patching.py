@@ -11,6 +11,7 @@ import torch
 AnyFunction = Callable[..., Any]
 _Function = TypeVar("_Function", bound=AnyFunction)
 _ABSENT = object()
+_buried: dict[int, tuple[object, object]] = {}  # Patches that ended under a later one, and what they replaced
 
 # For the parts of torch that are private or have no annotations.
 autograd: Any = torch.autograd
@@ -34,7 +35,11 @@ def patched(owner: object, name: str, replacement: object) -> Iterator[None]:
         yield
     finally:
         # If the program has patched it since, its patch stays, and calls through ours.
-        if inspect.getattr_static(owner, name, None) is replacement:
+        if inspect.getattr_static(owner, name, None) is not replacement:
+            _buried[id(replacement)] = replacement, previous
+        else:
+            while id(previous) in _buried:
+                previous = _buried.pop(id(previous))[1]
             if previous is _ABSENT:
                 delattr(owner, name)
             else:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from syncscope.inside import facts
 from syncscope.inside.patching import cuda
 from syncscope.inside.recorder.planner import Plan
 from syncscope.inside.recorder.run_watch import RunWatch
@@ -34,7 +35,7 @@ class Results:
         self._file = self._file or TraceFile(self._directory)
         fields = {"window_step": plan.first, "window_host_ns": window.host_ns}
         try:
-            window.write(self._file, self.sources, _run(watch, fields))
+            window.write(self._file, self.sources, _run(watch, fields) | facts.stored())
         except (OSError, RuntimeError) as error:
             self._tell(f"cannot write the trace to {self._settings.directory}: {error}")
             return False
@@ -52,17 +53,17 @@ class Results:
 
     def save_meanwhile(self, watch: RunWatch | None) -> None:
         with suppress(OSError):  # The last save tells.
-            self._save(watch)
+            self._save(watch, {})
 
     def save_at_last(self, watch: RunWatch) -> None:
         try:
-            self._save(watch)
+            self._save(watch, facts.stored())
         except OSError as error:
             self._tell(f"cannot add the last steps to {self.path}: {error}")
 
-    def _save(self, watch: RunWatch | None) -> None:
+    def _save(self, watch: RunWatch | None, more: dict[str, Any]) -> None:
         if self._file and self.steps is not None and (run := _run(watch, self._window_fields)):
-            self._file.update(run)
+            self._file.update(run | more)
 
 
 def _run(watch: RunWatch | None, window_fields: dict[str, Any]) -> dict[str, Any]:

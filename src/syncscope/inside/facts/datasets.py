@@ -1,0 +1,111 @@
+"""What a data set holds and reads, which its workers would each have a copy of."""
+
+import random
+import sys
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch.utils.data import Subset, TensorDataset
+
+from syncscope.inside.facts.places import Places
+from syncscope.inside.facts.scene import attributes_of
+
+_SAMPLED, _MOST_PARTS, _DEEPEST, _MOST_BYTES = 64, 2000, 5, 1 << 16
+_ATOMS = (bool, int, float, str, bytes, type(None))
+_CODE = (type, ModuleType, FunctionType, MethodType, type(len))
+
+
+def is_in_memory(dataset: object) -> bool:
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return type(dataset) in (TensorDataset, torch.Tensor, list, tuple)
+
+
+class Contents:
+    """A sample of all that can be reached from the data set and the collate function. It holds none of that."""
+
+    def __init__(self, places: Places, *roots: object) -> None:
+        self.reads: set[str] = set()
+        self.has_generator = False
+        self._places = places
+        self._seen: set[int] = set()
+        self.fingerprint = [self._print(each, 0) for each in roots]
+
+    def _print(self, value: Any, depth: int) -> object:
+        if type(value) in _ATOMS:
+            return (len(value), hash(value)) if isinstance(value, str | bytes) else repr(value)
+        if id(value) in self._seen or depth > _DEEPEST or len(self._seen) > _MOST_PARTS:
+            return None
+        self._seen.add(id(value))
+        if isinstance(value, torch.Tensor):
+            return id(value), 0 if value.is_inference() else value._version
+        if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
+            is_cheap = type(value) is numpy.ndarray and value.size and not value.dtype.hasobject
+            sample = value.flat[:: max(1, value.nbytes // _MOST_BYTES)].tobytes() if is_cheap else b""
+            return id(value), value.shape, zlib.crc32(sample)
+        if isinstance(value, _generator_types()):
+            self.has_generator = True
+            return id(value)
+        size = next((kind.__len__(value) for kind in (list, tuple, dict, set) if isinstance(value, kind)), None)  # type: ignore[arg-type]
+        return type(value), size, [self._print(each, depth + 1) for each in self._parts(value)]
+
+    def _parts(self, value: Any) -> Iterator[object]:
+        if type(value) in (list, tuple):
+            yield from value[:: max(1, len(value) // _SAMPLED)]
+        elif isinstance(value, dict):
+            yield from islice(dict.values(value), _SAMPLED)
+        elif isinstance(value, MethodType):
+            yield value.__self__
+        elif isinstance(value, FunctionType):
+            yield from self._named_by(value)
+        elif not isinstance(value, _CODE):
+            yield from islice(attributes_of(value).values(), _SAMPLED)
+            for kind in type(value).__mro__[:-1]:
+                if self._places.is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<none>"):
+                    yield from (each for name, each in tuple(vars(kind).items()) if _is_run_by_fetches(name))
+
+    def _named_by(self, function: FunctionType) -> Iterator[object]:
+        code = function.__code__
+        if not self._places.is_users(code.co_filename):
+            return
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        names = _names_in(code)
+        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for name, value in (named | {name: cell.cell_contents for name, cell in cells}).items():
+            is_users_module = isinstance(value, ModuleType) and self._places.is_users(
+                vars(value).get("__file__") or "<none>"
+            )
+            members = (
+                {f"{name}.{each}": vars(value)[each] for each in names if each in vars(value)}
+                if is_users_module
+                else {name: value}
+            )
+            self.reads |= {key for key, each in members.items() if not isinstance(each, _CODE)}
+            yield from members.values()
+
+
+def _is_run_by_fetches(name: str) -> bool:
+    return not name.startswith(("__", "_abc_")) or name in (
+        "__getitem__",
+        "__getitems__",
+        "__iter__",
+        "__next__",
+        "__len__",
+        "__call__",
+    )
+
+
+def _names_in(code: CodeType) -> list[str]:
+    return [
+        *code.co_names,
+        *(name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each)),
+    ]
+
+
+def _generator_types() -> tuple[type, ...]:
+    numpy = sys.modules.get("numpy.random")
+    return (random.Random, torch.Generator, *((numpy.Generator, numpy.RandomState) if numpy else ()))
