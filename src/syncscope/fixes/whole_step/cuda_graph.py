@@ -1,0 +1,866 @@
+"""Runs a training step as a CUDA graph, with the results of the eager step. Needs torch 2.6 or later.
+
+    @graphed
+    def forward_backward(x, y):
+        optimizer.zero_grad()
+        loss = model(x, y)
+        loss.backward()
+        return loss
+
+    loss = forward_backward(x, y)
+    optimizer.step()
+
+A graph freezes all that Python decided. So a few eager steps first show which code runs, and which values it can
+read. A graph is replayed only while all of those are as they were. In any doubt the step runs eagerly.
+
+The optimizer stays outside, and launches its update while the GPU runs the graph. So its settings, hooks and
+checkpoints are those of the eager program. Set CUDA_GRAPH=0 to run every step eagerly.
+"""
+
+from __future__ import annotations
+
+import dis
+import gc
+import linecache
+import os
+import pickle
+import re
+import sys
+import threading
+import traceback
+import types
+import warnings
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
+from io import IOBase
+from operator import attrgetter, getitem, is_
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, cuda
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
+
+MAX_GRAPHS = 8  # For each function. They share one pool of memory.
+MAX_MEMORY = 0.4  # The pool's share of the free memory. An eager step must still fit beside it.
+MAX_IDLE_CALLS = 1000  # Then an unused graph is dropped.
+MAX_CREDIT = 30  # Watched steps and captures are slow, so they cost credit, which other steps earn back.
+UNWATCHED = (__name__, "syncscope")  # Code that only measures the step
+STEPS: dict[types.CodeType, Step] = {}
+
+_GPU = "cuda"
+_thread = threading.local()  # Has `eagerly` while a step is watched or captured
+_Result = TypeVar("_Result")
+
+
+def graphed(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """For a function with positional arguments. Graphs belong to its code, so it may be defined inside the loop."""
+    if os.environ.get("CUDA_GRAPH") == "0" or not hasattr(getattr(torch, "compiler", None), "set_stance"):
+        return function
+    step = STEPS.get(function.__code__) or STEPS.setdefault(function.__code__, Step(function.__name__))
+    return lambda *args: step(function, args)
+
+
+def eagerly(method: Callable[..., object], *args: object) -> None:
+    """Steps an optimizer, a scheduler or a scaler from inside a graphed function. The graph is cut in two here."""
+    if hasattr(_thread, "eagerly"):
+        _thread.eagerly(method, args)
+    else:
+        method(*args)
+
+
+def fed(number: Any, device: Any = _GPU) -> Any:
+    """A factor that changes on every step, as a tensor. One graph then serves all of its values."""
+    is_on = isinstance(number, float) and cuda.is_initialized() and os.environ.get("CUDA_GRAPH") != "0"
+    return torch.full((), number, device=device) if is_on else number
+
+
+class Step:
+    """Decides for each call whether to watch it, capture it, replay it or just run it."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.reason = name, ""  # Why it was last watched in vain
+        self.calls = self.replays = self.peak_bytes = 0
+        self.graphs: list[_Graph] = []  # The latest used first. Some are not captured yet.
+        self._code = _Code()
+        self._arguments: list[Any] = []
+        self._closure = _Fields(None)
+        self._moving: set[tuple[int, object]] = set()
+        self._latest: _Graph | None = None
+        self._credit = float(MAX_CREDIT)
+        self._is_off = self._has_said = False
+
+    def __call__(self, function: Callable[..., _Result], args: tuple[Any, ...]) -> _Result:
+        self.calls += 1  # The first call sets much up, so it shows nothing.
+        if self._is_off or self.calls == 1 or hasattr(_thread, "eagerly") or not cuda.is_initialized():
+            return function(*args)
+        self._closure.target, self._arguments[:] = function, [*args, function.__defaults__, function.__kwdefaults__]
+        try:
+            result: _Result = self._run(lambda: function(*self._arguments[:-2]))
+            return result
+        finally:
+            self._closure.target, self._arguments[:] = None, []
+
+    def _run(self, run: Callable[[], Any]) -> Any:
+        self._credit = min(self._credit + 1 / 1000, MAX_CREDIT)
+        if self.graphs and self.calls - self.graphs[-1].last_call > MAX_IDLE_CALLS:
+            self.graphs.pop()
+        settings = _settings()
+        for graph in self.graphs:
+            if graph.settings == settings and (values := graph.values_if_valid()) is not None:
+                break
+        else:  # A profiler may have Python's one profiling hook.
+            return self._watch(run, settings) if self._credit >= 1 and not sys.getprofile() else run()
+        self.graphs.remove(graph)
+        self.graphs.insert(0, graph)
+        self._latest, graph.last_call = graph, self.calls
+        if not graph.is_warm:
+            return graph.warm_up(run)
+        if not graph.parts and not self._capture(graph, run, values):
+            return run()
+        self.replays += 1
+        self._credit += 1 / 20
+        return graph.replay(values)
+
+    def _watch(self, run: Callable[[], Any], settings: object) -> Any:
+        """Runs the step eagerly. If it leaves Python's state as it found it, a graph can stand in for it."""
+        self._credit -= 1
+        self._moving |= {(id(self._arguments), at) for at in range(len(self._arguments))}
+        try:
+            if self._latest:
+                self.reason = self._latest.state.difference() or "its inputs or torch's settings keep changing"
+                self._moving |= self._latest.state.replaced(is_lasting=self._latest.replays > 100)
+            state = _State([self._arguments, self._closure], self._code, self._moving)
+        except Exception as error:
+            self._turn_off(f"its state cannot be followed ({error})")
+        if self._is_off:
+            return run()
+        graph = self._latest = _Graph(state, settings, self.calls)
+        known = self._code.size
+        result, doubts = graph.watch(run, self._code)
+        self._moving |= state.replaced()
+        if doubts:
+            self.reason, self._credit = doubts[0], self._credit - 2
+        elif self._code.size == known:  # Or else the state lacks what the new code reads.
+            self._keep(graph, [each for each in self.graphs if not each.parts])
+        if self._credit < 1:
+            self._say_once(self.reason)
+        return result
+
+    def _capture(self, graph: _Graph, run: Callable[[], Any], values: list[Any]) -> bool:
+        self._credit -= 2
+        captured = [each for each in self.graphs if each.parts]
+        self._keep(graph, captured)
+        try:
+            graph.capture(run, values, captured[0].pool if captured else cuda.graph_pool_handle())
+            size = sum(each.bytes for each in self.graphs)
+            if size > MAX_MEMORY * (size + cuda.mem_get_info()[0]):
+                raise MemoryError("too little memory would be left for an eager step")
+        except Exception as error:
+            where = _users_line(reversed([*traceback.walk_tb(error.__traceback__)]))
+            self._turn_off(f"the capture failed at {where} ({str(error).partition(chr(10))[0]})")
+        if self._is_off:
+            for each in (graph, *captured):
+                vars(each).clear()
+            cuda.empty_cache()
+        elif size > self.peak_bytes or not self.replays:
+            self.peak_bytes = size
+            print(f"cuda_graph: {self.name} is captured, and its graphs hold {size >> 20} MiB", file=sys.stderr)
+        return not self._is_off
+
+    def _keep(self, graph: _Graph, rivals: list[_Graph]) -> None:
+        self.graphs = [graph, *(each for each in self.graphs if each not in (graph, *rivals[MAX_GRAPHS - 1 :]))]
+
+    def _turn_off(self, reason: str) -> None:
+        self.reason, self._is_off, self.graphs, self._latest = reason, True, [], None
+        self._say_once(reason)
+
+    def _say_once(self, reason: str) -> None:
+        if not self._has_said:
+            print(f"cuda_graph: {self.name} runs eagerly: {reason}", file=sys.stderr)
+        self._has_said = True
+
+
+def _settings() -> object:
+    """What torch itself holds, and a step's kernels depend on."""
+    flags, precision = torch._C, getattr(torch._C, "_get_fp32_precision_getter", None)  # From torch 2.9 on
+    return (
+        (torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_anomaly_enabled()),
+        (torch.is_autocast_enabled(_GPU), torch.get_autocast_dtype(_GPU), torch.get_default_dtype()),
+        precision("cuda", "matmul") if precision else flags._get_cublas_allow_tf32(),
+        precision("cuda", "conv") if precision else flags._get_cudnn_allow_tf32(),
+        (flags._get_cudnn_enabled(), flags._get_cudnn_deterministic(), flags._get_deterministic_algorithms()),
+        (flags._get_flash_sdp_enabled(), flags._get_mem_efficient_sdp_enabled(), flags._get_cudnn_sdp_enabled()),
+        (flags._len_torch_dispatch_stack(), cuda.current_device(), _global_hooks()),
+    )
+
+
+def _global_hooks() -> list[object]:
+    return [hook for hooks in _GLOBAL_HOOKS for hook in hooks.values() if _author(hook.__module__) is not None]
+
+
+_GLOBAL_HOOKS = [each for name, each in vars(torch.nn.modules.module).items() if re.match("_global.*hooks$", name)]
+
+
+# ---- One graph ----
+
+
+class _Part(NamedTuple):
+    """The step up to its end, or up to a call of eagerly()."""
+
+    graph: Any
+    result: Any  # Or the call's arguments
+    method: Callable[..., object] | None
+    rebound: dict[int, Any]  # The new values of moving places
+    outputs: list[Tensor]  # The graph's own tensors in all of that
+
+
+class _Graph:
+    """The step for one state. Its inputs are copied in, and its outputs are copied out."""
+
+    def __init__(self, state: _State, settings: object, call: int) -> None:
+        self.state, self.settings, self.last_call = state, settings, call
+        self.is_warm, self.replays, self.bytes = False, 0, 0
+        self.parts: list[_Part] = []
+        self.constants: list[Tensor | None] = []
+
+    def watch(self, run: Callable[[], Any], code: _Code) -> tuple[Any, list[str]]:
+        """Runs the step eagerly. Gives its result, and all that speaks against a graph."""
+        state, values, known = self.state, self.state.values(), code.size
+        doubts: list[str] = []
+        inputs, operators = _tensors(values), _Operators(doubts)
+
+        def call(method: Callable[..., object], args: tuple[object, ...]) -> None:
+            before = state.values()
+            operators.unseen(method, *args)
+            is_known = id(getattr(method, "__self__", method)) in state.reached
+            if not is_known or "param_groups" in code.names[""] or not all(map(is_, before, state.values())):
+                doubts.append("a call of eagerly() may change what the step reads")
+
+        with ExitStack() as stack:
+            for each in filter(attrgetter("requires_grad"), inputs):
+                stack.callback(each.register_hook(lambda _: doubts.append("gradients flow out of the step")).remove)
+            stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled code does not show its reads.
+            for manager in (_inside(call), operators, _Uploads(operators.upload)):
+                stack.enter_context(manager)
+            sys.setprofile(lambda *event: operators.is_paused or code.note(doubts, *event))
+            try:
+                result = run()
+            finally:
+                sys.setprofile(None)
+
+        rebound = [new for old, new in zip(values, state.values()) if new is not old]
+        for each in tree_leaves([result, rebound]):
+            if not _is_movable(each) and not isinstance(each, _PLAIN) and id(each) not in state.reached:
+                doubts.append(f"it makes a {type(each).__name__} that outlives the step")
+            elif getattr(each, "grad_fn", None) and not code.has_backward:
+                doubts.append("a later backward pass may need its results")
+        if changed := state.difference(of_moving=False):
+            doubts.append(f"{changed} inside the step")
+        if state.layouts != [*map(_layout, values[: len(state.layouts)])] or not all(map(is_, inputs, _tensors(values))):
+            doubts.append("it changes a list or a dict that it is given")
+        if not operators.made or (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            doubts.append("it runs on the CPU, or in a job of several processes")
+
+        # A gradient that the step sets to None first need not be copied in.
+        self.fed = [at for at, each in enumerate(values) if at < len(state.layouts) or _address(each) in operators.read]
+        addresses = [*map(_address, _tensors([values[at] for at in self.fed]))]
+        self.changed = [at for at, each in enumerate(addresses) if each in operators.written]
+        self.held = {at: memory for at, memory in operators.read.items() if at not in addresses or at in state.addresses}
+        self.written, self.has_uploads = operators.written & self.held.keys(), operators.has_uploads
+        if self._is_aliased(values):
+            doubts.append("it changes a tensor that it reaches in two ways")
+        if code.size == known and operators.trained - state.addresses - {*addresses}:
+            doubts.append("it trains a tensor that Python's state does not lead to")
+        return result, doubts
+
+    def values_if_valid(self) -> list[Any] | None:
+        values = self.state.values_if_unchanged()
+        return None if values is None or self._is_aliased(values) else values
+
+    def _is_aliased(self, values: list[Any]) -> bool:
+        """Whether the copy of an input would miss a write to memory that it shares."""
+        if not self.changed and not self.written:
+            return False
+        addresses = [*map(_address, _tensors([values[at] for at in self.fed]))]
+        changed = {addresses[at] for at in self.changed}
+        is_shared = sum(map(changed.__contains__, addresses)) > len(changed) or not self.held.keys().isdisjoint(changed)
+        return is_shared or not self.written.isdisjoint(addresses)
+
+    def warm_up(self, run: Callable[[], Any]) -> Any:
+        """A real step. Libraries set up their workspaces for each stream."""
+
+        def keep(upload: Callable[[], Tensor]) -> Tensor:
+            made = upload()
+            self.constants.append(made.detach().clone() if _on_gpu(made) else None)
+            return made
+
+        self.constants = []
+        with self._on_side_stream(keep):
+            result = run()
+        self.is_warm = True
+        return result
+
+    def capture(self, run: Callable[[], Any], values: list[Any], pool: Any) -> None:
+        """Changes nothing, also if it fails: the GPU does none of the work, and Python's state is put back."""
+        cuda.synchronize()
+        cuda.empty_cache()
+        self.pool, reserved, constants = pool, cuda.memory_reserved(), iter(self.constants)
+        statics = [tree_map(_like, each) if at in self.fed else each for at, each in enumerate(values)]
+        self.inputs = _tensors([statics[at] for at in self.fed])
+        _copy(self.inputs, _tensors([values[at] for at in self.fed]))
+        old = {*map(id, self.inputs), *self.state.reached}
+
+        def reuse(upload: Callable[[], Tensor]) -> Tensor:
+            return upload() if (made := next(constants)) is None else made.clone()
+
+        def end(method: Callable[..., object] | None, result: Any) -> None:
+            self.open.capture_end()
+            earlier = self.parts[-1].rebound if self.parts else {}
+            rebound = {at: new for at, new in enumerate(self.state.values()) if new is not statics[at] or at in earlier}
+            outputs = {id(each): each for each in _tensors([result, *rebound.values()]) if id(each) not in old}
+            self.parts.append(_Part(self.open, result, method, rebound, [*outputs.values()]))
+            if method:
+                self._begin()
+
+        with ExitStack() as stack:
+            stack.callback(self.state.restore, values)
+            self.state.put(enumerate(statics))
+            for manager in (self._on_side_stream(reuse), _inside(end), _undisturbed()):
+                stack.enter_context(manager)
+            self._begin()
+            try:
+                end(None, run())
+            except BaseException:
+                self._abandon()
+                raise
+        self.bytes = max(0, cuda.memory_reserved() - reserved)
+
+    def replay(self, values: list[Any]) -> Any:
+        self.replays += 1
+        given = _tensors([values[at] for at in self.fed])
+        _copy(self.inputs, given)
+        for part in self.parts:
+            part.graph.replay()
+            copies = _clones(part.outputs)
+            _copy([given[at] for at in self.changed], [self.inputs[at] for at in self.changed])
+            own = dict(zip(map(id, [*self.inputs, *part.outputs]), [*given, *copies]))
+            self.state.put((at, _swapped(own, value)) for at, value in part.rebound.items())
+            result = _swapped(own, part.result)
+            if part.method:
+                part.method(*result)
+                _copy([*self.inputs, *part.outputs], [*given, *copies])  # It may have scaled the gradients.
+        return result
+
+    def _begin(self) -> None:
+        self.open = cuda.CUDAGraph()
+        self.open.capture_begin(self.pool, capture_error_mode="thread_local")  # A loader's thread may pin meanwhile.
+
+    def _abandon(self) -> None:
+        try:
+            self.open.capture_end()
+        except RuntimeError:  # CUDA refused the capture. The allocator and the generator believe that it goes on.
+            with suppress(RuntimeError, AttributeError):
+                torch._C._cuda_endAllocateToPool(cuda.current_device(), self.pool)
+                torch._C._cuda_releasePool(cuda.current_device(), self.pool)
+            self.pool = cuda.graph_pool_handle()
+            self._begin()
+            self.open.capture_end()
+
+    @contextmanager
+    def _on_side_stream(self, upload: Callable[[Callable[[], Tensor]], Tensor]) -> Iterator[None]:
+        main, side = cuda.current_stream(), _side_stream(cuda.current_device())
+        with ExitStack() as stack:
+            side.wait_stream(main)
+            stack.callback(main.wait_stream, side)
+            self._forget_streams()
+            stack.callback(self._forget_streams)
+            stack.enter_context(cuda.stream(side))
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            if self.has_uploads:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+                stack.enter_context(_Uploads(upload))
+            yield
+
+    def _forget_streams(self) -> None:
+        """A loss that the program keeps ties each parameter's gradient to its stream. Another dtype unties it."""
+        for each in self.state.parameters if torch.is_grad_enabled() else ():
+            data = each.data
+            each.data = data.new_empty(0, dtype=torch.half if data.dtype == torch.double else torch.double)
+            each.data = data
+
+
+@cache
+def _side_stream(device: int) -> Any:
+    return cuda.Stream(device)
+
+
+@contextmanager
+def _inside(on_eagerly: Callable[..., None]) -> Iterator[None]:
+    _thread.eagerly = on_eagerly
+    try:
+        with torch.autograd.set_multithreading_enabled(False):  # So that the backward pass is seen too
+            yield
+    finally:
+        del _thread.eagerly
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty|Synchronization debug mode")
+        stack.callback(cuda.set_sync_debug_mode, cuda.get_sync_debug_mode())
+        cuda.set_sync_debug_mode("error")  # torch then refuses a sync before CUDA has to.
+        if gc.isenabled():  # A finalizer may call CUDA.
+            gc.disable()
+            stack.callback(gc.enable)
+        torch.clear_autocast_cache()
+        stack.callback(torch.clear_autocast_cache)
+        yield
+
+
+class _Operators(TorchDispatchMode):
+    """Notes the memory that an eager step uses, and the operators that a graph cannot hold."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, doubts: list[str]) -> None:
+        super().__init__()
+        self.doubts, self.is_paused, self.has_uploads = doubts, False, False
+        self.read: dict[int | None, object] = {}  # Memory from before the step, by its address
+        self.written: set[int | None] = set()
+        self.trained: set[int | None] = set()
+        self.made: set[int | None] = set()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        try:
+            if not self.is_paused:
+                self.unseen(self._note, op, args, kwargs or {}, _flat(result))
+        except (RuntimeError, AttributeError):
+            self.doubts.append(f"{op} is not a plain operator on dense tensors")
+        return result
+
+    def unseen(self, function: Callable[..., _Result], *args: object) -> _Result:
+        before, self.is_paused = self.is_paused, True
+        try:
+            return function(*args)
+        finally:
+            self.is_paused = before
+
+    def upload(self, call: Callable[[], Tensor]) -> Tensor:
+        made = self.unseen(call)
+        if _on_gpu(made) and not self.is_paused:
+            self.has_uploads = True
+            self.made.add(_address(made))
+            self.doubts += ["it trains a tensor that it uploads"] * made.requires_grad
+        return made
+
+    def _note(self, op: Any, args: Any, kwargs: dict[str, Any], results: list[Tensor]) -> None:
+        gpu: list[Tensor] = []
+        host: list[Tensor] = []
+        for at, declared in enumerate(op._schema.arguments):
+            for each in _flat(args[at] if at < len(args) else kwargs.get(declared.name)):
+                (gpu if _on_gpu(each) else host).append(each)
+                if _on_gpu(each) and _address(each) not in self.made:
+                    self.read[_address(each)] = each.untyped_storage()
+                    self.trained.update([_address(each)] * each.requires_grad)
+                    # Batch norm writes its running statistics, and does not declare it.
+                    if (declared.alias_info and declared.alias_info.is_write) or declared.name.startswith("running_"):
+                        self.written.add(_address(each))
+        made = [*filter(_on_gpu, results)]
+        self.made |= {*map(_address, made)} - self.read.keys()
+        is_copy = "copy" in op.__name__
+        if gpu and (torch.Tag.data_dependent_output in op.tags or (results and not made)):
+            self.doubts.append(f"{_users_line()} reads a value from the GPU")
+        elif made and is_copy and any(each.dim() or each.is_pinned() or "_to" in op.__name__ for each in host):
+            self.doubts.append(f"{_users_line()} copies to the GPU")
+        elif torch.Tag.nondeterministic_seeded in op.tags and not made:
+            self.doubts.append(f"{_users_line()} draws random numbers on the host")
+        elif any(each.is_cuda and each.get_device() != cuda.current_device() for each in made):
+            self.doubts.append(f"{_users_line()} runs on another GPU than the current one")
+
+
+class _Uploads(TorchFunctionMode):
+    """All that the host computes in the step follows from the state. So what it uploads is a constant."""
+
+    def __init__(self, upload: Callable[[Callable[[], Tensor]], Tensor]) -> None:
+        super().__init__()
+        self.upload = upload
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, call = getattr(function, "__name__", ""), partial(function, *args, **(kwargs or {}))
+        if name in ("tensor", "as_tensor", "new_tensor", "to", "cuda", "type_as"):
+            data = args[name == "new_tensor" :][:1]
+            return self.upload(call) if data and not any(map(_on_gpu, tree_leaves(data))) else call()
+        if name in ("__getitem__", "__setitem__") and _on_gpu(args[0]):
+            index = [self._index(each, args[0].device) for each in (args[1] if type(args[1]) is tuple else args[1:2])]
+            return function(args[0], tuple(index) if type(args[1]) is tuple else index[0], *args[2:])
+        if function is torch.normal and len(args) == 2 and not kwargs and all(map(_on_gpu, args)):
+            self.upload(partial(args[0].new_zeros, ()))  # So that this mode is on in the capture
+            mean, std = torch.broadcast_tensors(*(each.detach() for each in args))  # As torch does, without its sync
+            return mean.new_empty(mean.shape).normal_().mul_(std).add_(mean)
+        return call()
+
+    def _index(self, index: Any, device: torch.device) -> Any:
+        is_list = isinstance(index, (list, range)) and len(index) > 0 and all(type(each) is int for each in index)
+        is_array = getattr(index, "ndim", 0) > 0 and not _on_gpu(index)
+        return self.upload(lambda: torch.as_tensor(index, device=device)) if is_list or is_array else index
+
+
+# ---- What Python decided ----
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
+_WORLD = {"time", "datetime", "_random", "random", "posix", "nt", "_io", "io", "_socket", "_queue"}
+_EFFECTS = {"print", "input", "manual_seed", "set_state", "record", "start_new_thread", "start_joinable_thread"}
+_NAMED_ATTRIBUTE = re.compile(r"""attr\([\w.]+, *["']\w+["'] *[,)]""")
+_FORM = attrgetter("shape", "dtype", "requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+class _Code:
+    """The Python code that the step has run. It can read only the attributes and globals that it names."""
+
+    def __init__(self) -> None:
+        self.ran: dict[types.CodeType, str] = {}  # With its author
+        self.globals: list[tuple[dict[str, Any], str]] = []
+        self.names: dict[str, set[str]] = defaultdict(set)  # Of attributes, by author
+        self.open: set[object] = set()  # Types and names of objects whose attributes it picks by a computed name
+        self.has_backward = False
+
+    @property
+    def size(self) -> int:
+        return len(self.ran) + len(self.open)
+
+    def note(self, doubts: list[str], frame: types.FrameType, event: str, called: Any) -> None:
+        code = frame.f_code
+        if event == "call" and code not in self.ran:
+            if (author := _author(frame.f_globals.get("__name__"))) is not None:
+                self._add(frame, author)
+        elif event == "c_call" and code in self.ran:
+            name, owner = called.__name__, called.__module__ or type(called.__self__).__module__
+            self.has_backward |= name == "run_backward"
+            if owner in _WORLD or name in _EFFECTS or type(called.__self__).__module__ == "datetime":
+                doubts.append(f"{_users_line()} calls {name}()")
+            elif name in ("getattr", "setattr", "hasattr", "vars") and not self.ran[code]:
+                line = linecache.getline(code.co_filename, frame.f_lineno)
+                if name == "vars" or len(_NAMED_ATTRIBUTE.findall(line)) != max(1, line.count("attr(")):
+                    self._open(frame)
+
+    def _add(self, frame: types.FrameType, author: str) -> None:
+        code = frame.f_code
+        self.ran[code] = author
+        self.names[author].update(each for each in code.co_consts if isinstance(each, str))
+        if author:
+            return self.names[author].update(code.co_names)
+        for each in dis.get_instructions(code):
+            if each.opname.endswith(("_GLOBAL", "_NAME")):
+                self.globals.append((frame.f_globals, each.argval))
+            elif each.opcode in dis.hasname:
+                self.names[author].add(each.argval)
+        if "globals" in code.co_names or "eval" in code.co_names:
+            self.globals += [(frame.f_globals, name) for name in frame.f_globals if not name.startswith("__")]
+        if "__dict__" in code.co_names:
+            self._open(frame)
+        return None
+
+    def _open(self, frame: types.FrameType) -> None:
+        self.open.update(frame.f_code.co_names, map(type, frame.f_locals.values()))
+
+
+class _State:
+    """A snapshot of all that the step's code can reach.
+
+    A place is an item of a container or an attribute. Most must keep the very same object. A moving place may hold
+    other tensors of the same layout on each step: it is an input of the graph, or an output. So is each gradient.
+    """
+
+    def __init__(self, roots: list[object], code: _Code, moving: set[tuple[int, object]]) -> None:
+        self._code, self._is_moving = code, moving.__contains__
+        self.reached: dict[int, object] = {}
+        self.parameters: list[Tensor] = []
+        self._tensors: list[Tensor] = []
+        self._seen: set[tuple[int, object]] = set()
+        self._owners: list[Any] = []  # With their keys, the places that do not move
+        self._keys: list[Any] = []
+        self._places: list[tuple[Any, Any]] = []
+        self._probes: list[tuple[object, Callable[[], object]]] = []  # For what is compared by value
+        self._sized: list[Any] = []
+        self._queue: deque[tuple[object, Any]] = deque(("", each) for each in (*roots, *_global_hooks()))
+        for names, name in code.globals:
+            self._items(names, names.keys() & {name})
+        while self._queue:
+            self._visit(*self._queue.popleft())
+        self.layouts = [_layout(owner[key]) for owner, key in self._places]
+        self.addresses = {*map(_address, self._tensors)}
+        self._fixed = [*map(getitem, self._owners, self._keys)]
+        self._lacks_grad = [each.grad is None for each in self.parameters]
+        self._forms, self._probed = self._describe(), [probe() for _, probe in self._probes]
+
+    def values(self) -> list[Any]:
+        """Of the moving places, and then the gradients."""
+        return [*(owner[key] for owner, key in self._places), *map(attrgetter("grad"), self.parameters)]
+
+    def values_if_unchanged(self) -> list[Any] | None:
+        """This runs before every replay."""
+        with suppress(LookupError):
+            values, places = self.values(), len(self._places)
+            if (
+                [*map(_layout, values[:places])] == self.layouts
+                and [each is None for each in values[places:]] == self._lacks_grad
+                and all(map(is_, map(getitem, self._owners, self._keys), self._fixed))
+                and self._describe() == self._forms
+                and [probe() for _, probe in self._probes] == self._probed
+            ):
+                return values
+        return None
+
+    def put(self, values: Iterable[tuple[int, Any]]) -> None:
+        for at, value in values:
+            if at >= len(self._places):
+                self.parameters[at - len(self._places)].grad = value
+            elif _get(*self._places[at]) is not value:
+                self._places[at][0][self._places[at][1]] = value
+
+    def restore(self, values: list[Any]) -> None:
+        """A capture that failed may have stopped between a change and its undoing."""
+        self.put(enumerate(values))
+        for owner, key, old, _ in self._changes():
+            owner[key] = old
+        for each, (_, _, requires_grad, *_) in zip(self._tensors, self._forms[0]):
+            if each.requires_grad != requires_grad:
+                each.requires_grad_(requires_grad)
+
+    def difference(self, *, of_moving: bool = True) -> str:
+        """The first, in words."""
+        names = [key for _, key, _, _ in self._changes()]
+        names += [at[1] for at, old in zip(self._places, self.layouts) if of_moving and _layout(_get(*at)) != old]
+        names += [key for (key, probe), old in zip(self._probes, self._probed) if probe() != old]
+        if names:
+            return f"`{names[0]}` changes" if isinstance(names[0], str) else "an argument or a list's item changes"
+        return "a container's size or a tensor's form changes" if self._describe() != self._forms else ""
+
+    def replaced(self, *, is_lasting: bool = False) -> set[tuple[int, object]]:
+        """The places to count as moving from now on. A large tensor that lasts is worth a new capture instead."""
+        return {
+            _identity(owner, key)
+            for owner, key, old, new in self._changes()
+            if (_tensors([new]) or _layout(old) == _layout(new)) and key != "param_groups"
+            if not is_lasting or sum(each.nbytes for each in _tensors([new])) < 2**20
+        }
+
+    def _changes(self) -> list[tuple[Any, Any, Any, Any]]:
+        places = zip(self._owners, self._keys, self._fixed, map(_get, self._owners, self._keys))
+        return [(owner, key, old, new) for owner, key, old, new in places if old is not new]
+
+    def _describe(self) -> tuple[list[Any], ...]:
+        return [*map(_FORM, self._tensors)], [*map(Tensor.data_ptr, self._tensors)], [*map(len, self._sized)]
+
+    def _items(self, owner: Any, keys: Iterable[Any]) -> None:
+        for key in keys:
+            if (id(owner), key) in self._seen:
+                continue
+            self._seen.add((id(owner), key))
+            if self._is_moving(_identity(owner, key)):
+                self._places.append((owner, key))
+                self._queue += ((key, each) for each in tree_leaves(owner[key]) if not _is_movable(each))
+            else:
+                self._owners.append(owner)
+                self._keys.append(key)
+                self._queue.append((key, owner[key]))
+        if len(self._keys) > 200_000:
+            raise OverflowError("it can reach too many values")
+
+    def _visit(self, key: object, value: Any) -> None:
+        if type(value) in _PLAIN or id(value) in self.reached:
+            return
+        self.reached[id(value)] = value
+        kind = value if isinstance(value, type) else type(value)
+        module = value.__name__ if isinstance(value, types.ModuleType) else kind.__module__
+        if isinstance(value, _Fields):
+            self._items(value, value.target.__code__.co_freevars)
+        elif isinstance(value, types.FunctionType):
+            if value.__code__ in self._code.ran:
+                self._queue += [(key, _Fields(value)), (key, value.__defaults__), (key, value.__kwdefaults__)]
+                self._attributes(key, value)
+        elif _author(module) is None or module in ("sys", "_thread") or isinstance(value, IOBase):
+            return
+        elif isinstance(value, (type, types.ModuleType)):
+            if not _author(module) and module != "builtins":
+                self._attributes(key, value)
+        elif isinstance(value, torch.jit.ScriptModule):
+            raise TypeError("TorchScript hides that of a module")
+        elif isinstance(value, Iterator):
+            self._probes.append((key, object))  # Its position cannot be seen, so it counts as always changed.
+        else:
+            self._contents(key, value)
+            self._attributes(key, value)
+
+    def _contents(self, key: object, value: Any) -> None:
+        if _on_gpu(value):
+            self._tensors.append(value)
+            self._queue += [(key, value._backward_hooks), (key, value._post_accumulate_grad_hooks)]
+            if value.is_leaf and (value.requires_grad or value.grad is not None):
+                self.parameters.append(value)
+        elif isinstance(value, (dict, list, deque)):
+            self._sized.append(value)
+            self._items(value, [*value] if isinstance(value, dict) else range(len(value)))
+        elif isinstance(value, torch.optim.Optimizer):  # A scheduler changes settings that the step does not read.
+            for group in value.param_groups:
+                self.reached[id(group)] = group
+                self._items(group, group.keys() & (self._code.names[""] | self._code.names["torch.optim"]))
+        elif isinstance(value, weakref.ref):
+            self._queue.append((key, value()))
+        elif isinstance(value, (tuple, frozenset, partial, property, staticmethod, classmethod, types.MethodType)):
+            self._queue += ((key, each) for each in gc.get_referents(value))
+        elif isinstance(value, set):
+            self._probes.append((key, value.copy))
+            self._queue += ((key, each) for each in value)
+        elif callable(value) or isinstance(value, types.GetSetDescriptorType):
+            self._queue.append((key, value.__self__ if "__self__" in dir(value) else None))
+        elif isinstance(value, Tensor) or not (hasattr(value, "__dict__") or hasattr(value, "__slots__")):
+            self._probes.append((key, partial(_fingerprint, value)))  # An array, or a generator of random numbers
+
+    def _attributes(self, key: object, value: Any) -> None:
+        classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
+        authors = {"", *(_author(each.__module__) or "" for each in classes)}
+        authors -= {"torch"} if isinstance(value, torch.optim.Optimizer) else set()
+        is_open = type(value) in self._code.open or key in self._code.open
+        # A class's attributes count for its objects too.
+        own = [each for each in classes if _author(each.__module__) == "" and each.__module__ != "builtins"]
+        for owner in [value] * hasattr(value, "__dict__") + own:
+            fields = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
+            names = [
+                name
+                for name, field in fields.items()
+                if any(name in self._code.names[each] for each in authors)
+                or (isinstance(field, types.FunctionType) if name.startswith("__") else is_open)
+            ]
+            slots = [name for name in names if isinstance(fields[name], types.MemberDescriptorType)]
+            self._items(_Fields(value), slots if owner is not value else ())
+            self._items(fields, [name for name in names if name not in slots and name != "__dict__"])
+            if owner is value and not isinstance(value, types.ModuleType):
+                self._sized.append(fields)
+
+
+class _Fields:
+    """An object's attributes, or the variables that a function closes over, as items."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __getitem__(self, key: str) -> Any:
+        try:
+            return getattr(*self._find(key))
+        except (AttributeError, ValueError):  # Not set
+            return ...
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        setattr(*self._find(key), value)
+
+    def _find(self, key: str) -> tuple[Any, str]:
+        if isinstance(self.target, types.FunctionType):
+            return (self.target.__closure__ or ())[self.target.__code__.co_freevars.index(key)], "cell_contents"
+        return self.target, key
+
+
+def _get(owner: Any, key: Any) -> Any:
+    try:
+        return owner[key] if not isinstance(owner, dict) or key in owner else ...
+    except LookupError:
+        return ...
+
+
+def _identity(owner: Any, key: object) -> tuple[int, object]:
+    return id(getattr(owner.target, "__code__", owner.target) if isinstance(owner, _Fields) else owner), key
+
+
+def _layout(value: Any) -> object:
+    """Equal for two values if one graph serves both."""
+    if _is_movable(value):
+        return value.shape, value.stride(), value.dtype, value.device, value.requires_grad
+    if isinstance(value, (*_PLAIN, types.MethodType)):
+        return type(value), value
+    if type(value) in (tuple, list):
+        return type(value), *map(_layout, value)
+    leaves, tree = tree_flatten(value)
+    return id(value) if tree.is_leaf() else (tree, *map(_layout, leaves))
+
+
+def _fingerprint(value: Any) -> object:
+    if getattr(value, "nbytes", 0) > 2**20:
+        raise OverflowError("it can reach a large array on the host")
+    if isinstance(value, Tensor):
+        return value.dtype, repr(value.tolist())
+    return id(value.get(None)) if type(value).__name__ == "ContextVar" else pickle.dumps(value)
+
+
+def _author(module: str | None) -> str | None:
+    """Whose code it is: empty for the program's and other libraries', None for what is not watched."""
+    parts = (module or "").split(".")
+    if module in UNWATCHED or parts[0] in UNWATCHED:
+        return None
+    return "torch.optim" if parts[:2] == ["torch", "optim"] else "torch" if parts[0] == "torch" else ""
+
+
+def _users_line(frames: Iterable[tuple[types.FrameType, int]] | None = None) -> str:
+    for frame, line in frames or traceback.walk_stack(sys._getframe()):
+        if _author(name := frame.f_globals.get("__name__")) == "" and name != "contextlib":
+            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return "the step"
+
+
+# ---- Tensors ----
+
+
+def _on_gpu(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.device.type == _GPU
+
+
+def _is_movable(value: Any) -> bool:
+    """Whether a copy can stand in for it. One cannot for a parameter."""
+    return type(value) is Tensor and _on_gpu(value) and not (value.requires_grad and value.is_leaf)
+
+
+def _address(value: Tensor | None) -> int | None:
+    return None if value is None or value.layout != torch.strided else value.untyped_storage().data_ptr() or id(value)
+
+
+def _flat(value: Any) -> list[Tensor]:
+    return [each for each in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(each, Tensor)]
+
+
+def _tensors(values: list[Any]) -> list[Tensor]:
+    leaves = ([each] if each is None or type(each) is Tensor else tree_leaves(each) for each in values)
+    return [leaf for each in leaves for leaf in each if _is_movable(leaf)]
+
+
+def _swapped(own: dict[int, Tensor], value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(_swapped(own, each) for each in value)
+    return own[id(value)] if id(value) in own else tree_map(lambda each: own.get(id(each), each), value)
+
+
+def _like(value: Any) -> Any:
+    return value.new_empty_strided(value.shape, value.stride()) if _is_movable(value) else value
+
+
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """With one launch for each dtype."""
+    groups = defaultdict(list)
+    for target, source in zip(targets, sources):
+        groups[target.dtype].append((target, source))
+    with torch.no_grad():
+        for pairs in groups.values():
+            torch._foreach_copy_(*zip(*pairs))
+
+
+def _clones(outputs: list[Tensor]) -> list[Tensor]:
+    """A backward pass through one raises an error, and so cannot lose a gradient unnoticed."""
+    copies = [*map(torch.empty_like, outputs)]
+    _copy(copies, outputs)
+    refusal = partial(torch._C._functions.DelayedError, "cuda_graph: a backward pass began outside the graph", 1)
+    return [refusal()(copy.requires_grad_()) if each.requires_grad else copy for copy, each in zip(copies, outputs)]

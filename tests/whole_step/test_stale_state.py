@@ -1,0 +1,480 @@
+"""Each program runs eagerly and with graphs, and must give the very same results."""
+
+import copy
+import functools
+import io
+import itertools
+import random
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+from syncscope.fixes.whole_step import cuda_graph  # noqa: E402
+from syncscope.fixes.whole_step.cuda_graph import eagerly, fed, graphed  # noqa: E402
+
+WEIGHT = 1.0
+
+
+@pytest.fixture
+def agrees(device, monkeypatch):
+    """Runs a program both ways, and gives the helper's account of its first graphed function."""
+
+    def compare(program, *, close=False):
+        results = []
+        for is_on in "01":
+            monkeypatch.setenv("CUDA_GRAPH", is_on)
+            for seed in (torch.manual_seed, random.seed, np.random.seed):
+                seed(0)
+            results.append(program(Training(device)))
+        torch.testing.assert_close(results[1], results[0], **({} if close else {"rtol": 0, "atol": 0}))
+        step = next(iter(cuda_graph.STEPS.values()))
+        print(f"{step.replays} replays in {step.calls} calls: {step.reason}")
+        return step
+
+    return compare
+
+
+class Training:
+    def __init__(self, device):
+        self.device = device
+        self.use(nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Tanh(), nn.Linear(8, 1)))
+
+    def use(self, model):
+        self.model = model.to(self.device)
+        self.optimizer = torch.optim.Adam(model.parameters(), 0.01)
+
+    def batch(self, size=6):
+        return torch.randn(size, 4).to(self.device)
+
+    def loss(self, x):
+        return self.model(x).square().mean()
+
+    def run(self, steps=24, before=lambda step: None, batch=None, loss=None):
+        losses, loss = [], loss or self.loss
+        for step in range(steps):
+            before(step)
+
+            @graphed
+            def forward_backward(x):
+                self.optimizer.zero_grad()
+                value = loss(x)
+                value.backward()
+                nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+                return value
+
+            losses.append(forward_backward(batch(step) if batch else self.batch()))
+            self.optimizer.step()
+        return self.results(losses)
+
+    def results(self, *more):
+        grads = [each.grad for each in self.model.parameters()]
+        return [*more, self.model.state_dict(), self.optimizer.state_dict()["state"], grads, self.batch()]
+
+
+def at(when, action):
+    return lambda step: action() if step == when else None
+
+
+def test_the_warm_up_makes_no_extra_update_and_dropout_draws_anew_and_kept_losses_stay(agrees, capsys):
+    assert agrees(Training.run).replays >= 19
+    assert "forward_backward is captured, and its graphs hold" in capsys.readouterr().err
+
+
+def test_a_scheduled_rate_and_momentum_cost_no_capture(agrees):
+    def program(t):
+        schedule = torch.optim.lr_scheduler.OneCycleLR(t.optimizer, 0.1, total_steps=30)
+        return t.run(before=lambda step: step and schedule.step())
+
+    assert agrees(program).replays >= 19
+
+
+def _checkpoint(t):
+    torch.save([t.model.state_dict(), t.optimizer.state_dict()], file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+def _halved(t):
+    return {name: each // 2 if each.dtype == torch.long else each / 2 for name, each in t.model.state_dict().items()}
+
+
+CHANGES = {
+    "eval": lambda t: t.model.eval(),
+    "one layer's eval": lambda t: t.model[1].eval(),
+    "dropout rate": lambda t: setattr(t.model[2], "p", 0.6),
+    "batch norm momentum": lambda t: setattr(t.model[1], "momentum", 0.5),
+    "frozen layer": lambda t: t.model[0].requires_grad_(False),
+    "loaded weights": lambda t: t.model.load_state_dict(_halved(t)),
+    "assigned weights": lambda t: t.model.load_state_dict(_halved(t), assign=True),
+    "replaced data": lambda t: setattr(t.model[0].weight, "data", t.model[0].weight.data * 2),
+    "replaced parameter": lambda t: setattr(t.model[0], "bias", nn.Parameter(torch.ones(8, device=t.device))),
+    "replaced buffer": lambda t: setattr(t.model[1], "running_mean", torch.ones(8, device=t.device)),
+    "replaced layer": lambda t: t.model.__setitem__(3, nn.ReLU()),
+    "added layer": lambda t: t.model.append(nn.Sigmoid()),
+    "replaced forward": lambda t: setattr(t.model[3], "forward", torch.sin),
+    "replaced model": lambda t: t.use(copy.deepcopy(t.model)),
+    "loaded optimizer": lambda t: t.optimizer.load_state_dict(_checkpoint(t)[1]),
+    "replaced optimizer": lambda t: setattr(t, "optimizer", torch.optim.SGD(t.model[0].parameters(), 0.1)),
+    "forward hook": lambda t: t.model[0].register_forward_hook(lambda _, __, output: output * 2),
+    "gradient hook": lambda t: t.model[0].weight.register_hook(lambda grad: grad * 0),
+    "seed": lambda t: torch.manual_seed(5),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_between_steps(agrees, change):
+    step = agrees(lambda t: t.run(before=at(10, lambda: CHANGES[change](t))))
+    assert step.replays >= 12
+
+
+class Settings:
+    shared = 1.0
+
+    def __init__(self):
+        self.weight, self.items, self.named = 1.0, [1.0], {"weight": 1.0}
+        self.array, self.host = np.ones(1), torch.ones(())
+
+    @property
+    def doubled(self):
+        return self.weight * 2
+
+
+class Slotted:
+    __slots__ = ("weight",)
+
+
+def _by_name(owner, name):
+    return getattr(owner, name)
+
+
+VALUES = {  # How the step reads a number, and how the loop sets it
+    "attribute": (lambda s: s.weight, lambda s, new: setattr(s, "weight", new)),
+    "property": (lambda s: s.doubled, lambda s, new: setattr(s, "weight", new)),
+    "computed name": (lambda s: _by_name(s, "wei" + str.lower("GHT")), lambda s, new: setattr(s, "weight", new)),
+    "class attribute": (lambda s: s.shared, lambda s, new: setattr(Settings, "shared", new)),
+    "global": (lambda s: WEIGHT, lambda s, new: globals().update(WEIGHT=new)),
+    "list item": (lambda s: s.items[0], lambda s, new: s.items.__setitem__(0, new)),
+    "dict item": (lambda s: s.named["weight"], lambda s, new: s.named.update(weight=new)),
+    "array": (lambda s: float(s.array[0]), lambda s, new: s.array.fill(new)),
+    "host tensor": (lambda s: s.host, lambda s, new: s.host.fill_(new)),
+    "slot": (lambda s: s.slotted.weight, lambda s, new: setattr(s.slotted, "weight", new)),
+    "branch": (lambda s: s.items[0] if s.weight > 1 else 1, lambda s, new: vars(s).update(weight=new, items=[new])),
+}
+
+
+@pytest.mark.parametrize("value", VALUES)
+def test_a_python_value_that_the_step_reads(agrees, value):
+    read, write = VALUES[value]
+
+    def program(t):
+        settings = Settings()
+        settings.slotted = Slotted()
+        weights = [1.0] * 10 + [3.0] * 10 + [1.0] * 3 + [0.5]
+        return t.run(before=lambda step: write(settings, weights[step]), loss=lambda x: t.loss(x) * read(settings))
+
+    assert agrees(program).replays >= 8
+
+
+def test_the_step_number_makes_it_eager_and_says_so_once(agrees, capsys):
+    def program(t):
+        state = SimpleNamespace()
+        return t.run(36, lambda step: setattr(state, "number", step), loss=lambda x: t.loss(x) * state.number)
+
+    assert agrees(program).replays == 0
+    assert capsys.readouterr().err == "cuda_graph: forward_backward runs eagerly: `number` changes\n"
+
+
+def test_a_ramped_weight_is_fed_as_a_tensor(agrees):
+    def program(t):
+        state = SimpleNamespace()
+
+        def ramp(step):
+            state.factor = fed(step / 7, t.device)
+
+        return t.run(before=ramp, loss=lambda x: t.loss(x) * state.factor)
+
+    assert agrees(program).replays >= 18
+
+
+BATCHES = {
+    "a last small one": lambda t, step: t.batch(3 if step % 8 == 7 else 6),
+    "two sizes in turn": lambda t, step: t.batch(4 + step % 2),
+    "another type": lambda t, step: t.batch().double() if step > 11 else t.batch(),
+    "other strides": lambda t, step: t.batch().t().contiguous().t() if step > 11 else t.batch(),
+    "slices of the data": lambda t, step: t.batch(40)[step : step + 12 : 2],
+}
+
+
+@pytest.mark.parametrize("kind", BATCHES)
+def test_batches_of_other_forms(agrees, kind):
+    step = agrees(lambda t: t.run(batch=functools.partial(BATCHES[kind], t), loss=lambda x: t.loss(x.float())))
+    assert step.replays >= 12
+
+
+def test_the_number_of_graphs_is_bounded(agrees, monkeypatch):
+    monkeypatch.setattr(cuda_graph, "MAX_GRAPHS", 2)
+    step = agrees(lambda t: t.run(30, batch=lambda step: t.batch(2 + step // 6)))
+    assert step.replays >= 15
+    assert sum(bool(each.parts) for each in step.graphs) == 2
+
+
+def _counter(log):
+    log.count += 1
+
+
+EFFECTS = {
+    "counter": _counter,
+    "meter": lambda log: log.seen.append(1),
+    "python's random": lambda log: random.random(),
+    "numpy's random": lambda log: np.random.rand(),
+    "own generator": lambda log: log.generator.random(),
+    "torch's host random": lambda log: torch.rand(()).item(),
+    "iterator": lambda log: next(log.numbers),
+    "print": lambda log: print("in the step", file=log.file),
+    "clock": lambda log: time.time() * 0,
+}
+
+
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_pythons_effects_happen_once_a_step(agrees, effect):
+    act = EFFECTS[effect]
+
+    def program(t):
+        log = SimpleNamespace(count=0, seen=[], generator=np.random.default_rng(0), numbers=itertools.count())
+        log.file = io.StringIO()
+        results = t.run(12, loss=lambda x: t.loss(x) * (act(log) or 1))
+        return [results, log.count, log.seen, len(log.file.getvalue()), random.random(), np.random.rand()]
+
+    assert agrees(program).replays == 0
+
+
+@pytest.mark.parametrize("hook", ["forward", "backward", "global"])
+def test_a_hook_that_is_added_later_runs_once_a_step(agrees, hook):
+    def program(t):
+        calls, handles = [], []
+        register = {
+            "forward": t.model[0].register_forward_hook,
+            "backward": t.model[0].weight.register_hook,
+            "global": nn.modules.module.register_module_forward_hook,
+        }[hook]
+        try:
+            return t.run(14, at(10, lambda: handles.append(register(lambda *_: calls.append(1))))), calls
+        finally:
+            handles[0].remove()
+
+    assert 0 < agrees(program).replays < 10
+
+
+def test_tensors_that_the_step_stores_and_carries_over(agrees):
+    def program(t):
+        state, kept = SimpleNamespace(total=torch.zeros((), device=t.device), mean=t.batch()), []
+
+        def loss(x):
+            state.mean = state.mean * 0.9 + x
+            state.latest = t.loss(state.mean)
+            state.total += state.latest.detach()
+            return state.latest
+
+        def keep(step):
+            kept.append([state.mean, getattr(state, "latest", 0), t.model[0].weight.grad])
+
+        return t.run(before=keep, loss=loss), kept, state.total
+
+    assert agrees(program).replays >= 17
+
+
+def test_an_input_that_the_step_changes_in_place(agrees):
+    def program(t):
+        batches = [t.batch() for _ in range(24)]
+        return t.run(batch=batches.__getitem__, loss=lambda x: t.loss(x.mul_(2))), batches
+
+    assert agrees(program).replays >= 18
+
+
+def test_inputs_that_come_to_share_memory(agrees):
+    def program(t):
+        add = graphed(lambda a, b: a.add_(1) + b)
+        pairs = [(t.batch(), t.batch()) if step < 10 else (t.batch(),) * 2 for step in range(14)]
+        return [add(*pair) for pair in pairs], pairs
+
+    assert 0 < agrees(program).replays < 10
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_accumulation(agrees, set_to_none):
+    def program(t):
+        for step in range(30):
+            graphed(lambda x: (t.loss(x) / 3).backward())(t.batch())
+            if step % 3 == 2:
+                t.optimizer.step()
+                t.optimizer.zero_grad(set_to_none)
+        return t.results()
+
+    assert agrees(program).replays >= 20
+
+
+def test_autocast_and_a_scaler_that_skips_steps(agrees):
+    def program(t):
+        scaler = torch.amp.GradScaler(t.device, growth_interval=3)
+        for step in range(20):
+
+            @graphed
+            def forward_backward(x):
+                t.optimizer.zero_grad()
+                with torch.autocast(t.device, torch.float16 if t.device == "cuda" else torch.bfloat16):
+                    loss = t.loss(x)
+                scaler.scale(loss * x.max()).backward()
+
+            forward_backward(t.batch() * (1e4 if step == 15 else 1))
+            scaler.step(t.optimizer)
+            scaler.update()
+        return [*t.model.parameters()], scaler.get_scale()
+
+    assert agrees(program).replays >= 14
+
+
+def test_two_optimizers(agrees):
+    def program(t):
+        maker = nn.Linear(4, 4).to(t.device)
+        second, losses = torch.optim.SGD(maker.parameters(), 0.1, momentum=0.9), []
+        schedule = torch.optim.lr_scheduler.StepLR(t.optimizer, 4, 0.5)
+
+        @graphed
+        def both(x):
+            t.model.zero_grad()
+            fake = maker(torch.randn_like(x))
+            (first := t.loss(x) - t.loss(fake.detach())).backward()
+            eagerly(t.optimizer.step)
+            maker.zero_grad()
+            (loss := t.loss(fake)).backward()
+            return first, loss
+
+        for _ in range(20):
+            losses.append(both(t.batch()))
+            second.step()
+            schedule.step()
+        return t.results(losses, maker.state_dict())
+
+    assert agrees(program).replays >= 14
+
+
+def test_an_lstm_with_its_state_and_an_update_by_hand(agrees):
+    def program(t):
+        t.use(nn.LSTM(4, 8, 2) if t.device == "cuda" else nn.GRU(4, 8))
+        hidden, rate = t.model(t.batch())[1], 0.1
+
+        @graphed
+        def step(x, hidden):
+            t.model.zero_grad()
+            output, hidden = t.model(x, torch.utils._pytree.tree_map(torch.Tensor.detach, hidden))
+            output.square().mean().backward()
+            for each in t.model.parameters():
+                each.data.add_(each.grad, alpha=-rate)
+            return hidden
+
+        for number in range(24):
+            hidden = step(t.batch(), hidden)
+            rate /= 4 if number == 12 else 1
+        return t.results(hidden)
+
+    assert agrees(program).replays >= 14
+
+
+def test_a_policy_that_samples_while_its_weights_change(agrees):
+    def program(t):
+        @graphed
+        def act(x):
+            mean = t.model.eval()(x)
+            return torch.distributions.Normal(mean, mean.exp(), validate_args=False).sample()
+
+        with torch.no_grad():
+            return [(act(t.batch()), t.model[0].weight.mul_(0.9).clone()) for _ in range(16)]
+
+    assert agrees(program, close=True).replays >= 10
+
+
+def test_constants_that_the_step_uploads(agrees):
+    def program(t):
+        scale = [1.0, 2.0, 3.0, 4.0]
+
+        def loss(x):
+            return t.loss(x[:, [3, 2, 1, 0]] * torch.tensor(scale, device=x.device) + torch.arange(4).to(x.device))
+
+        return t.run(before=at(12, scale.reverse), loss=loss)
+
+    assert agrees(program).replays >= 14
+
+
+def test_a_branch_on_a_value_of_the_gpu(agrees):
+    step = agrees(lambda t: t.run(14, loss=lambda x: t.loss(x) * (2 if x.sum() > 0 else 1)))
+    assert step.replays == 0
+    assert "reads a value from the GPU" in step.reason
+
+
+def test_a_backward_pass_that_begins_outside_is_not_lost(agrees):
+    def program(t):
+        for _ in range(10):
+            graphed(t.loss.__func__)(t, t.batch()).backward()
+        return t.results()
+
+    assert agrees(program).replays == 0
+
+
+def test_a_backward_pass_that_ends_outside_is_not_lost(agrees):
+    def program(t):
+        first = nn.Linear(4, 4).to(t.device)
+        return t.run(10, batch=lambda _: first(t.batch())), first.weight.grad
+
+    assert agrees(program).replays == 0
+
+
+def _out_of_memory(x):
+    raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+def _sync_that_torch_does_not_see(x):
+    torch.cuda.synchronize() if x.is_cuda else x.nonzero()
+
+
+@pytest.mark.parametrize("failure", [torch.nonzero, _sync_that_torch_does_not_see, _out_of_memory])
+def test_a_failed_capture_loses_nothing_and_is_told_once(agrees, capsys, failure):
+    def program(t):
+        def loss(x):
+            t.model[0].requires_grad_(False)
+            value = t.loss(x)
+            if torch.cuda.is_current_stream_capturing() if x.is_cuda else _is_simulated_capture():
+                failure(x)
+            t.model[0].requires_grad_(True)
+            return value
+
+        return t.run(12, loss=loss)
+
+    assert agrees(program).replays == 0
+    assert capsys.readouterr().err.count("runs eagerly: the capture failed at ") == 1
+
+
+def _is_simulated_capture():
+    return type(torch.utils._python_dispatch._get_current_dispatch_mode()).__name__ == "Graph"
+
+
+def test_graphs_that_would_crowd_out_an_eager_step_are_given_up(agrees, monkeypatch):
+    monkeypatch.setattr(cuda_graph.cuda, "memory_reserved", itertools.count(0, 2**40).__next__)
+    step = agrees(lambda t: t.run(10))
+    assert step.replays == 0
+    assert "too little memory" in step.reason
+
+
+def test_a_checkpoint_is_that_of_the_eager_program(agrees):
+    def program(t):
+        t.run(10)
+        model, optimizer = _checkpoint(t)
+        t.model.load_state_dict(model)
+        t.optimizer.load_state_dict(optimizer)
+        return t.run(10), optimizer
+
+    assert agrees(program).replays >= 10
