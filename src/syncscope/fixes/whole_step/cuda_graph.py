@@ -19,6 +19,7 @@ checkpoints are those of the eager program. Set CUDA_GRAPH=0 to run every step e
 
 from __future__ import annotations
 
+import builtins
 import dis
 import gc
 import linecache
@@ -591,7 +592,10 @@ class _State:
         self._sized: list[Any] = []
         self._queue: deque[tuple[object, Any]] = deque(("", each) for each in (*roots, *_global_hooks()))
         for names, name in code.globals:
-            self._items(names, names.keys() & {name})
+            if name in names:
+                self._items(names, [name])
+            elif not hasattr(builtins, name):
+                self._probes.append((name, partial(names.__contains__, name)))
         while self._queue:
             self._visit(*self._queue.popleft())
         self.layouts = [_layout(owner[key]) for owner, key in self._places]

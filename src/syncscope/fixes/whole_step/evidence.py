@@ -1,0 +1,86 @@
+"""What each statement was seen to do, itself or in what it calls."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+from syncscope.facts import Event, Stack, Transfer
+from syncscope.fixes.writing import Request
+from syncscope.source import syntax
+from syncscope.source.python import text_of
+
+UPDATES = {"optimizer", "scheduler", "unscale", "scaler_step", "scaler_update"}
+_READS = {"item", "float", "int", "bool", "index", "format", "repr", "tolist", "numpy", "cpu"}
+_Fact = TypeVar("_Fact", Event, Transfer)
+
+
+class Evidence:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        kinds = {"call", "backward", "zero_grad", "clip", "fetch", *UPDATES}
+        seen = (each for step in request.known.steps for each in step if each.kind in kinds and each.stack)
+        self.events = list({(each.kind, each.stack, each.grad_enabled): each for each in seen}.values())
+        self._events = self._by_node(self.events)
+        self._transfers = self._by_node(request.known.transfers)
+        self.holders = {each.holder for each in self.events if each.holder}  # What names a model or an optimizer
+
+    def nodes_of(self, stack: Stack) -> list[ast.AST]:
+        """Outermost first"""
+        return [node for node in map(self.request.node_at, stack) if node]
+
+    def events_in(self, node: ast.AST) -> list[Event]:
+        return [each for inner in ast.walk(node) for each in self._events.get(inner, [])]
+
+    def kinds_in(self, node: ast.AST) -> set[str]:
+        return {each.kind for each in self.events_in(node)}
+
+    def trains_in(self, node: ast.AST) -> bool:
+        return any(each.kind == "call" and each.grad_enabled for each in self.events_in(node))
+
+    def transfers_in(self, node: ast.AST) -> list[tuple[ast.AST, Transfer]]:
+        return [(inner, each) for inner in ast.walk(node) for each in self._transfers.get(inner, [])]
+
+    def uploads_in(self, node: ast.AST) -> list[ast.AST]:
+        return [
+            inner
+            for inner, each in self.transfers_in(node)
+            if (each.target or "").startswith("cuda") and not _is_of_gpu(each) and each.model is None
+        ]
+
+    def reads_in(self, node: ast.AST) -> list[Transfer]:
+        """But for the checks of torch.distributions, which a setting turns off."""
+        return [
+            each
+            for _, each in self.transfers_in(node)
+            if (each.operation in _READS or each.target == "cpu") and _is_of_gpu(each) and not is_check(each)
+            if not self.kinds_in(node) or not each.through  # A library's own, such as a scaler's, are the helper's.
+        ]
+
+    def host_arrays_in(self, node: ast.AST) -> set[str]:
+        """The variables of its own lines that hold an array on the host."""
+        return {
+            name
+            for _, each in self.transfers_in(node)
+            if (last := self.request.node_at(each.stack[-1])) and syntax.is_inside(last, node)
+            for name, value in each.names.items()
+            if value.type == "numpy.ndarray" or (value.device == "cpu" and value.shape)
+        }
+
+    def is_holder(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Name | ast.Attribute) and text_of(node) in self.holders
+
+    def _by_node(self, facts: Iterable[_Fact]) -> dict[ast.AST, list[_Fact]]:
+        found = defaultdict(list)
+        for each in facts:
+            for node in self.nodes_of(each.stack):
+                found[node].append(each)
+        return found
+
+
+def is_check(transfer: Transfer) -> bool:
+    return transfer.through.startswith("torch.distributions")
+
+
+def _is_of_gpu(transfer: Transfer) -> bool:
+    return any((each.device or "").startswith("cuda") for each in transfer.values)

@@ -1,0 +1,194 @@
+"""Finds the runs of statements that are worth a graph: a training step, and the policy's part of a rollout."""
+
+import ast
+import re
+from dataclasses import dataclass
+
+from syncscope.facts import Event
+from syncscope.fixes.whole_step import variables
+from syncscope.fixes.whole_step.evidence import Evidence
+from syncscope.source import scopes, syntax
+from syncscope.source.edits import DeclinedError
+from syncscope.source.python import file_of, text_of
+
+_NO_GRAD = re.compile(r"no_grad|inference_mode")
+_READ = re.compile(r"\.(item|cpu|tolist|numpy)\(\)")
+
+
+@dataclass
+class Region:
+    name: str  # For its function
+    statements: list[ast.stmt]
+    update: ast.stmt | None = None  # The optimizer's step that follows at once. Reads had better wait for it.
+
+
+def training_steps(evidence: Evidence) -> list[Region]:
+    blocks: dict[ast.stmt, list[ast.stmt]] = {}  # By a block's first statement: those with a backward pass
+    for event in evidence.events:
+        if event.kind == "backward" and (statement := _after_forward(evidence, event)):
+            blocks.setdefault(syntax.block_of(statement)[0], []).append(statement)
+    if not blocks:
+        raise DeclinedError("no function of this project runs both the forward and the backward pass")
+    found = [_training_step(evidence, max(each, key=syntax.position)) for each in blocks.values()]
+    tops = [each for region in found for each in region.statements]
+    found = [each for each in found if not _is_within(evidence, each.statements[0], {*tops} - {*each.statements})]
+    for region in found:
+        _check_no_later_backward(region)
+    return found
+
+
+def _is_within(evidence: Evidence, statement: ast.stmt, others: set[ast.stmt]) -> bool:
+    callers = [node for each in evidence.events_in(statement) for node in evidence.nodes_of(each.stack)]
+    return any(others.intersection(syntax.ancestors(node)) for node in (statement, *callers))
+
+
+def _after_forward(evidence: Evidence, backward: Event) -> ast.stmt | None:
+    """The innermost statement that holds the backward pass, and follows a forward pass in its block."""
+    for node in reversed(evidence.nodes_of(backward.stack)):
+        for each in (node, *syntax.ancestors(node)):
+            if isinstance(each, syntax.Function | ast.Module):
+                break
+            if isinstance(each, ast.stmt):
+                is_whole = each is syntax.statement_of(node) and evidence.trains_in(each)
+                if is_whole or any(map(evidence.trains_in, syntax.earlier(each))):
+                    return each
+            if isinstance(each, syntax.Loop):
+                break
+    return None
+
+
+def _training_step(evidence: Evidence, last: ast.stmt) -> Region:
+    block = syntax.block_of(last)
+    end = block.index(last) + 1
+    start = next(at for at, each in enumerate(block) if evidence.trains_in(each))
+    fetches = [at for at in range(start, end - 1) if _is_own_loop(evidence, block[at])]
+    if fetches:
+        start = next((at for at in range(fetches[-1] + 1, end) if evidence.trains_in(block[at])), start)
+    counters = variables.counters(last)
+
+    def is_plain(statement: ast.stmt) -> bool:
+        has_transfer = evidence.reads_in(statement) or evidence.uploads_in(statement)
+        return not has_transfer and not variables.uses(statement, counters) and not leaves(statement)
+
+    while start and is_plain(earlier := block[start - 1]) and not _is_own_loop(evidence, earlier):
+        kinds = evidence.kinds_in(earlier)
+        if kinds != {"zero_grad"} and (kinds != {"call"} or not isinstance(earlier, ast.Assign | ast.With)):
+            break
+        start -= 1
+    while end < len(block) and is_plain(block[end]) and _is_about_gradients(evidence, block[end]):
+        end += 1
+    update = end
+    while update < len(block) and _only_reports(evidence, block[update]):
+        update += 1
+    if update < len(block) and isinstance(block[update], ast.Expr) and evidence.kinds_in(block[update]) == {"optimizer"}:
+        return Region("forward_backward", block[start:update], block[update])
+    return Region("forward_backward", block[start:end])
+
+
+def _is_own_loop(evidence: Evidence, statement: ast.stmt) -> bool:
+    """Such as an evaluation, or a rollout."""
+    return "fetch" in evidence.kinds_in(statement) or _steps_an_environment(statement)
+
+
+def _is_about_gradients(evidence: Evidence, statement: ast.stmt) -> bool:
+    """Clipping, or an update by hand."""
+    kinds = evidence.kinds_in(statement)
+    by_hand = re.search(r"\.(add|sub)_\(.*\.grad\b|-=.*\.grad\b", text_of(statement))
+    return kinds == {"clip"} or (not kinds and by_hand is not None)
+
+
+def _only_reports(evidence: Evidence, statement: ast.stmt) -> bool:
+    is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr) and not evidence.kinds_in(statement)
+    return is_simple and _READ.search(text := text_of(statement)) is not None and "grad" not in text
+
+
+def leaves(statement: ast.stmt) -> bool:
+    """Whether it has a jump or a word that means something else in a function of its own."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Break | ast.Continue):
+            if not any(syntax.is_inside(loop, statement) for loop in syntax.loops_around(node)):
+                return True
+        elif isinstance(node, ast.Call) and scopes.name_of(node) in ("super", "locals", "vars", "eval", "exec"):
+            if not node.args or scopes.name_of(node) in ("eval", "exec"):
+                return True
+        elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Await | ast.Global | ast.Nonlocal):
+            return True
+        elif isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef | ast.Match | syntax.Function):
+            return True
+    return False
+
+
+def _check_no_later_backward(region: Region) -> None:
+    """A replay's results have no autograd graph behind them."""
+    last = region.statements[-1]
+    attached = _attached(region.statements, set(), is_source=True)
+    loops = syntax.loops_around(last)
+    later = [
+        each
+        for each in syntax.nodes(loops[0] if loops else syntax.scope_of(last), ast.stmt)
+        if each.lineno > (last.end_lineno or 0) and not hasattr(each, "body")
+    ]
+    for statement in later:
+        calls = syntax.nodes(statement, ast.Call)
+        goes_back = any(syntax.method(each) == "backward" or scopes.name_of(each).endswith(".grad") for each in calls)
+        if goes_back and _carries(statement, attached):
+            where = f"line {statement.lineno} of {file_of(statement).path.name}"
+            raise DeclinedError(f"the backward pass on {where} goes through the results of an earlier one's step")
+        attached = _attached([statement], attached)
+
+
+def _attached(statements: list[ast.stmt], known: set[str], *, is_source: bool = False) -> set[str]:
+    for each in (one for statement in statements for one in syntax.nodes(statement, ast.stmt)):
+        if isinstance(each, ast.Assign | ast.AugAssign):
+            is_made = is_source and any(not scopes.name_of(call) for call in syntax.nodes(each, ast.Call))
+            targets = variables.assigned(each)
+            known = known | targets if is_made or _carries(each, known) else known - targets
+    return known
+
+
+def _carries(statement: ast.stmt, attached: set[str]) -> bool:
+    cut = ("detach", "data", "item", "size", "shape", "device", "dtype")
+    uses = (each for each in variables.loads(statement) if each.id in attached)
+    return any(getattr(syntax.parent(each), "attr", "") not in cut for each in uses)
+
+
+def policy_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
+    """Calls of a model under no_grad, in a loop that steps an environment, with the arithmetic that follows."""
+    found: list[Region] = []
+    for event in evidence.events:
+        nodes = evidence.nodes_of(event.stack) if event.kind == "call" and not event.grad_enabled else []
+        if not any(_steps_an_environment(loop) for node in nodes for loop in syntax.loops_around(node)):
+            continue
+        held = {each for region in (*taken, *found) for each in region.statements}
+        if any(held.intersection(syntax.ancestors(node)) for node in nodes):
+            continue
+        first = next((each for each in map(syntax.statement_of, nodes) if _is_under_no_grad(each)), None)
+        if isinstance(first, ast.Assign):
+            block, counters = syntax.block_of(first), variables.counters(first)
+            end = start = block.index(first)
+            end += 1
+            while end < len(block) and _is_tensor_arithmetic(evidence, block[end], counters):
+                end += 1
+            has_loop = any(isinstance(each, ast.For) for each in block[start:end])
+            found.append(Region("estimate" if has_loop else "act", block[start:end]))
+    return found
+
+
+def _steps_an_environment(node: ast.AST) -> bool:
+    calls = (each for each in syntax.nodes(node, ast.Call) if syntax.method(each) == "step" and each.args)
+    return any("env" in text_of(syntax.receiver(each)).lower() for each in calls)
+
+
+def _is_under_no_grad(statement: ast.stmt) -> bool:
+    above = [each for each in syntax.ancestors(statement) if isinstance(each, ast.With | syntax.Function)]
+    marks = [mark for each in above for mark in (each.items if isinstance(each, ast.With) else each.decorator_list)]
+    return any(_NO_GRAD.search(ast.unparse(each)) for each in marks)
+
+
+def _is_tensor_arithmetic(evidence: Evidence, statement: ast.stmt, counters: set[str]) -> bool:
+    inner = syntax.nodes(statement, ast.stmt)
+    return (
+        all(isinstance(each, ast.Assign | ast.AugAssign | ast.For | ast.If) for each in inner)
+        and not (evidence.reads_in(statement) or evidence.uploads_in(statement) or _READ.search(text_of(statement)))
+        and not (variables.uses(statement, counters) or _steps_an_environment(statement) or leaves(statement))
+    )

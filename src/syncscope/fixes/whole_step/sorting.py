@@ -1,0 +1,302 @@
+"""Sorts a region's statements: the host's inputs go before the graph, and its reads and bookkeeping after it.
+
+A statement that is not understood stays in its place. That is always right, since the helper runs the step eagerly
+if a graph cannot hold it.
+"""
+
+import ast
+import re
+from dataclasses import dataclass, field
+
+from syncscope.fixes.whole_step import variables
+from syncscope.fixes.whole_step.evidence import UPDATES, Evidence
+from syncscope.fixes.whole_step.regions import Region, leaves
+from syncscope.source import scopes, syntax
+from syncscope.source.edits import DeclinedError
+from syncscope.source.python import file_of, text_of
+
+_READS = ("item", "cpu", "tolist", "numpy")
+_HOST_RANDOM = ("random.", "numpy.random.")
+_REPORTS = re.compile(r"print|(time|logging|wandb|mlflow)\..*|torch\.cuda\.synchronize")
+_RECORDS = re.compile(r"append|extend|update|add|log.*|add_scalars?|info|debug|set_(postfix|description).*|write")
+_EXITS = re.compile(r"\b(raise|assert|exit|quit)\b")
+_CONDITIONAL = syntax.Comprehension | ast.Lambda | ast.IfExp | ast.BoolOp | ast.JoinedStr
+
+
+@dataclass
+class Sorted:
+    region: Region
+    before: list[ast.stmt] = field(default_factory=list)
+    inside: list[ast.stmt] = field(default_factory=list)  # The body of a `with` counts statement by statement.
+    after: list[ast.stmt] = field(default_factory=list)
+    inputs: dict[ast.expr, str] = field(default_factory=dict)  # Computed before the graph, under that name
+    # Of a statement that goes after: the tensors that are computed in its old place, and their names and code
+    outputs: dict[ast.stmt, dict[ast.expr, tuple[str, str]]] = field(default_factory=dict)
+    arguments: dict[str, str] = field(default_factory=dict)  # The code for a variable that is passed in another form
+    waits_for_update: bool = False
+
+
+def sort(region: Region, evidence: Evidence) -> Sorted:
+    return _Sorter(region, evidence).sorted
+
+
+class _Sorter:
+    def __init__(self, region: Region, evidence: Evidence) -> None:
+        self._evidence, self.sorted = evidence, Sorted(region)
+        self._counters = variables.counters(region.statements[0])
+        self._names: set[str] = set()
+        result = self.sorted
+        rest: list[ast.stmt] = []
+        for each in _units(region.statements):
+            if leaves(each):
+                raise _refusal(each, "jumps out of the step, or cannot move into a function")
+            (result.before if self._goes_before(each, rest) else rest).append(each)
+        for at, each in enumerate(rest):
+            (result.after if self._goes_after(each, rest[at + 1 :]) else result.inside).append(each)
+        for each in result.inside:
+            self._take_out_inputs(each)
+        self._pass_in_other_forms()
+        result.waits_for_update = bool(region.update and result.after) and not any(
+            _EXITS.search(text_of(each)) or self._reads_training_state(each) for each in result.after
+        )
+
+    # ---- Before ----
+
+    def _goes_before(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
+        if not isinstance(statement, ast.Assign) or self._evidence.kinds_in(statement):
+            return False
+        is_of_host = self._evidence.uploads_in(statement) or _draws_on_host(statement)
+        is_number = variables.is_arithmetic(statement) and (
+            variables.uses(statement, self._counters) or re.search(r"\b(size|shape|len)\b", text_of(statement))
+        )
+        is_free = not variables.overlap(_written(statement), self._mentioned(*earlier))
+        return bool(is_of_host or is_number) and is_free and self._is_independent(statement.value, earlier)
+
+    def _is_independent(self, node: ast.AST, earlier: list[ast.stmt]) -> bool:
+        has_own_variable = len(variables.names([node])) != len(syntax.nodes(node, ast.Name))
+        if has_own_variable and any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node)):
+            return False
+        written = {path for each in earlier for path in _written(each)}
+        return not self._evidence.kinds_in(node) and not variables.overlap(written, self._mentioned(node))
+
+    def _take_out_inputs(self, statement: ast.stmt) -> None:
+        earlier = self.sorted.inside[: self.sorted.inside.index(statement)] + self.sorted.after
+        wanted = [*self._evidence.uploads_in(statement), *_draws_on_host(statement)]
+        for use in variables.uses(statement, self._counters):
+            wanted += [each for each in syntax.ancestors(use) if _picks_by(each, use)][:1]
+        for node in sorted(wanted, key=lambda each: (syntax.position(each), -len(text_of(each)))):
+            is_new = not any(syntax.is_inside(node, each) for each in self.sorted.inputs)
+            if is_new and isinstance(node, ast.expr) and _always_runs(node, statement):
+                is_test = getattr(syntax.parent(node), "test", None) is node
+                if self._is_independent(node, earlier) and (not is_test or isinstance(node, ast.Compare | ast.BoolOp)):
+                    self.sorted.inputs[node] = self._new_name(node, "is_due" if is_test else _input_name(node))
+
+    def _pass_in_other_forms(self) -> None:
+        """An array of indices is uploaded once. A factor that changes on each step becomes a tensor."""
+        inside = self.sorted.inside
+        own = variables.assigned(*inside)
+        arrays = {name for each in inside for name in self._evidence.host_arrays_in(each)}
+        loads = [each for each in variables.loads(*inside) if not {*syntax.ancestors(each)} & self.sorted.inputs.keys()]
+        for name in variables.read(*inside) - own:
+            uses = [each for each in loads if each.id == name]
+            tables = [each.value for use in uses if isinstance(each := syntax.parent(use), ast.Subscript) and each.slice is use]
+            plain = [each.id for each in tables if isinstance(each, ast.Name) and each.id not in own | arrays]
+            if name in arrays and plain and len(tables) == len(uses):
+                self.sorted.arguments[name] = f"torch.as_tensor({name}, device={plain[0]}.device)"
+            elif name in self._counters and uses and all(_is_factor(each, own) for each in uses):
+                self.sorted.arguments[name] = f"fed({name})"
+
+    # ---- After ----
+
+    def _goes_after(self, statement: ast.stmt, later: list[ast.stmt]) -> bool:
+        evidence, result = self._evidence, self.sorted
+        must = bool(evidence.reads_in(statement)) or variables.overlap(
+            {path for each in result.after for path in _written(each)}, self._mentioned(statement)
+        )
+        if not must and not _reads(statement) and not self._reports(statement):
+            return False
+        kept = [each for each in later if not self._is_report(each) or evidence.kinds_in(each)]
+        changed = {path for each in kept for path in _written(each)}
+        outputs = self._outputs(statement, kept, changed)
+        is_nested = statement not in result.region.statements
+        blocked = (
+            any(evidence.kinds_in(node) for node in _rest(statement, outputs))
+            or variables.overlap(self._changed_by(statement, outputs), self._mentioned(*kept))
+            or variables.overlap(changed, self._mentioned(*_rest(statement, outputs)))
+            or (bool(kept) and any(map(self._reads_training_state, _rest(statement, outputs))))
+            or (is_nested and not must and not _reads(statement) and _is_in_no_grad(statement))
+        )
+        if blocked and must:
+            raise _refusal(statement, "reads a value from the GPU in the middle of the step")
+        if not blocked:
+            result.outputs[statement] = outputs
+        return not blocked
+
+    def _is_report(self, statement: ast.stmt) -> bool:
+        """Whether it is likely to go after too. If it then cannot, it is found to use what an earlier one changes."""
+        is_output = isinstance(statement, ast.If | ast.Expr) and not self._evidence.kinds_in(statement)
+        return is_output and bool(self._evidence.reads_in(statement) or _reads(statement) or _only_prints(statement))
+
+    def _reports(self, statement: ast.stmt) -> bool:
+        """Bookkeeping, which Python must do on each step."""
+        if self._evidence.kinds_in(statement):
+            return False
+        if isinstance(statement, ast.AugAssign):
+            return variables.path_of(statement.target) not in variables.assigned(*self.sorted.inside)
+        if isinstance(statement, ast.Expr) and _RECORDS.fullmatch(syntax.method(statement.value)):
+            is_given_results = variables.read(*vars(statement.value)["args"]) & variables.assigned(*self.sorted.inside)
+            return bool(is_given_results) or _only_prints(statement)
+        return _only_prints(statement)
+
+    def _outputs(self, statement: ast.stmt, kept: list[ast.stmt], changed: set[str]) -> dict[ast.expr, tuple[str, str]]:
+        """What it reads from the GPU is computed in the graph, where that is more than a variable that stays."""
+        found = {}
+        moved = {path for each in self.sorted.after for path in _written(each)}
+        for tensor in _reads(statement):
+            mentioned = self._mentioned(tensor)
+            is_lost = variables.overlap(changed, mentioned)
+            is_work = any(isinstance(each, ast.Call) and syntax.method(each) != "detach" for each in ast.walk(tensor))
+            if (is_lost or is_work) and _always_runs(tensor, statement) and not hasattr(statement, "body"):
+                if not variables.overlap(moved, mentioned) and not variables.uses(tensor, self._counters):
+                    in_place = {path for each in kept for path in _written(each, in_place=True)}
+                    code = f"({text_of(tensor)})" if "\n" in text_of(tensor) else text_of(tensor)
+                    if variables.overlap(in_place, mentioned):
+                        code = f"{code if syntax.is_primary(tensor) else f'({code})'}.clone()"
+                    found[tensor] = self._output_name(statement, tensor), code
+        return found
+
+    def _output_name(self, statement: ast.stmt, tensor: ast.expr) -> str:
+        targets = [variables.path_of(each) for each in getattr(statement, "targets", [getattr(statement, "target", tensor)])]
+        others = [each for each in _units(self.sorted.region.statements) if each is not statement]
+        is_own = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name)
+        if is_own and len(_reads(statement)) == 1 and targets[0] not in variables.read(statement) | variables.assigned(*others):
+            return targets[0]
+        return self._new_name(statement, f"step_{targets[0].rpartition('.')[2] or 'value'}")
+
+    def _changed_by(self, statement: ast.stmt, outputs: dict[ast.expr, tuple[str, str]]) -> set[str]:
+        """With the objects whose methods it calls, but for the step's own tensors."""
+        calls = [each for node in _rest(statement, outputs) for each in syntax.nodes(node, ast.Call)]
+        called = (each for each in calls if syntax.method(each) and not scopes.name_of(each))
+        receivers = {variables.path_of(syntax.receiver(each)) for each in called if syntax.method(each) not in (*_READS, "size")}
+        return _written(statement) | (receivers - variables.assigned(*self.sorted.inside) - {""})
+
+    def _reads_training_state(self, node: ast.AST) -> bool:
+        has_word = any(re.search("grad|param|weight|state_dict|_lr", each.attr) for each in syntax.nodes(node, ast.Attribute))
+        return has_word or any(map(self._evidence.is_holder, ast.walk(node)))
+
+    # ---- Both ----
+
+    def _mentioned(self, *nodes: ast.AST) -> set[str]:
+        """A call of a method may use all of its object."""
+        found = set()
+        for name in variables.names(nodes):
+            node: ast.AST = name
+            while isinstance(above := syntax.parent(node), ast.Attribute):
+                if syntax.called_on(node) and not self._evidence.is_holder(above):
+                    break
+                node = above
+            found.add(ast.unparse(node))
+        return found
+
+    def _new_name(self, node: ast.AST, wanted: str) -> str:
+        while (name := scopes.unused_name(node, wanted)) in self._names or name != wanted:
+            wanted = re.sub(r"(_\d+)?$", lambda found: f"_{int((found[1] or '_1')[1:]) + 1}", wanted, count=1)
+        self._names.add(name)
+        return name
+
+
+def updates_in(statements: list[ast.stmt], evidence: Evidence) -> list[ast.Call]:
+    """The steps of optimizers, schedulers and scalers, which must be made on each step. Some are in other functions."""
+    found = [
+        each.value
+        for statement in statements
+        for each in syntax.nodes(statement, ast.Expr)
+        if isinstance(each.value, ast.Call) and re.fullmatch(r"(?i).*(optim|sched).*\.step\(\)", text_of(each.value))
+    ]
+    for event in (each for statement in statements for each in evidence.events_in(statement) if each.kind in UPDATES):
+        call = evidence.request.call_at(event.stack)
+        is_bare = isinstance(syntax.parent(call), ast.Expr) and syntax.method(call) and not call.keywords
+        if not is_bare or evidence.kinds_in(call) - UPDATES or syntax.has_unpacking(call):
+            raise _refusal(syntax.statement_of(call), "steps an optimizer in a way that a graph cannot leave out")
+        found.append(call)
+    return [*dict.fromkeys(found)]
+
+
+def _units(statements: list[ast.stmt]) -> list[ast.stmt]:
+    return [unit for each in statements for unit in (_units(each.body) if isinstance(each, ast.With) else [each])]
+
+
+def _written(statement: ast.stmt, *, in_place: bool = False) -> set[str]:
+    found = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.is_binding(node):
+            if isinstance(node, ast.Name) and isinstance(scopes.owner_of(node), syntax.Comprehension):
+                continue
+            if not in_place or isinstance(node, ast.Subscript) or isinstance(syntax.parent(node), ast.AugAssign):
+                found.add(variables.path_of(node))
+        elif re.fullmatch(r"[a-z].*[a-z]_", syntax.method(node)) and not scopes.name_of(node):
+            found.add(variables.path_of(syntax.root_of(syntax.receiver(node))).removesuffix(".data"))
+    return found - {""}
+
+
+def _reads(statement: ast.stmt) -> list[ast.expr]:
+    """The tensors that it reads by a method. For `x.cpu().numpy()` that is `x`."""
+    tensors = [syntax.receiver(each) for each in syntax.nodes(statement, ast.Call) if syntax.method(each) in _READS]
+    return [each for each in tensors if not any(syntax.method(inner) in _READS for inner in ast.walk(each))]
+
+
+def _rest(node: ast.AST, taken: dict[ast.expr, tuple[str, str]]) -> list[ast.AST]:
+    """The largest parts of a node that have none of the taken ones."""
+    if node in taken:
+        return []
+    if not any(syntax.is_inside(each, node) for each in taken):
+        return [node]
+    return [part for child in ast.iter_child_nodes(node) for part in _rest(child, taken)]
+
+
+def _only_prints(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return all(map(_only_prints, statement.body + statement.orelse))
+    calls = syntax.nodes(statement, ast.Call)
+    is_simple = isinstance(statement, ast.Expr | ast.Assign)
+    return is_simple and any(_REPORTS.fullmatch(scopes.name_of(each)) for each in calls)
+
+
+def _draws_on_host(statement: ast.stmt) -> list[ast.Call]:
+    return [each for each in syntax.nodes(statement, ast.Call) if scopes.name_of(each).startswith(_HOST_RANDOM)]
+
+
+def _always_runs(node: ast.AST, statement: ast.stmt) -> bool:
+    is_own = syntax.statement_of(node) is statement and not isinstance(statement, ast.While)
+    return is_own and not any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node))
+
+
+def _picks_by(node: ast.AST, counter: ast.expr) -> bool:
+    """A slice of the data, or a test: a graph can take its result, though not the number."""
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.ctx, ast.Load) and syntax.is_inside(counter, node.slice)
+    is_test = isinstance(above := syntax.parent(node), ast.If | ast.IfExp) and above.test is node
+    return is_test and variables.is_arithmetic(node)
+
+
+def _is_factor(use: ast.Name, own: set[str]) -> bool:
+    """Whether it multiplies a value of the step."""
+    above = syntax.parent(use)
+    if not isinstance(above, ast.BinOp) or not isinstance(above.op, ast.Mult):
+        return False
+    return bool(variables.read(above.left if above.right is use else above.right) & own)
+
+
+def _is_in_no_grad(statement: ast.stmt) -> bool:
+    above = syntax.parent(statement)
+    return isinstance(above, ast.With) and "no_grad" in "".join(map(ast.unparse, above.items))
+
+
+def _input_name(node: ast.expr) -> str:
+    loaded = (each.id for each in variables.loads(node) if each.id != "self" and scopes.bindings(each))
+    called = {variables.path_of(each.func) for each in syntax.nodes(node, ast.Call) if isinstance(each.func, ast.Name)}
+    return f"step_{next((each for each in loaded if each not in called), 'input')}"
+
+
+def _refusal(statement: ast.stmt, what: str) -> DeclinedError:
+    return DeclinedError(f"line {statement.lineno} of {file_of(statement).path.name} {what}")
