@@ -5,8 +5,9 @@ import pytest
 def device(request, monkeypatch):
     """Sets the helper up afresh: on the CPU with simulated graphs, and on a GPU with real ones."""
     torch = pytest.importorskip("torch")
-    from syncscope.fixes.whole_step import cuda_graph
     from whole_step.simulated_cuda import CUDA
+
+    from syncscope.fixes.whole_step import cuda_graph
 
     if request.param == "cpu":
         monkeypatch.setattr(cuda_graph, "cuda", CUDA)

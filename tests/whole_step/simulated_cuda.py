@@ -29,7 +29,9 @@ class Graph(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if op.namespace == "aten":
             made = [each.detach() for each in _tensors(result)]
-            self.calls.append((op, *given, [None if each.untyped_storage().data_ptr() in memory else each for each in made]))
+            self.calls.append(
+                (op, *given, [None if each.untyped_storage().data_ptr() in memory else each for each in made])
+            )
         return result
 
     def capture_end(self):

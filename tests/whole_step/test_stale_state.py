@@ -194,7 +194,7 @@ def test_a_ramped_weight_is_fed_as_a_tensor(agrees):
         state = SimpleNamespace()
 
         def ramp(step):
-            state.factor = fed(step / 7, t.device)
+            state.factor = fed(step / 7)
 
         return t.run(before=ramp, loss=lambda x: t.loss(x) * state.factor)
 

@@ -17,6 +17,7 @@ The optimizer stays outside, and launches its update while the GPU runs the grap
 checkpoints are those of the eager program. Set CUDA_GRAPH=0 to run every step eagerly.
 """
 
+# ruff: noqa: B905  (Python 3.9 has no zip(strict=))
 from __future__ import annotations
 
 import builtins
@@ -74,10 +75,10 @@ def eagerly(method: Callable[..., object], *args: object) -> None:
         method(*args)
 
 
-def fed(number: Any, device: Any = _GPU) -> Any:
+def fed(number: Any) -> Any:
     """A factor that changes on every step, as a tensor. One graph then serves all of its values."""
     is_on = isinstance(number, float) and cuda.is_initialized() and os.environ.get("CUDA_GRAPH") != "0"
-    return torch.full((), number, device=device) if is_on else number
+    return torch.full((), number, device=_GPU) if is_on else number
 
 
 class Step:
@@ -262,7 +263,9 @@ class _Graph:
                 doubts.append("a later backward pass may need its results")
         if changed := state.difference(of_moving=False):
             doubts.append(f"{changed} inside the step")
-        if state.layouts != [*map(_layout, values[: len(state.layouts)])] or not all(map(is_, inputs, _tensors(values))):
+        if state.layouts != [*map(_layout, values[: len(state.layouts)])] or not all(
+            map(is_, inputs, _tensors(values))
+        ):
             doubts.append("it changes a list or a dict that it is given")
         if not operators.made or (torch.distributed.is_available() and torch.distributed.is_initialized()):
             doubts.append("it runs on the CPU, or in a job of several processes")
@@ -271,7 +274,9 @@ class _Graph:
         self.fed = [at for at, each in enumerate(values) if at < len(state.layouts) or _address(each) in operators.read]
         addresses = [*map(_address, _tensors([values[at] for at in self.fed]))]
         self.changed = [at for at, each in enumerate(addresses) if each in operators.written]
-        self.held = {at: memory for at, memory in operators.read.items() if at not in addresses or at in state.addresses}
+        self.held = {
+            at: memory for at, memory in operators.read.items() if at not in addresses or at in state.addresses
+        }
         self.written, self.has_uploads = operators.written & self.held.keys(), operators.has_uploads
         if self._is_aliased(values):
             doubts.append("it changes a tensor that it reaches in two ways")

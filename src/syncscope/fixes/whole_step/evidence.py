@@ -23,7 +23,7 @@ class Evidence:
         self.events = list({(each.kind, each.stack, each.grad_enabled): each for each in seen}.values())
         self._events = self._by_node(self.events)
         self._transfers = self._by_node(request.known.transfers)
-        self.holders = {each.holder for each in self.events if each.holder}  # What names a model or an optimizer
+        self._holders = {each.holder for each in self.events if each.kind in ("call", "optimizer", "scheduler")}
 
     def nodes_of(self, stack: Stack) -> list[ast.AST]:
         """Outermost first"""
@@ -68,7 +68,8 @@ class Evidence:
         }
 
     def is_holder(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.Name | ast.Attribute) and text_of(node) in self.holders
+        """Whether it names a model, an optimizer or a scheduler."""
+        return isinstance(node, ast.Name | ast.Attribute) and text_of(node) in self._holders
 
     def _by_node(self, facts: Iterable[_Fact]) -> dict[ast.AST, list[_Fact]]:
         found = defaultdict(list)

@@ -33,9 +33,9 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     head = [f"{each}: object" for each in flow.undeclared]
     head += ["@graphed", f"def {name}({', '.join(flow.parameters)}):"]
     head += [f"    {word} {', '.join(names)}" for word, names in flow.shared.items() if names]
-    parts.append(lines("\n".join(head)))
-
     start, end = _with_comments(statements[0])[0], file.lines_span(statements[-1])[1]
+    is_crowded = parts or (syntax.earlier(statements[0]) and not re.search(r"\n[ \t\r]*\n$", file.text[:start]))
+    parts.append(lines("\n".join([""] * bool(is_crowded) + head)))
     at = start
     for each in sorted([*plan.before, *plan.after], key=syntax.position):
         begins, ends = _with_comments(each)
@@ -51,8 +51,11 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
         parts += _ended(statements[-1], Kept(at, end, (indent, indent + unit)))
 
     results = ", ".join(flow.results)
-    call = f"{name}({', '.join(plan.arguments.get(each, each) for each in flow.parameters)})"
-    parts.append(lines(f"    return {results}\n\n{results} = {call}" if results else f"\n{call}"))
+    callee = f"{results} = {name}" if results else name
+    arguments = ", ".join(plan.arguments.get(each, each) for each in flow.parameters)
+    if arguments and len(indent + callee + arguments) > 110:
+        arguments = f"\n    {arguments}\n"
+    parts.append(lines(f"    return {results}\n" * bool(results) + f"\n{callee}({arguments})"))
     if update and plan.waits_for_update:
         parts += _ended(update, Kept(end, end := file.lines_span(update)[1]))
     parts += [part for each in plan.after for part in moved(each)]
@@ -81,6 +84,7 @@ class _Flow:
             is_set |= {each.arg for each in syntax.nodes(scope.args, ast.arg)}
         if any(syntax.nodes(loop, ast.Delete) for loop in loops):
             is_set &= is_fresh
+        is_fresh |= is_set & variables.assigned(*loops[:1])
         always = variables.always_assigned(statements) & variables.always_assigned(plan.inside)
         is_used = {name for name, node in own.items() if self._is_used_outside(node) or name in given}
         is_far = {name for name, node in own.items() if _is_used_by_another_scope(node, scope)}

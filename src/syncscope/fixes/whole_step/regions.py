@@ -80,7 +80,11 @@ def _training_step(evidence: Evidence, last: ast.stmt) -> Region:
     update = end
     while update < len(block) and _only_reports(evidence, block[update]):
         update += 1
-    if update < len(block) and isinstance(block[update], ast.Expr) and evidence.kinds_in(block[update]) == {"optimizer"}:
+    if (
+        update < len(block)
+        and isinstance(block[update], ast.Expr)
+        and evidence.kinds_in(block[update]) == {"optimizer"}
+    ):
         return Region("forward_backward", block[start:update], block[update])
     return Region("forward_backward", block[start:end])
 
@@ -111,9 +115,7 @@ def leaves(statement: ast.stmt) -> bool:
         elif isinstance(node, ast.Call) and scopes.name_of(node) in ("super", "locals", "vars", "eval", "exec"):
             if not node.args or scopes.name_of(node) in ("eval", "exec"):
                 return True
-        elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Await | ast.Global | ast.Nonlocal):
-            return True
-        elif isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef | ast.Match | syntax.Function):
+        elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Await | ast.Global | ast.Nonlocal) or isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef | ast.Match | syntax.Function):
             return True
     return False
 

@@ -51,8 +51,9 @@ class _Sorter:
             if leaves(each):
                 raise _refusal(each, "jumps out of the step, or cannot move into a function")
             (result.before if self._goes_before(each, rest) else rest).append(each)
-        for at, each in enumerate(rest):
-            (result.after if self._goes_after(each, rest[at + 1 :]) else result.inside).append(each)
+        staying: list[ast.stmt] = []
+        while blocked := self._split(rest, staying):
+            staying.append(blocked)
         for each in result.inside:
             self._take_out_inputs(each)
         self._pass_in_other_forms()
@@ -76,8 +77,8 @@ class _Sorter:
         has_own_variable = len(variables.names([node])) != len(syntax.nodes(node, ast.Name))
         if has_own_variable and any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node)):
             return False
-        written = {path for each in earlier for path in _written(each)}
-        return not self._evidence.kinds_in(node) and not variables.overlap(written, self._mentioned(node))
+        is_tied = variables.overlap(_all_written(earlier), self._mentioned(node))
+        return not is_tied and not self._evidence.kinds_in(node)
 
     def _take_out_inputs(self, statement: ast.stmt) -> None:
         earlier = self.sorted.inside[: self.sorted.inside.index(statement)] + self.sorted.after
@@ -99,7 +100,11 @@ class _Sorter:
         loads = [each for each in variables.loads(*inside) if not {*syntax.ancestors(each)} & self.sorted.inputs.keys()]
         for name in variables.read(*inside) - own:
             uses = [each for each in loads if each.id == name]
-            tables = [each.value for use in uses if isinstance(each := syntax.parent(use), ast.Subscript) and each.slice is use]
+            tables = [
+                each.value
+                for use in uses
+                if isinstance(each := syntax.parent(use), ast.Subscript) and each.slice is use
+            ]
             plain = [each.id for each in tables if isinstance(each, ast.Name) and each.id not in own | arrays]
             if name in arrays and plain and len(tables) == len(uses):
                 self.sorted.arguments[name] = f"torch.as_tensor({name}, device={plain[0]}.device)"
@@ -108,34 +113,34 @@ class _Sorter:
 
     # ---- After ----
 
-    def _goes_after(self, statement: ast.stmt, later: list[ast.stmt]) -> bool:
-        evidence, result = self._evidence, self.sorted
-        must = bool(evidence.reads_in(statement)) or variables.overlap(
-            {path for each in result.after for path in _written(each)}, self._mentioned(statement)
-        )
-        if not must and not _reads(statement) and not self._reports(statement):
-            return False
-        kept = [each for each in later if not self._is_report(each) or evidence.kinds_in(each)]
-        changed = {path for each in kept for path in _written(each)}
-        outputs = self._outputs(statement, kept, changed)
-        is_nested = statement not in result.region.statements
-        blocked = (
-            any(evidence.kinds_in(node) for node in _rest(statement, outputs))
-            or variables.overlap(self._changed_by(statement, outputs), self._mentioned(*kept))
-            or variables.overlap(changed, self._mentioned(*_rest(statement, outputs)))
-            or (bool(kept) and any(map(self._reads_training_state, _rest(statement, outputs))))
-            or (is_nested and not must and not _reads(statement) and _is_in_no_grad(statement))
-        )
-        if blocked and must:
-            raise _refusal(statement, "reads a value from the GPU in the middle of the step")
-        if not blocked:
-            result.outputs[statement] = outputs
-        return not blocked
+    def _split(self, statements: list[ast.stmt], staying: list[ast.stmt]) -> ast.stmt | None:
+        """Sends all after the graph that would like to go. Gives the first that turns out to be unable to."""
+        result = self.sorted
+        result.inside, result.after, result.outputs, self._names = [], [], {}, set()
+        for each in statements:
+            is_tied = variables.overlap(_all_written(result.after), self._mentioned(each))
+            wants = self._evidence.reads_in(each) or is_tied or _reads(each) or self._reports(each)
+            (result.after if wants and each not in staying else result.inside).append(each)
+        for at, each in enumerate(result.after):
+            later = [one for one in result.inside if one.lineno > each.lineno]
+            result.outputs[each] = self._outputs(each, later, _all_written(result.after[:at]))
+            if not self._can_wait(each, later):
+                return each
+        for each in result.inside:
+            if self._evidence.reads_in(each):
+                raise _refusal(each, "reads a value from the GPU in the middle of the step")
+        return None
 
-    def _is_report(self, statement: ast.stmt) -> bool:
-        """Whether it is likely to go after too. If it then cannot, it is found to use what an earlier one changes."""
-        is_output = isinstance(statement, ast.If | ast.Expr) and not self._evidence.kinds_in(statement)
-        return is_output and bool(self._evidence.reads_in(statement) or _reads(statement) or _only_prints(statement))
+    def _can_wait(self, statement: ast.stmt, later: list[ast.stmt]) -> bool:
+        outputs = self.sorted.outputs[statement]
+        rest = _rest(statement, outputs)
+        return not (
+            any(map(self._evidence.kinds_in, rest))
+            or variables.overlap(self._changed_by(statement, outputs), self._mentioned(*later))
+            or variables.overlap(_all_written(later), self._mentioned(*rest))
+            or (later and any(map(self._reads_training_state, rest)))
+            or (_is_in_no_grad(statement) and not _reads(statement) and not _only_prints(statement))
+        )
 
     def _reports(self, statement: ast.stmt) -> bool:
         """Bookkeeping, which Python must do on each step."""
@@ -148,17 +153,16 @@ class _Sorter:
             return bool(is_given_results) or _only_prints(statement)
         return _only_prints(statement)
 
-    def _outputs(self, statement: ast.stmt, kept: list[ast.stmt], changed: set[str]) -> dict[ast.expr, tuple[str, str]]:
+    def _outputs(self, statement: ast.stmt, later: list[ast.stmt], moved: set[str]) -> dict[ast.expr, tuple[str, str]]:
         """What it reads from the GPU is computed in the graph, where that is more than a variable that stays."""
         found = {}
-        moved = {path for each in self.sorted.after for path in _written(each)}
         for tensor in _reads(statement):
             mentioned = self._mentioned(tensor)
-            is_lost = variables.overlap(changed, mentioned)
+            is_lost = variables.overlap(_all_written(later), mentioned)
             is_work = any(isinstance(each, ast.Call) and syntax.method(each) != "detach" for each in ast.walk(tensor))
             if (is_lost or is_work) and _always_runs(tensor, statement) and not hasattr(statement, "body"):
                 if not variables.overlap(moved, mentioned) and not variables.uses(tensor, self._counters):
-                    in_place = {path for each in kept for path in _written(each, in_place=True)}
+                    in_place = {path for each in later for path in _written(each, in_place=True)}
                     code = f"({text_of(tensor)})" if "\n" in text_of(tensor) else text_of(tensor)
                     if variables.overlap(in_place, mentioned):
                         code = f"{code if syntax.is_primary(tensor) else f'({code})'}.clone()"
@@ -166,10 +170,16 @@ class _Sorter:
         return found
 
     def _output_name(self, statement: ast.stmt, tensor: ast.expr) -> str:
-        targets = [variables.path_of(each) for each in getattr(statement, "targets", [getattr(statement, "target", tensor)])]
+        targets = [
+            variables.path_of(each) for each in getattr(statement, "targets", [getattr(statement, "target", tensor)])
+        ]
         others = [each for each in _units(self.sorted.region.statements) if each is not statement]
         is_own = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name)
-        if is_own and len(_reads(statement)) == 1 and targets[0] not in variables.read(statement) | variables.assigned(*others):
+        if (
+            is_own
+            and len(_reads(statement)) == 1
+            and targets[0] not in variables.read(statement) | variables.assigned(*others)
+        ):
             return targets[0]
         return self._new_name(statement, f"step_{targets[0].rpartition('.')[2] or 'value'}")
 
@@ -177,11 +187,15 @@ class _Sorter:
         """With the objects whose methods it calls, but for the step's own tensors."""
         calls = [each for node in _rest(statement, outputs) for each in syntax.nodes(node, ast.Call)]
         called = (each for each in calls if syntax.method(each) and not scopes.name_of(each))
-        receivers = {variables.path_of(syntax.receiver(each)) for each in called if syntax.method(each) not in (*_READS, "size")}
+        receivers = {
+            variables.path_of(syntax.receiver(each)) for each in called if syntax.method(each) not in (*_READS, "size")
+        }
         return _written(statement) | (receivers - variables.assigned(*self.sorted.inside) - {""})
 
     def _reads_training_state(self, node: ast.AST) -> bool:
-        has_word = any(re.search("grad|param|weight|state_dict|_lr", each.attr) for each in syntax.nodes(node, ast.Attribute))
+        has_word = any(
+            re.search("grad|param|weight|state_dict|_lr", each.attr) for each in syntax.nodes(node, ast.Attribute)
+        )
         return has_word or any(map(self._evidence.is_holder, ast.walk(node)))
 
     # ---- Both ----
@@ -237,6 +251,10 @@ def _written(statement: ast.stmt, *, in_place: bool = False) -> set[str]:
         elif re.fullmatch(r"[a-z].*[a-z]_", syntax.method(node)) and not scopes.name_of(node):
             found.add(variables.path_of(syntax.root_of(syntax.receiver(node))).removesuffix(".data"))
     return found - {""}
+
+
+def _all_written(statements: list[ast.stmt]) -> set[str]:
+    return {path for each in statements for path in _written(each)}
 
 
 def _reads(statement: ast.stmt) -> list[ast.expr]:

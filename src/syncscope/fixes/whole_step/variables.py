@@ -112,7 +112,7 @@ def is_arithmetic(node: ast.AST) -> bool:
 def counters(statement: ast.stmt) -> set[str]:
     """The paths of the numbers that change on each turn of the loop around a statement."""
     loops = syntax.loops_around(statement)
-    owner = syntax.class_of(statement)
+    owner, scope = syntax.class_of(statement), syntax.scope_of(statement)
     found: set[str] = set()
     if loops and isinstance(loops[0], ast.For):
         source, target = loops[0].iter, loops[0].target
@@ -125,7 +125,8 @@ def counters(statement: ast.stmt) -> set[str]:
     for each in (one for top in (*loops[:1], owner) if top for one in syntax.nodes(top, ast.AugAssign)):
         is_each_turn = loops and syntax.loops_around(each)[:1] == loops[:1]
         is_count = isinstance(each.value, ast.Constant) or not read(each.value) & assigned(*loops[:1])
-        if is_count and (is_each_turn or isinstance(each.target, ast.Attribute)):
+        is_made_anew = path_of(each.target) in assigned_before(each, loops[0] if loops else scope)
+        if is_count and not is_made_anew and (is_each_turn or isinstance(each.target, ast.Attribute)):
             found.add(path_of(each.target))
     for assignment in syntax.nodes(loops[0], ast.Assign) if loops else ():
         others = read(assignment.value) & assigned(loops[0]) - found

@@ -56,7 +56,9 @@ def write(request: Request) -> Change:
             else:
                 edits += editing.importing(first, "torch")
         for call in sorting.updates_in(plan.inside, evidence):
-            edits.append(editing.replace(call, "eagerly(", call.func, *(x for each in call.args for x in (", ", each)), ")"))
+            edits.append(
+                editing.replace(call, "eagerly(", call.func, *(x for each in call.args for x in (", ", each)), ")")
+            )
             used[file_of(call).tree]["eagerly"] = call
         if any(is_check(each) for statement in plan.inside for _, each in evidence.transfers_in(statement)):
             tree = file_of(first).tree

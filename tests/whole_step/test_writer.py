@@ -1,0 +1,270 @@
+"""The patch for each shape of loop: it gives the original's results, and its step is replayed."""
+
+import runpy
+import sys
+import textwrap
+from dataclasses import replace
+
+import pytest
+from whole_step.written import patched, request_for
+
+from syncscope.facts import Framework, Model
+from syncscope.fixes.whole_step import writer
+from syncscope.source.edits import DeclinedError
+
+HEAD = """\
+import math
+import random
+
+import numpy as np
+import torch
+from torch import nn
+
+torch.manual_seed(0), np.random.seed(0), random.seed(0)
+model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1)).to(device)
+maker = nn.Linear(4, 4).to(device)
+optimizer, optimizer2 = torch.optim.Adam(model.parameters()), torch.optim.SGD(maker.parameters(), 0.1)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.9)
+batches, log = torch.randn(20, 6, 4), []
+"""
+
+LOOPS = {
+    "reads in the middle": """
+        total = 0
+        for step, batch in enumerate(batches):
+            optimizer.zero_grad()
+            output = model(batch.to(device))
+            loss = output.square().mean()
+            total += loss.item()
+            log.append(output.max().item())
+            if step % 5 == 0:
+                log.append(total)
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            scheduler.step()
+        """,
+    "accumulation that scales the loss in place": """
+        def train():
+            for step, x in enumerate(batches):
+                x = x.to(device)
+                loss = model(x).mean()
+                log.append(loss.item())
+                loss /= 2
+                loss.backward()
+                if step % 2:
+                    optimizer.step()
+                    optimizer.zero_grad()
+        train()
+        """,
+    "a trainer class with a scaler": """
+        class Trainer:
+            def __init__(self):
+                self.model, self.optimizer, self.seen = model, optimizer, 0
+                self.scaler = torch.amp.GradScaler(device)
+
+            def to_device(self, batch):
+                return batch.clone()
+
+            def step(self, batch):
+                with torch.autocast(device, torch.bfloat16):
+                    self.loss = self.model(batch.to(device)).float().mean()
+                    log.append(self.loss.item())
+                self.seen += len(batch)
+                self.optimizer.zero_grad()
+                self.scaler.scale(self.loss).backward()
+                self.scaler.step(self.optimizer)
+                self.scaler.update()
+
+        trainer = Trainer()
+        for batch in batches:
+            trainer.step(batch)
+            log.append([trainer.loss, trainer.seen])
+        """,
+    "two optimizers and noise from the host": """
+        for batch in batches:
+            real = batch.to(device)
+            optimizer.zero_grad()
+            score = model(real).mean()
+            size = real.size(0)
+            z = torch.tensor(np.random.normal(size=(size, 4))).float().to(device)
+            fake = maker(z)
+            (model(fake.detach()).mean() - score).backward()
+            first = score.exp().item()
+            optimizer.step()
+            optimizer2.zero_grad()
+            score = model(fake).mean()
+            score.backward()
+            optimizer2.step()
+            log.append([first, score.item()])
+        """,
+    "a second update on some steps": """
+        for step, batch in enumerate(batches):
+            x = batch.to(device)
+            optimizer.zero_grad()
+            loss = model(maker(x).detach()).mean()
+            loss.backward()
+            optimizer.step()
+            if step % 2 == 0:
+                optimizer2.zero_grad()
+                other = -model(maker(x)).mean()
+                other.backward()
+                optimizer2.step()
+            log.append([loss, other])
+        """,
+    "a ramped weight and a term on some steps": """
+        def train():
+            for step in range(20):
+                output = model(batches[step].to(device))
+                weight = min(1.0, step / 16)
+                loss = output.mean() + weight * output.square().mean()
+                if step % 2 == 0:
+                    extra = output.abs().mean()
+                    loss = loss + extra
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                log.append(extra)
+        train()
+        """,
+    "a guard against a loss that is not finite": """
+        for batch in batches:
+            x = batch.to(device)
+            loss = model(x).mean()
+            value = loss.item()
+            if not math.isfinite(value):
+                raise SystemExit(value)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """,
+    "a global that another function reads": """
+        def penalty():
+            return output.abs().mean()
+
+        for batch in batches:
+            x = batch.to(device)
+            output = model(x)
+            (output.mean() + penalty()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        """,
+    "a rollout and indices from the host": """
+        class Environment:
+            def step(self, action):
+                return np.random.normal(size=(6, 4)) + action
+
+        env, seen = Environment(), torch.zeros(12, 6, 4, device=device)
+        state = batches[0].to(device)
+        for step in range(12):
+            with torch.no_grad():
+                action = model(state).tanh().cpu().numpy()
+                seen[step] = state
+            state = torch.tensor(env.step(action)).float().to(device)
+        for _ in range(12):
+            some_inds = np.random.permutation(12)[:3]
+            loss = (model(seen[some_inds]) * seen[some_inds]).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """,
+}
+
+
+def project(folder, loop):
+    (folder / "train.py").write_text(HEAD + textwrap.dedent(loop))
+    return folder
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_patched_program_replays_and_agrees(tmp_path, device, monkeypatch, name):
+    import torch
+
+    from syncscope.fixes.whole_step import cuda_graph
+
+    monkeypatch.setitem(sys.modules, "cuda_graph", cuda_graph)
+    script, results = project(tmp_path, LOOPS[name]) / "train.py", []
+    for text in (script.read_text(), patched(tmp_path)[script]):
+        print(text)
+        script.write_text(text)
+        left = runpy.run_path(str(script), {"device": device})
+        results.append([left["log"], left["model"].state_dict(), left["maker"].state_dict()])
+    torch.testing.assert_close(results[1], results[0], rtol=0, atol=0)
+    assert cuda_graph.STEPS
+    for step in cuda_graph.STEPS.values():
+        assert step.replays >= step.calls // 2, step.reason
+
+
+def test_a_reviewer_still_recognises_the_loop(tmp_path):
+    loop = """
+        for batch in batches:
+            x = batch.to(device)
+            # Forward
+            loss = model(x).mean()
+            log.append(loss.item())  # For the plot
+            loss.backward()
+            optimizer.step()
+        """
+    expected = """
+        for batch in batches:
+            x = batch.to(device)
+
+            @graphed
+            def forward_backward(x):
+                # Forward
+                loss = model(x).mean()
+                loss.backward()
+                return loss
+
+            loss = forward_backward(x)
+            optimizer.step()
+            log.append(loss.item())  # For the plot
+        """
+    texts = patched(project(tmp_path, loop))
+    head = HEAD.replace("import nn\n", "import nn\nfrom cuda_graph import graphed\n")
+    assert texts[tmp_path / "train.py"] == head + textwrap.dedent(expected)
+    assert texts[tmp_path / "cuda_graph.py"] == writer.HELPER.read_text()
+
+
+def test_a_packages_module_gets_the_helper_in_its_package(tmp_path):
+    (package := tmp_path / "engine").mkdir()
+    (project(package, LOOPS["reads in the middle"]) / "__init__.py").touch()
+    (tmp_path / "main.py").write_text("import engine.train\n")
+    texts = patched(tmp_path, "engine/train.py", "main.py")
+    assert "from .cuda_graph import graphed\n" in texts[package / "train.py"]
+    assert package / "cuda_graph.py" in texts
+
+
+REFUSED = {
+    "reads a value from the GPU in the middle": "loss = loss / loss.item()\nloss.backward()",
+    "jumps out of the step": "if loss > 9:\n    continue\nloss.backward()",
+    "goes through the results": "loss.backward(retain_graph=True)\nif rare:\n    (loss * 2).backward()  # Never",
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_a_step_that_cannot_be_moved_is_declined(tmp_path, reason):
+    loop = "for x in batches:\n    loss = model(x).mean()\n" + textwrap.indent(REFUSED[reason], "    ")
+    with pytest.raises(DeclinedError, match=reason):
+        patched(project(tmp_path, loop), never=["Never"])
+
+
+@pytest.mark.parametrize(
+    ("facts", "reason"),
+    [
+        ({"models": (Model(wrappers=("ddp",)),)}, "between GPUs"),
+        ({"frameworks": (Framework(kind="lightning"),)}, "trainer"),
+    ],
+)
+def test_ranks_and_trainers_are_declined_with_the_reason(tmp_path, facts, reason):
+    from msgspec import structs
+
+    request = request_for(project(tmp_path, LOOPS["reads in the middle"]))
+    with pytest.raises(DeclinedError, match=reason):
+        writer.write(replace(request, facts=structs.replace(request.facts, **facts)))
+
+
+def test_a_file_of_the_same_name_is_not_overwritten(tmp_path):
+    (project(tmp_path, LOOPS["reads in the middle"]) / "cuda_graph.py").write_text("mine = 1\n")
+    with pytest.raises(DeclinedError, match=r"another cuda_graph\.py"):
+        patched(tmp_path)
