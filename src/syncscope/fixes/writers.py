@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from syncscope.findings.report import Finding
 from syncscope.fixes import tf32
 from syncscope.fixes.change import Change
+from syncscope.fixes.whole_step import writer as whole_step
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source.edits import DeclinedError
 
 # Where two change the same text, the earlier is the one to prefer.
-WRITERS: tuple[Writer, ...] = (tf32.WRITER,)
+WRITERS: tuple[Writer, ...] = (whole_step.WRITER, tf32.WRITER)
 
 
 @dataclass

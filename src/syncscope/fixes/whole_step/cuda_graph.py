@@ -18,6 +18,7 @@ checkpoints are those of the eager program. Set CUDA_GRAPH=0 to run every step e
 """
 
 # ruff: noqa: B905  (Python 3.9 has no zip(strict=))
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 import builtins
@@ -249,7 +250,7 @@ class _Graph:
             stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled code does not show its reads.
             for manager in (_inside(call), operators, _Uploads(operators.upload)):
                 stack.enter_context(manager)
-            sys.setprofile(lambda *event: operators.is_paused or code.note(doubts, *event))
+            sys.setprofile(lambda *event: None if operators.is_paused else code.note(doubts, *event))
             try:
                 result = run()
             finally:
@@ -843,7 +844,7 @@ def _flat(value: Any) -> list[Tensor]:
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:
-    leaves = ([each] if each is None or type(each) is Tensor else tree_leaves(each) for each in values)
+    leaves: Iterable[Any] = ([each] if each is None or type(each) is Tensor else tree_leaves(each) for each in values)
     return [leaf for each in leaves for leaf in each if _is_movable(leaf)]
 
 
@@ -859,12 +860,9 @@ def _like(value: Any) -> Any:
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     """With one launch for each dtype."""
-    groups = defaultdict(list)
-    for target, source in zip(targets, sources):
-        groups[target.dtype].append((target, source))
-    with torch.no_grad():
-        for pairs in groups.values():
-            torch._foreach_copy_(*zip(*pairs))
+    for dtype in {each.dtype for each in targets}:
+        with torch.no_grad():
+            torch._foreach_copy_([x for x in targets if x.dtype is dtype], [x for x in sources if x.dtype is dtype])
 
 
 def _clones(outputs: list[Tensor]) -> list[Tensor]:

@@ -13,6 +13,8 @@ from syncscope.source.python import file_of, text_of
 
 _NO_GRAD = re.compile(r"no_grad|inference_mode")
 _READ = re.compile(r"\.(item|cpu|tolist|numpy)\(\)")
+_JUMPS = ast.Return | ast.Yield | ast.YieldFrom | ast.Await
+_DEFINITIONS = ast.Global | ast.Nonlocal | ast.Import | ast.ImportFrom | ast.ClassDef | ast.Match | syntax.Function
 
 
 @dataclass
@@ -115,7 +117,7 @@ def leaves(statement: ast.stmt) -> bool:
         elif isinstance(node, ast.Call) and scopes.name_of(node) in ("super", "locals", "vars", "eval", "exec"):
             if not node.args or scopes.name_of(node) in ("eval", "exec"):
                 return True
-        elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Await | ast.Global | ast.Nonlocal) or isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef | ast.Match | syntax.Function):
+        elif isinstance(node, _JUMPS | _DEFINITIONS):
             return True
     return False
 

@@ -160,13 +160,13 @@ class _Sorter:
             mentioned = self._mentioned(tensor)
             is_lost = variables.overlap(_all_written(later), mentioned)
             is_work = any(isinstance(each, ast.Call) and syntax.method(each) != "detach" for each in ast.walk(tensor))
-            if (is_lost or is_work) and _always_runs(tensor, statement) and not hasattr(statement, "body"):
-                if not variables.overlap(moved, mentioned) and not variables.uses(tensor, self._counters):
-                    in_place = {path for each in later for path in _written(each, in_place=True)}
-                    code = f"({text_of(tensor)})" if "\n" in text_of(tensor) else text_of(tensor)
-                    if variables.overlap(in_place, mentioned):
-                        code = f"{code if syntax.is_primary(tensor) else f'({code})'}.clone()"
-                    found[tensor] = self._output_name(statement, tensor), code
+            is_free = not variables.overlap(moved, mentioned) and not variables.uses(tensor, self._counters)
+            if (is_lost or is_work) and is_free and _always_runs(tensor, statement):
+                in_place = {path for each in later for path in _written(each, in_place=True)}
+                code = f"({text_of(tensor)})" if "\n" in text_of(tensor) else text_of(tensor)
+                if variables.overlap(in_place, mentioned):
+                    code = f"{code if syntax.is_primary(tensor) else f'({code})'}.clone()"
+                found[tensor] = self._output_name(statement, tensor), code
         return found
 
     def _output_name(self, statement: ast.stmt, tensor: ast.expr) -> str:
