@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from syncscope.facts import Facts
+from syncscope.recorded.facts import Facts
 
 
 @contextmanager

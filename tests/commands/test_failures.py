@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from syncscope.cli import main
-from syncscope.writing import replacing, write_whole
+from syncscope.support.atomic_write import replacing, write_whole
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full, signals and resource limits")
 COMMAND = [sys.executable, "-m", "syncscope"]
@@ -78,7 +78,7 @@ def test_a_failed_write_leaves_the_old_file(job, command):
 
 @pytest.mark.parametrize("new", [b"n", b"longer than the old"])
 def test_a_file_that_cannot_be_replaced_is_written_in_place(tmp_path, monkeypatch, new):
-    monkeypatch.setattr("syncscope.writing._can_be_replaced", lambda _: False)
+    monkeypatch.setattr("syncscope.support.atomic_write._can_be_replaced", lambda _: False)
     (file := tmp_path / "mounted").write_bytes(b"old")
     with pytest.raises(ZeroDivisionError), replacing(file) as content:
         content.write(b"%d" % (1 // 0))

@@ -3,7 +3,9 @@ import itertools
 import pytest
 from read.tiny import document, recording
 
-from syncscope.read import pieces, read_trace, unpack
+from syncscope.read import read_trace
+from syncscope.read.decoding import pieces
+from syncscope.read.files import unpack
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,9 @@ from built import Program, item_loop, write_job
 
 from syncscope.analysis import analyze_paths
 from syncscope.read import find_traces, read_trace
-from syncscope.read.launches import Member, group_launches
-from syncscope.read.log_directory import LogDirectory, State
-from syncscope.read.quick_scan import quick_scan
+from syncscope.read.files.launches import Member, group_launches
+from syncscope.read.files.log_directory import LogDirectory, State
+from syncscope.read.files.quick_scan import quick_scan
 from syncscope.render.formats import render
 
 SECOND, DAY, TODAY = 10**9, 86_400, 1_700_000_000

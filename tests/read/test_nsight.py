@@ -15,7 +15,7 @@ from read.tiny import only, recording, rows, warnings
 from syncscope.analysis import analyze_paths
 from syncscope.errors import FileError
 from syncscope.read import NotATrace, find_traces, nsight, read_trace, read_traces
-from syncscope.read.quick_scan import quick_scan
+from syncscope.read.files.quick_scan import quick_scan
 from syncscope.trace import Kind, Role
 
 

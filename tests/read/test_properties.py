@@ -10,9 +10,10 @@ from read.mutations import SAMPLES, check_promises, damaged
 from read.tiny import document, op, recording, warnings
 
 from syncscope.errors import FileError
-from syncscope.read import pieces, unpack
-from syncscope.read.lenient import Incomplete, Parser
-from syncscope.read.values import Numeral, to_nanoseconds
+from syncscope.read.decoding import pieces
+from syncscope.read.decoding.broken_json import Incomplete, Parser
+from syncscope.read.decoding.values import Numeral, to_nanoseconds
+from syncscope.read.files import unpack
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 

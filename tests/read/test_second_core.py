@@ -13,7 +13,9 @@ pytestmark = pytest.mark.skipif(
 PROGRAM = """
 import os, signal, sys, threading
 from read.tiny import content
-from syncscope.read import pieces, read_trace, second_core
+from syncscope.read import read_trace
+from syncscope.read.decoding import pieces
+from syncscope.read.decoding import second_core
 
 path, case = sys.argv[1:]
 pieces.PIECE_BYTES = 500

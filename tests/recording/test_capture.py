@@ -115,7 +115,7 @@ def test_too_many_threads_become_a_finding_with_evidence(tmp_path):
     ],
 )
 def test_a_containers_cpu_limit(tmp_path, files, cores):
-    from syncscope.cores import quota_cores
+    from syncscope.support.cores import quota_cores
 
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():

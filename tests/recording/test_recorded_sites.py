@@ -8,7 +8,7 @@ from syncscope.errors import FileError
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.recorded_sites import site_of_calls
 from syncscope.read import read_trace
-from syncscope.read.recorded import parse_recording
+from syncscope.read.pytorch.recorded import parse_recording
 from syncscope.trace import Kind
 
 MAIN, OTHER = 1, 2

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from syncscope.cadence import Beat, find_beat, slow_beats
 from syncscope.graph.whole_run import whole_run
-from syncscope.read.recorded import parse_recording
+from syncscope.read.pytorch.recorded import parse_recording
+from syncscope.support.recurrence import Beat, find_beat, slow_beats
 
 MS = 1_000_000
 TORCH = "site-packages/torch"

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 from whole_step.written import patched, request_for
 
-from syncscope.facts import Framework, Model
 from syncscope.fixes.whole_step import writer
+from syncscope.recorded.facts import Framework, Model
 from syncscope.source.edits import DeclinedError
 
 HEAD = """\

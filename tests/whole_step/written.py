@@ -3,9 +3,9 @@
 import ast
 import re
 
-from syncscope.facts import Environment, Event, Facts, Place, Transfer, Value
 from syncscope.fixes.whole_step import writer
 from syncscope.fixes.writing import Request
+from syncscope.recorded.facts import Environment, Event, Facts, Place, Transfer, Value
 from syncscope.source import syntax
 from syncscope.source.project import Project
 

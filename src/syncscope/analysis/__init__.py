@@ -15,7 +15,7 @@ from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
 from syncscope.findings.report import Finding, Notice
 from syncscope.read import find_traces, read_traces
-from syncscope.read.filenames import rank_in_name
+from syncscope.read.files.filenames import rank_in_name
 from syncscope.replay.model import Gain
 from syncscope.trace import Trace
 

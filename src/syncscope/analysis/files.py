@@ -1,6 +1,6 @@
 """Files as a report names them."""
 
-from syncscope.read.launches import date_of, rank_of
+from syncscope.read.files.launches import date_of, rank_of
 from syncscope.trace import Role, Trace
 
 

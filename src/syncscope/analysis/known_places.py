@@ -6,7 +6,7 @@ from pathlib import Path
 from syncscope.catalogue import Catalogue, load_catalogue
 from syncscope.errors import FileError
 from syncscope.graph.libraries import is_library
-from syncscope.project import find_table
+from syncscope.support.pyproject import find_table
 
 
 def catalogue(keeps_folders: bool) -> Catalogue:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from syncscope.cli.output import progress_bar, refuse_overwrite
-from syncscope.writing import replacing
+from syncscope.support.atomic_write import replacing
 
 
 @click.command("export")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from syncscope.errors import FileError
-from syncscope.writing import write_whole
+from syncscope.support.atomic_write import write_whole
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -28,7 +28,7 @@ def refuse_overwrite(output: Path | None, inputs: Iterable[str]) -> None:
     """Also where the input is a folder that holds the output, a member of it, or a URL or a redirection to it."""
     if output is None or not os.path.isfile(output):
         return
-    from syncscope.read.discover import local_files
+    from syncscope.read.files.discover import local_files
 
     own = output.stat()
     for file in local_files(inputs):

@@ -50,7 +50,7 @@ def command(
 
     It waits for files that are still being written, carries on past a bad one, and redoes nothing after a restart.
     """
-    from syncscope.read.log_directory import SETTLE_SECONDS
+    from syncscope.read.files.log_directory import SETTLE_SECONDS
     from syncscope.render.plain import printable
     from syncscope.watch.folder import ReportFolder
     from syncscope.watch.watcher import Watcher

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
-from syncscope.facts import Loader
 from syncscope.graph.nesting import named
-from syncscope.read.recorded import facts_in
+from syncscope.read.pytorch.recorded import facts_in
+from syncscope.recorded.facts import Loader
 from syncscope.trace import Ints
 
 _HEADROOM = 1.2  # Batches take uneven times

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncscope.errors import FileError
-from syncscope.facts import Facts, Place, Stack, Transfer
 from syncscope.findings.report import Finding, Frame, TraceReport
 from syncscope.fixes.change import Change
 from syncscope.fixes.recipe import Recipe
+from syncscope.recorded.facts import Facts, Place, Stack, Transfer
 from syncscope.source import syntax
 from syncscope.source.edits import DeclinedError
 from syncscope.source.imports import with_imported

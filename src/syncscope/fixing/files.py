@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from syncscope.errors import FileError
-from syncscope.writing import replacing
+from syncscope.support.atomic_write import replacing
 
 _INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules", ".git"})
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")

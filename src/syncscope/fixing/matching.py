@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 from syncscope.analysis import Analysis
 from syncscope.errors import FileError
 from syncscope.fixing.files import is_editable, is_environment, read_source
-from syncscope.read.recorded import MarkedRecording
+from syncscope.read.pytorch.recorded import MarkedRecording
+from syncscope.recorded.run_log import StatementFrame
 from syncscope.trace import SourceFrame
-from syncscope.watched import StatementFrame
 
 _NOT_THE_USERS = re.compile(r"^<|(site|dist)-packages[/\\]|(^|/)lib/python3")
 _MOST_FOLDERS = 2000

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from syncscope.errors import FileError
 from syncscope.findings.report import Finding, FormerName, Frame
 from syncscope.gate.sync_sites import Site
-from syncscope.project import find_table, read_table
+from syncscope.support.pyproject import find_table, read_table
 
 _Count = Annotated[float, Meta(ge=0)]
 _Share = Annotated[float, Meta(ge=0, le=1)]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.columns import look_up as look_up
-from syncscope.columns import pick as pick
+from syncscope.support.lookups import look_up as look_up
+from syncscope.support.lookups import pick as pick
 from syncscope.trace import Ints, Mask
 
 NONE: Ints = np.zeros(0, dtype=np.int64)

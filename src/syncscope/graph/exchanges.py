@@ -9,7 +9,7 @@ from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.collectives import Collectives
 from syncscope.graph.nesting import named
-from syncscope.read.collectives import Operation, operation_of
+from syncscope.read.decoding.collectives import Operation, operation_of
 from syncscope.trace import CollectiveInfo, Ints, Kind, Mask
 
 _NOTHING = CollectiveInfo()

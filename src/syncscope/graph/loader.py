@@ -16,9 +16,9 @@ from syncscope.graph.spans import Spans
 from syncscope.graph.stalls import Stall, find_stalls
 from syncscope.graph.steps import Steps
 from syncscope.graph.threads import Threads
-from syncscope.read.recorded import MarkedRecording, facts_in
+from syncscope.read.pytorch.recorded import MarkedRecording, facts_in
+from syncscope.recorded.run_log import WatchedRun
 from syncscope.trace import Ints, Mask, Role, Trace
-from syncscope.watched import WatchedRun
 
 # The most that a ready batch takes to fetch from the pinning thread, and from a worker up to its first tensor.
 _FROM_THREAD_NS, _FROM_WORKER_NS = 400_000, 2_500_000

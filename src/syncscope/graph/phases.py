@@ -13,7 +13,7 @@ from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, changes, distinct, pick, run_numbers, runs
 from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
-from syncscope.read.collectives import MESSAGE_OPERATORS
+from syncscope.read.decoding.collectives import MESSAGE_OPERATORS
 from syncscope.trace import Ints, Kind, Mask, Role
 
 PHASES = ("data", "forward", "backward", "optimizer", "metrics", "communication", "other")

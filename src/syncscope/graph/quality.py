@@ -9,7 +9,7 @@ from syncscope.graph.arrays import look_up
 from syncscope.graph.steps import Steps
 from syncscope.graph.unseen import UNSEEN_WAITS
 from syncscope.graph.work import Work
-from syncscope.read.recorded import MarkedRecording
+from syncscope.read.pytorch.recorded import MarkedRecording
 from syncscope.trace import Anomaly, Kind, Role, Trace
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.graph.nesting import Nesting
-from syncscope.read.recorded import MarkedRecording, ThreadMarks
+from syncscope.read.pytorch.recorded import MarkedRecording, ThreadMarks
 from syncscope.trace import Ints, Kind, Mask, Role, Trace
 
 _CLOCK = "syncscope::clock#"

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import Literal
 
 from syncscope.graph.libraries import is_library
+from syncscope.recorded.run_log import SampledPlace, Stack, StatementFrame
 from syncscope.trace import SourceFrame
-from syncscope.watched import SampledPlace, Stack, StatementFrame
 
 # "inference" is calls of a model that nothing names as an evaluation, such as a rollout or a prompt's first pass.
 StallKind = Literal[

@@ -9,10 +9,10 @@ from statistics import fmean, median
 
 from msgspec import Struct
 
-from syncscope.cadence import Beat, find_beat, slow_beats
 from syncscope.graph.stall_kinds import StallKind, kind_of
+from syncscope.recorded.run_log import SampledPlace, Stack, WatchedRun
+from syncscope.support.recurrence import Beat, find_beat, slow_beats
 from syncscope.trace import SourceFrame
-from syncscope.watched import SampledPlace, Stack, WatchedRun
 
 _LEAST_SHARE, _LARGE_SHARE = 0.01, 0.5
 _VAGUE = ("other", "inference", "data-loading")

@@ -21,7 +21,7 @@ from syncscope.graph.arrays import distinct, groups
 from syncscope.graph.collectives import Collectives
 from syncscope.graph.exchanges import Exchanges, find_exchanges
 from syncscope.graph.passes import Passes, find_passes
-from syncscope.read.collectives import Operation, is_custom_kernel
+from syncscope.read.decoding.collectives import Operation, is_custom_kernel
 from syncscope.trace import Ints, Mask, Role
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)

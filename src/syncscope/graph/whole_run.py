@@ -6,12 +6,12 @@ from statistics import median
 
 from msgspec import Struct
 
-from syncscope.cadence import find_beat, slow_beats
 from syncscope.graph.stall_kinds import user_frame
 from syncscope.graph.stalls import Stall, find_stalls, slow_in_window
-from syncscope.read.recorded import MarkedRecording
+from syncscope.read.pytorch.recorded import MarkedRecording
+from syncscope.recorded.run_log import CountedSync, Stack, WatchedRun
+from syncscope.support.recurrence import find_beat, slow_beats
 from syncscope.trace import Recording, SourceFrame
-from syncscope.watched import CountedSync, Stack, WatchedRun
 
 _LEAST_SHARE = 0.01
 _WARM_UP_FACTOR = 1.25

@@ -7,18 +7,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from syncscope.read import formats, kineto, limits, xplane
+from syncscope.read import limits
+from syncscope.read.building.merged import Process, split_processes
+from syncscope.read.building.spans import join_pairs
 from syncscope.read.damage import Damage
-from syncscope.read.discover import find_traces
-from syncscope.read.filenames import is_own_export
+from syncscope.read.decoding.scanner import Scanner
+from syncscope.read.decoding.table import Table, collect
+from syncscope.read.files import formats
+from syncscope.read.files.discover import find_traces
+from syncscope.read.files.filenames import is_own_export
+from syncscope.read.files.source import Progress, open_content
+from syncscope.read.files.unpack import Blocks, as_utf8, peek
 from syncscope.read.limits import NotATrace, OtherContent, Unreadable, named_errors
-from syncscope.read.merged import Process, split_processes
 from syncscope.read.parts import Part, part_path, split_part
-from syncscope.read.scanner import Scanner
-from syncscope.read.source import Progress, open_content
-from syncscope.read.spans import join_pairs
-from syncscope.read.table import Table, collect
-from syncscope.read.unpack import Blocks, as_utf8, peek
+from syncscope.read.pytorch import kineto
+from syncscope.read.tensorflow_jax import xplane
 from syncscope.trace import Trace
 
 __all__ = ["NotATrace", "find_traces", "read_trace", "read_traces"]
@@ -104,7 +107,7 @@ def _to_trace(table: Table, metadata: Mapping[str, Any], damage: Damage, source:
     if kineto.is_kineto(table):
         return kineto.to_trace(source, table, metadata, damage)
 
-    from syncscope.read import tf1, xla
+    from syncscope.read.tensorflow_jax import tf1, xla
 
     if tf1.is_tf1(table):
         return tf1.to_trace(source, table, damage)

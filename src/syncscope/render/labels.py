@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from syncscope.findings.document import Report
 from syncscope.findings.job import Job
-from syncscope.read.filenames import folder_of, is_stamped
+from syncscope.read.files.filenames import folder_of, is_stamped
 from syncscope.render.plain import date_text
 
 

@@ -19,7 +19,7 @@ from syncscope.render import changes
 from syncscope.render.edits import edit_caption
 from syncscope.render.plain import printable
 from syncscope.render.repository import Repository
-from syncscope.sorting import natural_order
+from syncscope.support.sorting import natural_order
 
 _Json = dict[str, Any]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from syncscope.graph import Graph
-from syncscope.read.collectives import MESSAGE_OPERATORS
+from syncscope.read.decoding.collectives import MESSAGE_OPERATORS
 
 # Replaying more than this adds time and no accuracy. One step is always replayed whole.
 _MOST_LAUNCHES = 8_000

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from syncscope.errors import FileError
-from syncscope.writing import replacing, write_whole
+from syncscope.support.atomic_write import replacing, write_whole
 
 _INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules", ".git"})
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")

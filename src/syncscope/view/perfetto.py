@@ -17,10 +17,10 @@ from syncscope.findings.report import frame_of, ranked
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, groups, pick
 from syncscope.replay.idle import CAUSES
+from syncscope.support.atomic_write import replacing
 from syncscope.trace import Ints, Kind
 from syncscope.view.lines import Times, lane_label, recorded_times
 from syncscope.view.packing import Json
-from syncscope.writing import replacing
 
 _MARKS, _HOST, _FIRST_GPU = 1, 2, 3  # Process ids
 _CRITICAL_STEPS = 200

@@ -9,9 +9,9 @@ import msgspec
 
 from syncscope.errors import FileError
 from syncscope.findings.document import encode_json
+from syncscope.support.atomic_write import write_whole
 from syncscope.watch.entries import INDEX_VERSION, Entry, Index
 from syncscope.watch.index_page import index_page
-from syncscope.writing import write_whole
 
 
 class _Header(msgspec.Struct):

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from syncscope.errors import SyncscopeError
+from syncscope.support.worker_process import Worker
 from syncscope.watch.layout import DEFAULT_FOLDER, DEFAULT_FORMATS, SUFFIXES
-from syncscope.worker import Worker
 
 _log = logging.getLogger("syncscope")  # Not `warnings`, which a job may have turned into errors
 

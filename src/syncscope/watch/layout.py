@@ -1,6 +1,6 @@
 """Where reports go. This imports nothing heavy, because it runs inside training jobs."""
 
-from syncscope.writing import REPORTS_FOLDER
+from syncscope.support.atomic_write import REPORTS_FOLDER
 
 DEFAULT_FOLDER = REPORTS_FOLDER
 DEFAULT_FORMATS = ("html", "json")

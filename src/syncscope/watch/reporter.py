@@ -7,7 +7,7 @@ from pathlib import Path
 
 from syncscope.analysis import analyze_paths
 from syncscope.errors import FileError, SyncscopeError
-from syncscope.read.log_directory import State, TraceFile
+from syncscope.read.files.log_directory import State, TraceFile
 from syncscope.render.formats import render
 from syncscope.render.plain import printable
 from syncscope.watch.entries import Entry

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from syncscope.read.log_directory import LogDirectory, State, TraceFile
+from syncscope.read.files.log_directory import LogDirectory, State, TraceFile
 from syncscope.watch.entries import Entry
 from syncscope.watch.folder import ReportFolder
 from syncscope.watch.reporter import entry_name, report_trace

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from syncscope.read.filenames import worker_in_name
-from syncscope.read.launches import Cycle, Launch, Member, date_of
+from syncscope.read.files.filenames import worker_in_name
+from syncscope.read.files.launches import Cycle, Launch, Member, date_of
 from syncscope.render.plain import date_text
-from syncscope.sorting import natural_order
+from syncscope.support.sorting import natural_order
 from syncscope.web.tasks import Run
 
 _ALL_WORKERS = "All workers, as one job"

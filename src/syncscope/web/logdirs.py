@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from syncscope.findings.units import counted
-from syncscope.read.discover import files_under
-from syncscope.read.log_directory import LogDirectory, TraceFile
+from syncscope.read.files.discover import files_under
+from syncscope.read.files.log_directory import LogDirectory, TraceFile
 from syncscope.web.choices import Choice, choices_in, content_id
 from syncscope.web.tasks import Run
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from syncscope.errors import SyncscopeError
+from syncscope.support.worker_process import Worker, WorkerDied, tell_progress
 from syncscope.web.tasks import Done, Failed, Task
-from syncscope.worker import Worker, WorkerDied, tell_progress
 
 if TYPE_CHECKING:
     from syncscope.web.product_writer import ProductWriter

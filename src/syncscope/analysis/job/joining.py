@@ -10,8 +10,8 @@ from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.launches import member_of
 from syncscope.analysis.job.matching import match_collectives
 from syncscope.findings.report import Notice
-from syncscope.read.filenames import rank_in_name
-from syncscope.read.launches import group_launches
+from syncscope.read.files.filenames import rank_in_name
+from syncscope.read.files.launches import group_launches
 from syncscope.read.parts import split_part
 
 _LISTED = 8

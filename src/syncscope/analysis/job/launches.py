@@ -9,7 +9,7 @@ from syncscope.analysis.files import displayed
 from syncscope.analysis.job.digest import Digest
 from syncscope.findings.report import Notice
 from syncscope.findings.units import rank_list
-from syncscope.read.launches import Member, group_launches
+from syncscope.read.files.launches import Member, group_launches
 
 
 @dataclass(frozen=True)

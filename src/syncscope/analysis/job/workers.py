@@ -11,11 +11,11 @@ from functools import partial
 from syncscope.analysis.files import displayed
 from syncscope.analysis.job.digest import Digest, digest_study
 from syncscope.analysis.study import study_trace
-from syncscope.cores import usable_cores
 from syncscope.errors import FileError, SyncscopeError, missing_extra
 from syncscope.read import NotATrace, read_traces
 from syncscope.read.parts import split_part
-from syncscope.worker import Worker, WorkerDied
+from syncscope.support.cores import usable_cores
+from syncscope.support.worker_process import Worker, WorkerDied
 
 # Starting workers takes longer than reading this much.
 _WORTH_WORKERS_BYTES = 1_000_000

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
-from syncscope.facts import Event, Stack, Transfer
 from syncscope.fixes.writing import Request
+from syncscope.recorded.facts import Event, Stack, Transfer
 from syncscope.source import syntax
 from syncscope.source.python import text_of
 

@@ -4,9 +4,9 @@ import ast
 import re
 from dataclasses import dataclass
 
-from syncscope.facts import Event
 from syncscope.fixes.whole_step import variables
 from syncscope.fixes.whole_step.evidence import Evidence
+from syncscope.recorded.facts import Event
 from syncscope.source import scopes, syntax
 from syncscope.source.edits import DeclinedError
 from syncscope.source.python import file_of, text_of

@@ -1,4 +1,4 @@
-"""Observes what edits need to know. `syncscope.facts` says what each fact means; here they are plain JSON data."""
+"""Observes what edits need to know, as plain JSON data. `syncscope.recorded.facts` says what each fact means."""
 
 import os
 import sys

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
-from syncscope.cores import usable_cores
 from syncscope.inside.devices import gpu_in_use
 from syncscope.inside.facts import SETTINGS_SUFFIXES
 from syncscope.inside.facts.places import Places
 from syncscope.inside.masking import mask_words
 from syncscope.inside.patching import cuda
+from syncscope.support.cores import usable_cores
 
 _LIBRARIES = (
     "torch", "torchvision", "torchmetrics", "numpy", "lightning", "pytorch_lightning", "transformers", "accelerate",

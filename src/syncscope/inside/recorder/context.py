@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from syncscope.cores import allowed_cpus, usable_cores
+from syncscope.support.cores import allowed_cpus, usable_cores
 
 # A fixed list: an environment holds secrets, and traces get shared.
 ENVIRONMENT = (

@@ -8,10 +8,10 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
-from syncscope.cadence import Beat, find_beat
 from syncscope.inside.recorder.other_ranks import OtherRanks
 from syncscope.inside.recorder.run_watch import RunWatch
 from syncscope.inside.step_timer import Timings
+from syncscope.support.recurrence import Beat, find_beat
 
 _FIRST_LOOK, _LEAST_GAP = 24, 8
 _LOOKING_SECONDS = 600

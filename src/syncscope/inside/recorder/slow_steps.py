@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, NamedTuple
 
-from syncscope.cadence import Beat, find_beat, slow_beats
 from syncscope.inside.recorder.sampler import Place, Samples
 from syncscope.inside.recorder.stored_frames import FrameTable
+from syncscope.support.recurrence import Beat, find_beat, slow_beats
 
 _BATCH, _LEAST_NEIGHBOURS, _NEIGHBOURS = 32, 16, 48
 # A slow step exceeds the median of its neighbours by all three.

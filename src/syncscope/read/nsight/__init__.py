@@ -6,17 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from syncscope.read import kineto, limits, profilers
+from syncscope.read import limits
+from syncscope.read.building import profilers
+from syncscope.read.building.builder import DROPPED, TraceBuilder
 from syncscope.read.damage import Damage
-from syncscope.read.draft import DROPPED, Draft
+from syncscope.read.decoding.values import BAD_TIME
+from syncscope.read.files.source import Progress
+from syncscope.read.files.unpack import Blocks
 from syncscope.read.limits import Unreadable
 from syncscope.read.nsight import nvtx
 from syncscope.read.nsight.database import open_export
 from syncscope.read.nsight.records import GRAPH, Export, read_export
 from syncscope.read.parts import Part
-from syncscope.read.source import Progress
-from syncscope.read.unpack import Blocks
-from syncscope.read.values import BAD_TIME
+from syncscope.read.pytorch import kineto
 from syncscope.trace import Anomaly, Kind, Mask, Role, Trace
 
 _ASSUMED = (
@@ -67,17 +69,17 @@ def _to_trace(export: Export, rows: Mask, pid: int, source: str) -> Trace:
     is_timed = table.start != BAD_TIME
     first = int(table.start[is_timed].min()) - 1000 if is_timed.any() else 0
     table.start[is_timed] -= first
-    draft = kineto.start_draft(table, Damage())
-    _drop_inner_calls(draft)
-    nvtx.mark_steps(draft)
+    builder = kineto.start_draft(table, Damage())
+    _drop_inner_calls(builder)
+    nvtx.mark_steps(builder)
 
     is_xla = any(nvtx.XLA_RANGE.match(label.name) for label in table.labels)
-    draft.anomalies.append(_WITH_OPERATORS if (draft.kind == Kind.OP).any() else _WITH_CALLS)
+    builder.anomalies.append(_WITH_OPERATORS if (builder.kind == Kind.OP).any() else _WITH_CALLS)
     if any(label.name == GRAPH for label in table.labels):
-        draft.anomalies.append(_WHOLE_GRAPHS)
+        builder.anomalies.append(_WHOLE_GRAPHS)
     if is_xla:
-        draft.anomalies.append(_HIDDEN_WAITS)
-    return draft.finish(
+        builder.anomalies.append(_HIDDEN_WAITS)
+    return builder.finish(
         lambda _: None,
         base_ns=export.session_start_ns + first,
         source=source,
@@ -90,14 +92,14 @@ def _to_trace(export: Export, rows: Mask, pid: int, source: str) -> Trace:
     )
 
 
-def _drop_inner_calls(draft: Draft) -> None:
+def _drop_inner_calls(builder: TraceBuilder) -> None:
     """A runtime call can be recorded with the driver call that it makes, and would wait twice."""
-    calls = np.flatnonzero((draft.kind == Kind.API) & (draft.role != Role.NONE))
-    is_driver = draft.table.by_label(lambda label: not label.name.startswith("cuda"))[calls]
-    inner, outer = calls[is_driver], draft.outermost(calls[~is_driver])
-    holder = draft.enclosing(inner, outer)
+    calls = np.flatnonzero((builder.kind == Kind.API) & (builder.role != Role.NONE))
+    is_driver = builder.table.by_label(lambda label: not label.name.startswith("cuda"))[calls]
+    inner, outer = calls[is_driver], builder.outermost(calls[~is_driver])
+    holder = builder.enclosing(inner, outer)
     inner, holder = inner[holder >= 0], outer[holder[holder >= 0]]
     # The work can carry the id of either call.
-    is_linked = np.isin(draft.table.correlation[inner], draft.table.correlation[draft.on_gpu])
-    draft.table.correlation[holder[is_linked]] = draft.table.correlation[inner[is_linked]]
-    draft.kind[inner] = DROPPED
+    is_linked = np.isin(builder.table.correlation[inner], builder.table.correlation[builder.on_gpu])
+    builder.table.correlation[holder[is_linked]] = builder.table.correlation[inner[is_linked]]
+    builder.kind[inner] = DROPPED

@@ -13,9 +13,9 @@ from typing import Any
 
 from syncscope.read import limits
 from syncscope.read.damage import Damage
-from syncscope.read.formats import NSIGHT_REPORT_MAGIC, SQLITE_MAGIC, sqlite_size
+from syncscope.read.files.formats import NSIGHT_REPORT_MAGIC, SQLITE_MAGIC, sqlite_size
+from syncscope.read.files.unpack import Blocks, check_size
 from syncscope.read.limits import OtherContent, Unreadable
-from syncscope.read.unpack import Blocks, check_size
 
 Rows = list[tuple[Any, ...]]
 

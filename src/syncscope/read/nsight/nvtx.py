@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syncscope.read import torch_names
-from syncscope.read.draft import Draft
+from syncscope.read.building.builder import TraceBuilder
+from syncscope.read.pytorch import torch_names
 from syncscope.trace import Ints, Kind, Role
 
 XLA_RANGE = re.compile(r"(?:TSL:)?Xla(?:Module|Thunk)|TSL:")
@@ -45,25 +45,25 @@ def _is_operator(name: str) -> bool:
     return "::" not in name and not torch_names.looks_like_label(name)
 
 
-def mark_steps(draft: Draft) -> None:
+def mark_steps(builder: TraceBuilder) -> None:
     """Of the ranges that are named like steps and hold most launches, those that hold the most."""
-    table = draft.table
-    if (draft.role == Role.STEP).any():
+    table = builder.table
+    if (builder.role == Role.STEP).any():
         return
     families = defaultdict(list)
     for index, label in enumerate(table.labels):
         if label.category == "user_annotation" and _STEP.fullmatch(label.name):
             families[re.sub(r"\d+", "", label.name), label.track].append(index)
-    launches = np.sort(table.start[np.isin(draft.role, (Role.LAUNCH, Role.GRAPH_LAUNCH))])
+    launches = np.sort(table.start[np.isin(builder.role, (Role.LAUNCH, Role.GRAPH_LAUNCH))])
     best: tuple[int, Ints] = 0, np.zeros(0, np.intp)
     for _, labels in sorted(families.items(), key=str)[:100]:
-        steps = draft.outermost(np.flatnonzero(np.isin(table.label, labels) & (draft.kind == Kind.ANNOTATION)))
-        first, last = np.searchsorted(launches, table.start[steps]), np.searchsorted(launches, draft.end(steps))
+        steps = builder.outermost(np.flatnonzero(np.isin(table.label, labels) & (builder.kind == Kind.ANNOTATION)))
+        first, last = np.searchsorted(launches, table.start[steps]), np.searchsorted(launches, builder.end(steps))
         held = int((last - first).sum())
         around = last[-1] - first[0] if len(steps) > 1 else len(launches)
         if held > best[0] and held >= _LEAST_SHARE * around:
             best = held, steps
-    draft.role[best[1]] = Role.STEP
+    builder.role[best[1]] = Role.STEP
     for index in set(table.label[best[1]].tolist()):
-        if (found := _STEP.fullmatch(draft.names[index])) and found[1]:  # Ranks agree on a step by the N of "#N".
-            draft.names[index] = f"{draft.names[index][: found.start(1)].rstrip(' _#:=[(-')}#{found[1]}"
+        if (found := _STEP.fullmatch(builder.names[index])) and found[1]:  # Ranks agree on a step by the N of "#N".
+            builder.names[index] = f"{builder.names[index][: found.start(1)].rstrip(' _#:=[(-')}#{found[1]}"

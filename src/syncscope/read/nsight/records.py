@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from syncscope.read import limits
-from syncscope.read.batch import COLUMNS, Batch, Detail, Label, intern
 from syncscope.read.damage import Damage
+from syncscope.read.decoding.batch import COLUMNS, Batch, Detail, Label, intern
+from syncscope.read.decoding.table import Table, collect
+from syncscope.read.decoding.values import BAD_TIME, int_column, to_int, to_text
+from syncscope.read.files.source import Progress
 from syncscope.read.limits import Unreadable
 from syncscope.read.nsight import nvtx
 from syncscope.read.nsight.database import Database, Rows
-from syncscope.read.source import Progress
-from syncscope.read.table import Table, collect
-from syncscope.read.values import BAD_TIME, int_column, to_int, to_text
 from syncscope.trace import Ints
 
 GRAPH = "CUDA graph"

@@ -1,0 +1,1 @@
+"""A table of events to a `Trace`: the steps that all profilers share."""

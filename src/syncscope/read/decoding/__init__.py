@@ -1,0 +1,1 @@
+"""JSON text to a table of events, whatever profiler wrote it."""

@@ -1,0 +1,292 @@
+"""A run of decoded events as columns. This is the hot path: each pass over the events is one loop in C."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from syncscope.read.damage import Repair
+from syncscope.read.decoding.broken_json import with_bad_numbers_quoted
+from syncscope.read.decoding.collectives import collective_info, may_describe_collective
+from syncscope.read.decoding.events import DECODE_ERRORS, Args, Event, decode_events, decode_events_exactly
+from syncscope.read.decoding.shapes import is_arithmetic
+from syncscope.read.decoding.values import PrecisionLost, int_column, time_column, to_int, to_text
+from syncscope.read.limits import MAX_NAME_LENGTH
+from syncscope.trace import Code, CollectiveInfo
+
+Id = int | str
+Track = tuple[Id, Id]  # pid, tid
+
+
+class Label(NamedTuple):
+    """What many events have in common, so that a dialect interprets it once."""
+
+    phase: str
+    category: str  # In lower case
+    name: str
+    pid: Id
+    tid: Id
+
+    @property
+    def track(self) -> Track:
+        return self.pid, self.tid
+
+
+class Detail(NamedTuple):
+    """Arguments that only some kinds of event have, and that take few distinct values."""
+
+    device: int | None = None
+    stream: int | None = None
+    from_device: int | None = None
+    in_device: int | None = None
+    to_device: int | None = None
+    wait_on_stream: int | None = None
+    step_num: int | None = None
+    kind: str = ""
+    memcpy_details: str = ""
+    memset_details: str = ""
+    collective: CollectiveInfo | None = None
+    call_stack: str = ""  # Of an operator, before torch recorded frames as events
+    inputs: tuple[bytes, ...] = ()  # The JSON that `shapes.operator_inputs` takes
+
+
+COLUMNS: dict[str, type[np.signedinteger]] = {
+    "label": np.int32,
+    "detail": np.int32,
+    "start": np.int64,
+    "duration": np.int64,
+    "correlation": np.int64,
+    "sequence": np.int64,
+    "serial": np.int64,  # An operator's External id, which its API calls share, or a frame's Python id; else 0
+    "amount": np.int64,  # A copy's bytes, or the correlation of the event record that a sync record waits for
+}
+
+
+@dataclass(slots=True)
+class Batch:
+    """Spans, with `label` and `detail` as indexes into the batch's own lists. Detail 0 is the empty one."""
+
+    labels: list[Label]
+    details: list[Detail] = field(default_factory=list)
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    process_names: set[tuple[Id, str]] = field(default_factory=set)
+    thread_names: set[tuple[Track, str]] = field(default_factory=set)
+    memory: dict[Id, NDArray[np.int64]] = field(default_factory=dict)  # By pid: time, device, allocated, reserved
+    has_shapes: bool = False
+    repairs: Counter[Repair] = field(default_factory=Counter)
+
+
+class _Use(Code):
+    IGNORED = 0
+    TRACK_NAME = 1
+    MEMORY = 2
+    SPAN = 3  # This and all that follow become rows.
+    KERNEL = 4
+    DETAILED = 5
+    COLLECTIVE = 6
+
+
+_HOST_CATEGORIES = frozenset({"cpu_op", "operator", "user_annotation", "cuda_runtime", "runtime", "cuda_driver"})
+_LABEL_FIELDS = attrgetter("ph", "cat", "name", "pid", "tid")
+_PLACE_FIELDS = attrgetter("device", "stream")
+_DETAIL_FIELDS = attrgetter(*Detail._fields[: Detail._fields.index("collective")])
+_INTEGER_DETAILS = Detail._fields.index("kind")
+_MAX_WORD_LENGTH = 200
+_MAX_DESCRIPTIONS = 8192
+_MAX_MEMO_LENGTH = 2000
+_descriptions: dict[tuple[object, ...], tuple[Label, _Use]] = {}
+
+
+def decode_piece(events: memoryview) -> Batch | None:
+    """The batch for events with commas between them, or None if they have other faults than bad numbers."""
+    text = b"".join((b"[", events, b"]"))
+    if batch := _decode_valid(text):
+        return batch
+    mended, repairs = with_bad_numbers_quoted(text)
+    if repairs and (batch := _decode_valid(mended)):
+        del batch.repairs[Repair.QUOTED_NUMBER]
+        batch.repairs += repairs
+    return batch
+
+
+def _decode_valid(text: bytes) -> Batch | None:
+    try:
+        try:
+            return batch_of(decode_events(text), may_be_rounded=True)
+        except PrecisionLost:
+            return batch_of(decode_events_exactly(text))
+    except DECODE_ERRORS:
+        return None
+
+
+def batch_of(events: list[Event], may_be_rounded: bool = False) -> Batch:
+    label, distinct = _intern_labels(events)
+    described = list(map(_describe, distinct))
+    batch = Batch([label for label, _ in described])
+    use = np.array([use for _, use in described], np.uint8)[label]
+
+    _note_track_names(batch, _select(events, use == _Use.TRACK_NAME))
+    _note_memory(batch, _select(events, use == _Use.MEMORY), may_be_rounded)
+    is_span = use >= _Use.SPAN
+    spans = _select(events, is_span)
+    args = [span.args for span in spans]
+    repairs = batch.repairs
+    batch.columns = {
+        "label": label[is_span],
+        "start": time_column([span.ts for span in spans], repairs, may_be_rounded),
+        "duration": time_column([span.dur for span in spans], repairs),
+        "correlation": int_column([arg.correlation for arg in args], repairs).copy(),
+        "sequence": int_column([arg.sequence for arg in args], repairs),
+        "serial": int_column([arg.python_id or arg.external_id or arg.old_external_id for arg in args], repairs),
+    }
+    _add_details(batch, args, use[is_span])
+    batch.has_shapes = any(map(attrgetter("input_dims"), args))
+    if batch.has_shapes:
+        _add_inputs(batch, args)
+    return batch
+
+
+def _select(items: list[Any], mask: NDArray[np.bool_]) -> list[Any]:
+    return list(itertools.compress(items, mask.tobytes())) if mask.any() else []
+
+
+def _intern_labels(events: list[Event]) -> tuple[NDArray[np.int32], list[Any]]:
+    """As `intern`, spelled out: the interpreter reads a slot faster than attrgetter does."""
+    table: defaultdict[Hashable, int] = defaultdict(itertools.count().__next__)
+    try:
+        index = [table[each.ph, each.cat, each.name, each.pid, each.tid] for each in events]
+    except TypeError:
+        return intern(_LABEL_FIELDS, events)
+    return int_column(index).astype(np.int32), list(table)
+
+
+def intern(fields_of: Callable[[Any], tuple[Any, ...]], items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+    """For each item, the index of its fields among the distinct ones, and those."""
+
+    def index(keys: Iterable[Hashable]) -> tuple[NDArray[np.int32], list[Any]]:
+        table: defaultdict[Hashable, int] = defaultdict(itertools.count().__next__)
+        return np.fromiter(map(table.__getitem__, keys), np.int32, len(items)), list(table)
+
+    try:
+        return index(map(fields_of, items))
+    except TypeError:
+        return index(tuple(None if isinstance(v, list | dict) else v for v in fields_of(item)) for item in items)
+
+
+def _word(value: object) -> str:
+    return to_text(value)[:_MAX_WORD_LENGTH]
+
+
+def _identifier(value: object) -> Id:
+    number = to_int(value)
+    return _word(value) if number is None else number
+
+
+def _describe(fields: tuple[object, ...]) -> tuple[Label, _Use]:
+    """Most labels recur in every batch. The memo outlives the file, so it keeps only a few, and only short ones."""
+    if known := _descriptions.get(fields):
+        return known
+    phase, category, name, pid, tid = fields
+    name = to_text(name)[:MAX_NAME_LENGTH]
+    label = Label(_word(phase), _word(category).lower(), name, _identifier(pid), _identifier(tid))
+    described = label, _use_of(label)
+    if len(_descriptions) >= _MAX_DESCRIPTIONS:
+        _descriptions.clear()
+    if sum(len(to_text(value)) for value in fields) < _MAX_MEMO_LENGTH:
+        _descriptions[fields] = described
+    return described
+
+
+def _use_of(label: Label) -> _Use:
+    if label.phase == "M":
+        return _Use.TRACK_NAME if label.name in ("process_name", "thread_name") else _Use.IGNORED
+    if label.name == "[memory]":
+        return _Use.MEMORY
+    if label.phase not in ("X", "B", "E"):
+        return _Use.IGNORED
+    if label.category == "python_function" or label.name.startswith("$"):
+        return _Use.SPAN
+    if label.category and may_describe_collective(label.name):
+        return _Use.COLLECTIVE
+    if label.category in _HOST_CATEGORIES:
+        return _Use.DETAILED if "Memcpy" in label.name else _Use.SPAN
+    return _Use.KERNEL if label.category == "kernel" else _Use.DETAILED
+
+
+def _note_track_names(batch: Batch, events: list[Event]) -> None:
+    for event in events:
+        pid, name = _identifier(event.pid), _word(event.args.name).strip()
+        if event.name == "process_name":
+            batch.process_names.add((pid, name))
+        else:
+            batch.thread_names.add(((pid, _identifier(event.tid)), name))
+
+
+def _note_memory(batch: Batch, events: list[Event], may_be_rounded: bool) -> None:
+    if not events:
+        return
+    time = time_column([event.ts for event in events], Counter(), may_be_rounded)
+    totals = (list(map(attrgetter(f"args.{name}"), events)) for name in ("memory_device", "allocated", "reserved"))
+    samples = np.column_stack([time, *map(int_column, totals)])
+    is_of_device = (samples[:, 1] >= 0) & (samples[:, 2] >= 0)
+    process, pids = intern(lambda event: (_identifier(event.pid),), events)
+    batch.memory = {pid: samples[is_of_device & (process == index)] for index, (pid,) in enumerate(pids)}
+
+
+def _add_inputs(batch: Batch, args: list[Args]) -> None:
+    detail = batch.columns["detail"]
+    is_wanted = np.array([label.name[:6] == "aten::" and is_arithmetic(label.name[:100]) for label in batch.labels])
+    rows = np.flatnonzero(is_wanted[batch.columns["label"]])
+
+    def fields_of(row: int) -> tuple[int, bytes, bytes, bytes]:
+        return detail[row], bytes(args[row].input_dims), bytes(args[row].input_types), bytes(args[row].input_values)
+
+    index, distinct = intern(fields_of, rows.tolist())
+    detail[rows] = index + len(batch.details)
+    batch.details += [batch.details[old]._replace(inputs=tuple(texts)) for old, *texts in distinct]
+
+
+def _detail(fields: tuple[Any, ...]) -> Detail:
+    converted: list[Any] = [*map(to_int, fields[:_INTEGER_DETAILS]), *map(_word, fields[_INTEGER_DETAILS:])]
+    return Detail(*converted)
+
+
+def _add_details(batch: Batch, args: list[Args], use: NDArray[np.uint8]) -> None:
+    columns, details = batch.columns, batch.details
+    details.append(Detail())
+    detail = columns["detail"] = np.zeros(len(args), np.int32)
+    amount = columns["amount"] = np.full(len(args), -1, np.int64)
+
+    is_detailed = use >= _Use.DETAILED
+    detailed = _select(args, is_detailed)
+    is_kernel = use == _Use.KERNEL
+    for mask, chosen, fields_of in [
+        (is_kernel, _select(args, is_kernel), _PLACE_FIELDS),
+        (is_detailed, detailed, _DETAIL_FIELDS),
+    ]:
+        index, distinct = intern(fields_of, chosen)
+        detail[mask] = index + len(details)
+        details += map(_detail, distinct)
+
+    if detailed:
+        amount[is_detailed] = int_column([arg.nbytes or arg.size or arg.record_correlation or -1 for arg in detailed])
+        # XLA writes every argument as a string, so these quotes are no fault.
+        has_id = np.array([arg.correlation_id is not None for arg in detailed])
+        ids = int_column([arg.correlation_id for arg in _select(detailed, has_id)])
+        columns["correlation"][np.flatnonzero(is_detailed)[has_id]] = ids
+
+    if any(map(attrgetter("call_stack"), args)):
+        is_plain = use == _Use.SPAN
+        index, stacks = intern(lambda arg: (to_text(arg.call_stack)[:MAX_NAME_LENGTH],), _select(args, is_plain))
+        detail[is_plain] = index + len(details)
+        details += [Detail(call_stack=stack) for (stack,) in stacks]
+
+    for row in np.flatnonzero(use == _Use.COLLECTIVE).tolist():
+        if info := collective_info(batch.labels[columns["label"][row]].name, args[row]):
+            details.append(details[detail[row]]._replace(collective=info))
+            detail[row] = len(details) - 1

@@ -1,0 +1,1 @@
+"""Where traces come from: folders, archives, URLs and their compression."""

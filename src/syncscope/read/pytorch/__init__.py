@@ -1,0 +1,1 @@
+"""Traces of torch.profiler, and what the recorder adds to them."""

@@ -1,0 +1,1 @@
+"""Traces of the profilers of TensorFlow and JAX."""

@@ -1,0 +1,1 @@
+"""What a recording holds beside its trace, as plain data."""

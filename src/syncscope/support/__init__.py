@@ -1,0 +1,1 @@
+"""Small tools that several layers share. Importing this package imports none of them."""
