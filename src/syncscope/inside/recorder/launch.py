@@ -56,7 +56,7 @@ def _watch(agent: Agent, settings: Settings) -> None:
         when_cuda_starts(recorder.start)
     else:
         recorder.start()
-    atexit.register(recorder.finish)
+    atexit.register(recorder.finish_at_exit)
 
 
 def _report(settings: Settings, began_ns: int, process: int) -> None:

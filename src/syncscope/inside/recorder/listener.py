@@ -48,7 +48,7 @@ class RecordedSteps(StepListener):
 
     def finish(self) -> None:
         self._steps.close()
-        self._recorder.finish()
+        self._recorder.finish_at_exit()
         if self._steps.awaits_optimizer and not self._steps.has_loop and not self._recorder.path:
             say("the program made an optimizer but took no step with it; try --step-on loader or --step-on forward")
 

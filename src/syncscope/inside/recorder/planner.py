@@ -58,7 +58,7 @@ class Planner:
     def recorded(self, first: int, count: int, timings: Timings) -> None:
         self._window, self._timings, self._pace_after = range(first, first + count), timings, None
 
-    def timings(self) -> Timings:
+    def timings(self, is_taxed: bool) -> Timings:
         """For a later window. The earlier one's may be from before any profiler, and stay while the pace does."""
         with self._watch.lock:
             self._watch.slow.sort_out()
@@ -68,7 +68,7 @@ class Planner:
             paces = (median(latest), self._pace_after)
             if not _exceeds(max(paces), min(paces), _FASTER) and paces[0] / _SLOWER < self._window_pace < paces[0]:
                 return self._timings
-        return Timings(latest, follows_profiler=True)
+        return Timings(latest, follows_profiler=is_taxed)
 
     @property
     def _window_pace(self) -> float:

@@ -38,7 +38,8 @@ class Recorder:
         self._thread = 0
         self._window: Window | None = None
         self._detached = threading.Event()
-        self._is_in_the_way = False
+        self._is_in_the_way = self._is_exiting = False
+        self._is_taxed = False  # A stopped profiler is still attached, and slows each launch.
         self._failed_windows = 0
         self._obstacle: str | None = None
         self._guards, self._window_guards, self._saver = ExitStack(), ExitStack(), ExitStack()
@@ -68,7 +69,7 @@ class Recorder:
             self._end_watch()
         elif (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
             # A forked process ends without calling what atexit was given.
-            processes.util.Finalize(None, self.finish, exitpriority=0)
+            processes.util.Finalize(None, self.finish_at_exit, exitpriority=0)
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._count_anew(min(first_step, self._settings.skip, self._settings.attach_at))
         self._guarded(self._begin_step)
@@ -100,6 +101,10 @@ class Recorder:
                 "Run more steps, or lower skip and timed."
             )
             self._tell(f"nothing was recorded: {cause}")
+
+    def finish_at_exit(self) -> None:
+        self._is_exiting = True
+        self.finish()
 
     def _count_anew(self, step: int) -> None:
         self._step, self._began = step, time.monotonic()
@@ -175,15 +180,15 @@ class Recorder:
         with uninterrupted(), self._others.opening_ours():
             self._window = Window(self._settings, timings)
         self._detached.clear()
-        self._window_guards.enter_context(before_termination(self.finish))
+        self._window_guards.enter_context(before_termination(self.finish_at_exit))
 
     def _timings(self) -> Timings:
         if self._watch is None:
             return Timings([])
         self._watch.collect()
         if self._planner and self._has_trace:
-            return self._planner.timings()
-        return Timings(self._watch.latest_step_ns(), follows_profiler=self.path is not None)
+            return self._planner.timings(self._is_taxed)
+        return Timings(self._watch.latest_step_ns(), follows_profiler=self._is_taxed)
 
     def _postpone(self, plan: Plan, obstacle: str, steps: int) -> None:
         """A later window is dropped instead, since it was meant for certain steps."""
@@ -213,7 +218,8 @@ class Recorder:
         self._window, self._plan, self._is_in_the_way = None, None, False
         self._window_guards.close()
         with uninterrupted():
-            window.close(mid_step)
+            window.close(mid_step, is_last=self._is_exiting)
+            self._is_taxed = not window.is_detached
             self._detached.set()
             if self._is_worth_keeping(window, plan) and results.write(window, plan, self._watch) and self._planner:
                 self._planner.recorded(plan.first, len(window.host_ns), window.timings)

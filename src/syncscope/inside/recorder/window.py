@@ -19,6 +19,7 @@ from syncscope.inside.recorder.stored_frames import Sources
 from syncscope.inside.recorder.sync_ends import CLOCK, SyncEnds
 from syncscope.inside.recorder.sync_hooks import POLLS, SYNC_HOOKS, wrapped
 from syncscope.inside.recorder.sync_stacks import SyncStacks
+from syncscope.inside.recorder.teardown import can_detach, detaching
 from syncscope.inside.recorder.trace_file import STEP, TraceFile
 from syncscope.inside.step_timer import Timings
 
@@ -30,6 +31,7 @@ class Window:
 
     def __init__(self, settings: Settings, timings: Timings) -> None:
         self.timings = timings
+        self.is_detached = False
         self._stacks = SyncStacks()
         self._edges_ns: list[int] = []
         self._clock: list[int] = []
@@ -62,8 +64,8 @@ class Window:
         self._step = record_function(f"{STEP}{number}")
         self._step.__enter__()
 
-    def close(self, mid_step: bool) -> None:
-        """Restores everything."""
+    def close(self, mid_step: bool, is_last: bool) -> None:
+        """Restores everything. With `is_last`, the process is about to end."""
         self._is_mid_step = mid_step
         with self._hooks:
             if self._step is None:
@@ -74,7 +76,7 @@ class Window:
                 self._edges_ns.append(perf_counter_ns())
             self._read_clock()
             self._stored_context = self._context.stored() if self._context else {}
-        self._stop()
+        self._stop(detach=not is_last and can_detach())
 
     def write(self, file: TraceFile, sources: Sources, more: dict[str, Any]) -> None:
         recording = {
@@ -94,13 +96,14 @@ class Window:
         self._context = HostContext()
         self._read_clock()
 
-    def _stop(self) -> None:
+    def _stop(self, detach: bool) -> None:
         """The profiler's closing sync is on the current GPU, and would put a context on one that is not in use."""
         try:
             if (gpu := gpu_in_use()) is None:
                 self._profiler.profiler.use_device = None
-            with nullcontext() if gpu is None else cuda.device(gpu):
+            with nullcontext() if gpu is None else cuda.device(gpu), detaching() if detach else nullcontext():
                 self._profiler.stop_trace()
+            self.is_detached = detach
         except RuntimeError:
             # After a device-side assertion that sync fails. What came before is still worth having.
             self._profiler.profiler.use_device = None
