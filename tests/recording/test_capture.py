@@ -145,27 +145,27 @@ def test_a_site_has_calling_lines_text_and_its_module(tmp_path, monkeypatch, nat
     caller, library = site.stack[-2], site.stack[-3]
     assert (caller.file.rpartition("tests/")[2], caller.function) == ("recording/test_capture.py", "forward")
     assert caller.line == Gate.forward.__code__.co_firstlineno + 1
-    assert caller.text == 'warn_of_sync()  # "quotes" and a \\backslash'
+    assert caller.text == "warn_of_sync()"
     assert library.file == "site-packages/torch/nn/modules/module.py"
     assert site.module == f"{type(net).__name__}.gates.1"
     assert not [frame for frame in site.stack if "syncscope/" in frame.file or "runpy" in frame.file]
 
 
 def test_the_users_frames_hold_their_whole_statement(tmp_path):
+    quiet = torch.no_grad()(warn_of_sync)
+
     def work():
         if max(
             0,  # A comment
-            warn_of_sync() or 0,
+            quiet() or 0,
         ):
             raise AssertionError
 
-    [site] = sites_of(tmp_path, lambda: torch.no_grad()(work)())
-    library, header, call = site.stack[-3:]
+    [site] = sites_of(tmp_path, work)
+    header, library, call = site.stack[-3:]
     first = work.__code__.co_firstlineno + 1
     assert (header.line, header.statement_line) == (first + 2, first)
-    assert (
-        header.statement == "        if max(\n            0,  # A comment\n            warn_of_sync() or 0,\n        ):"
-    )
+    assert header.statement == "        if max(\n            0,  # A comment\n            quiet() or 0,\n        ):"
     assert (call.statement, call.statement_line) == (f"    {call.text}", call.line)
     assert not hasattr(library, "statement")
 
@@ -261,13 +261,11 @@ def test_results_are_unchanged(tmp_path):
     assert torch.equal(weights(lambda step: record(tmp_path, step)), weights(lambda step: [step() for _ in range(12)]))
 
 
-def test_a_missing_private_option_is_told(monkeypatch, capsys):
-    from syncscope.inside.recorder.window import sync_record_options
+def test_an_older_torch_gets_no_option_that_it_lacks():
+    from syncscope.inside.recorder.window import _knows
 
-    assert "experimental_config" in sync_record_options()
-    monkeypatch.setattr(torch._C._profiler, "_ExperimentalConfig", lambda: None)
-    assert sync_record_options() == {}
-    assert "cuda_sync" in capsys.readouterr().err
+    assert _knows("enable_cuda_sync_events")
+    assert not _knows("of_a_later_torch")
 
 
 def test_a_torch_without_kineto_is_told(tmp_path, monkeypatch, capsys):
@@ -279,6 +277,7 @@ def test_a_torch_without_kineto_is_told(tmp_path, monkeypatch, capsys):
 def test_a_failed_write_does_not_end_the_program(tmp_path, capsys):
     with syncscope.capture(tmp_path / "out", steps=None) as recording:
         (tmp_path / "out").rmdir()
+        (tmp_path / "out").touch()
     assert recording.path is None
     assert "cannot write the trace" in capsys.readouterr().err
 

@@ -175,7 +175,7 @@ def test_a_script_with_no_steps_is_explained(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "earlier_1.1000.pt.trace.json.gz").touch()
     result = run_script(tmp_path, "print('hello')")
-    assert (result.returncode, result.stdout) == (0, "hello\n")
+    assert (result.returncode, result.stdout) == (2, "hello\n")
     assert "no trace to report on" in result.stderr
 
 
@@ -193,13 +193,10 @@ def test_a_jax_script_is_told_how_to_record_itself(tmp_path, monkeypatch):
     assert "cannot record JAX" in without_torch.output
 
 
-@pytest.mark.parametrize(
-    ("script", "message"), [("absent.py", "absent.py: no such file"), ("torchrun", "put it first")]
-)
-def test_a_missing_script_is_bad_usage(script, message):
-    result = CliRunner().invoke(main, ["run", script])
+def test_a_missing_script_is_bad_usage():
+    result = CliRunner().invoke(main, ["run", "absent.py"])
     assert result.exit_code == 2
-    assert message in result.output
+    assert "absent.py: no such file" in result.output
 
 
 def test_recording_needs_only_torch(tmp_path):
@@ -216,3 +213,54 @@ def test_recording_needs_only_torch(tmp_path):
     result = python(write_script(tmp_path, source), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert content_of(only_trace(tmp_path / "out"))["syncscope"]["version"] == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a workspace")
+def test_stop_ends_a_shell_script_and_changes_nothing_but_the_traces(tmp_path):
+    source = """
+        import shutil, threading, torch
+
+        def train():
+            model = torch.nn.Linear(2, 2)
+            try:
+                while True:
+                    model(torch.ones(2))
+            finally:
+                print("uploaded", flush=True)
+
+        shutil.rmtree("out")
+        threading.Thread(target=train).start()
+    """
+    write_script(tmp_path, source)
+    (tmp_path / "train.sh").write_text("export PYTHONPATH=.\npython train.py\necho next line\n")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/final.pt").write_text("a week")
+    result = python("-m", "syncscope", "run", "-o", "out", "--stop", "--steps", "3", "train.sh", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "3 steps" in result.stdout
+    assert "uploaded" not in result.stdout
+    assert "next line" not in result.stdout
+    assert f"recorded 3 steps in {tmp_path / 'out'}" in result.stderr
+    assert (tmp_path / "out/final.pt").read_text() == "a week"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("send", ["kill", "killpg"])
+def test_the_program_gets_a_signal_once(tmp_path, send):
+    source = """
+        import signal, sys, time
+
+        heard = []
+        signal.signal(signal.SIGUSR1, lambda *_: heard.append(1))
+        time.sleep(0.2)
+        print(flush=True)
+        while not heard:
+            time.sleep(0.01)
+        time.sleep(0.5)
+        sys.exit(10 + len(heard))
+    """
+    command = [sys.executable, "-m", "syncscope", "run", write_script(tmp_path, source)]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True) as process:
+        process.stdout.readline()
+        getattr(os, send)(process.pid, signal.SIGUSR1)
+    assert process.returncode == 11

@@ -1,5 +1,7 @@
 import collections
 import functools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from programs import content_of, only_trace
@@ -18,7 +20,7 @@ def find_steps(tmp_path):
     torch.compiler.reset()  # As in a new process
 
     def run(program, step_on="auto", stop=False):
-        finder = RecordedSteps(StepFinder(step_on), Recorder(Settings(tmp_path, steps=2, stop=stop)), stop)
+        finder = RecordedSteps(StepFinder(step_on), Recorder(Settings(tmp_path, steps=2, stop=stop)), stop and sys.exit)
         try:
             program()
         finally:
@@ -173,3 +175,75 @@ def test_stop_ends_the_program_and_the_hooks_are_gone(find_steps, tmp_path):
     assert (stopped.value.code, len(seen)) == (0, 8)
     assert only_trace(tmp_path).exists()
     assert hooks() == before
+
+
+class Zero:
+    """As DeepSpeed's ZeRO does, it steps the real optimizer once for each group, and not at all after an overflow."""
+
+    def __init__(self, groups):
+        self.optimizer, self.param_groups = new_optimizer(), [{}] * groups
+
+    def step(self, overflow=False):
+        torch.ones(1).abs()
+        for _ in () if overflow else self.param_groups:
+            self.optimizer.step()
+
+
+@pytest.mark.parametrize(("groups", "is_scheduled"), [(1, False), (3, False), (3, True)])
+def test_a_wrappers_step_is_one_step(find_steps, groups, is_scheduled):
+    def program():
+        wrapper = Zero(groups)
+        if is_scheduled:  # A scheduler puts a step of its own on the instance.
+            wrapper.step = functools.partial(Zero.step, wrapper)
+        for _ in range(14):
+            wrapper.step()
+
+    assert find_steps(program)["aten::neg"] == groups
+
+
+def test_a_step_that_a_scaler_leaves_out_still_counts(find_steps):
+    def program():
+        weight, scaler = torch.ones(1, requires_grad=True), torch.amp.GradScaler("cpu")
+        optimizer = type("SGD", (torch.optim.SGD,), {})([weight], lr=0.1)
+        for step in range(14):
+            optimizer.zero_grad()
+            scaler.scale(weight.neg().sum() * (torch.inf if step % 2 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+    per_step = find_steps(program)
+    assert (per_step["NegBackward0"], per_step["Optimizer.step#SGD.step"]) == (1, 0.5)
+
+
+@pytest.mark.parametrize(("threads", "steps"), [(1, 14), (3, 14), (1, 9)])
+def test_steps_on_worker_threads(find_steps, threads, steps):
+    def program():
+        model, workers = torch.nn.Linear(2, 2), [ThreadPoolExecutor(1) for _ in range(threads)]
+        for step in range(steps):
+            workers[step % threads].submit(model, torch.ones(2)).result()
+
+    assert find_steps(program)["aten::linear"] == 1
+    assert not torch.autograd._profiler_enabled()
+
+
+def test_a_window_that_a_finished_thread_left_open_is_kept(tmp_path):
+    from syncscope.inside.recorder.listener import RecordedSteps
+    from syncscope.inside.recorder.recorder import Recorder
+    from syncscope.inside.recorder.settings import Settings
+    from syncscope.inside.steps import StepFinder
+
+    finder, model = RecordedSteps(StepFinder("auto"), Recorder(Settings(tmp_path)), None), torch.nn.Linear(2, 2)
+    with ThreadPoolExecutor(1) as worker:
+        list(worker.map(model, torch.ones(9, 2)))
+    finder.finish()
+    assert sum(event["name"] == "aten::linear" for event in content_of(only_trace(tmp_path))["traceEvents"]) == 2
+
+
+def test_a_loader_that_fetches_ahead_on_a_thread_makes_no_steps(find_steps):
+    def program():
+        model, ahead = torch.nn.Linear(2, 2), iter(batches(60))
+        with ThreadPoolExecutor(1) as worker:
+            for _ in range(20):
+                model(worker.submit(lambda: next(ahead) + next(ahead)).result())
+
+    assert find_steps(program)["aten::linear"] == 1

@@ -1,24 +1,25 @@
-"""`syncscope run`: record an unchanged script, and report on it."""
+"""`syncscope run`: record an unchanged program, and report on it."""
 
-import os
 import re
-import subprocess
+import signal
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from syncscope.cli.interrupts import terminating_as_interrupt
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.inside.orders import STEP_SOURCES
-from syncscope.inside.recorder.launch import environment_for
 from syncscope.inside.recorder.other_frameworks import advice_for
-from syncscope.inside.recorder.settings import Settings, Steps, make_directory, require_torch
+from syncscope.inside.recorder.reporting import is_reporting_rank, print_report
+from syncscope.inside.recorder.settings import Settings, Steps, make_directory, require_torch, say
+from syncscope.running import Command
+from syncscope.running.foreground import exit_like
+from syncscope.running.recording import record
 
-_LAUNCHERS = {
-    "python": "leave it out: syncscope run train.py",
-    "python3": "leave it out: syncscope run train.py",
-    "torchrun": "put it first: torchrun --nproc-per-node 4 -m syncscope run train.py",
-}
+_NOTHING_RECORDED = 2
 
 
 @click.command(context_settings={"allow_interspersed_args": False, "show_default": True})
@@ -29,7 +30,7 @@ _LAUNCHERS = {
     default="syncscope-traces",
     help="The folder for the traces, one for each rank.",
 )
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as with python -m.")
+@click.option("-m", "is_module", is_flag=True, help="COMMAND is a module, as with python -m.")
 @click.option("--steps", type=click.IntRange(1), help=f"Steps to record, if not {Settings.steps}. Fixes the window.")
 @click.option(
     "--skip",
@@ -47,14 +48,14 @@ _LAUNCHERS = {
     default="auto",
     help="What ends a step. With none, the whole program is recorded.",
 )
-@click.option("--stop", is_flag=True, help="End the program once the steps are recorded.")
+@click.option("--stop", is_flag=True, help="End the program once the steps are recorded, and keep none of its writes.")
+@click.option("--write-checkpoints", is_flag=True, help="With --stop, let the program write its files for real.")
 @click.option("--source-text/--no-source-text", default=True, help="Keep the text of each sync's lines in the trace.")
 @click.option("--with-stack", is_flag=True, help="Also record every Python call, which slows the steps.")
 @click.option("--record-shapes", is_flag=True, help="Also record each operator's input shapes, for FLOP/s.")
 @click.option("--profile-memory", is_flag=True, help="Also record each allocation, for the memory curve.")
 @click.option("--whole-run/--no-whole-run", default=True, help="Time every step of the run, and count its syncs.")
-@click.argument("script")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.argument("words", metavar="COMMAND...", required=True, nargs=-1, type=click.UNPROCESSED)
 def command(
     output: Path,
     is_module: bool,
@@ -63,37 +64,45 @@ def command(
     timed: int | None,
     step_on: str,
     stop: bool,
-    script: str,
-    arguments: tuple[str, ...],
+    write_checkpoints: bool,
+    words: tuple[str, ...],
     **options: bool,
 ) -> None:
-    """Watch an unchanged script, record a few of its steps, and print the report.
+    """Watch an unchanged program, record a few of its steps, and print the report.
 
-    All that follows SCRIPT goes to the script, and the exit code is the script's. With several ranks:
+    COMMAND is a script, or any command that starts Python. Options come before it.
 
     \b
-        torchrun --nproc-per-node 4 -m syncscope run -o out train.py
+        syncscope run -o out train.py --epochs 3
+        syncscope run --stop torchrun --nproc-per-node 4 train.py
+
+    The exit code is the program's. It is 2 if the program ends well and nothing was recorded.
     """
-    if not is_module and not Path(script).exists():
-        raise FileError(script, f"not a script; {_LAUNCHERS[script]}" if script in _LAUNCHERS else "no such file")
-    _require_torch_for(script)
+    program = Command.parse(words, is_module)
+    if program.implied and program.argv[0] == sys.executable:
+        _require_torch_for(program)
+        if "-u" in sys.orig_argv[1:2]:  # torchrun asks for it.
+            program = replace(program, argv=(sys.executable, "-u", *program.argv[1:]), implied=2)
     recorded_steps: Steps = None if step_on == "none" else steps or "auto"
     settings = Settings.chosen(make_directory(output), recorded_steps, skip, timed, **options)
-    environment = environment_for(settings, step_on, stop)
-    unbuffered = ["-u"] if "-u" in sys.orig_argv[1:2] else []  # torchrun asks for it.
-    program = [sys.executable, *unbuffered, *(["-m"] if is_module else []), script, *arguments]
-    if sys.platform == "win32":  # There exec returns to the shell at once.
-        sys.exit(subprocess.call(program, env=environment))
-    os.execve(sys.executable, program, environment)
+    began_ns = time.time_ns()
+    with terminating_as_interrupt():
+        outcome = record(program, settings, step_on, stop=stop, protected=not write_checkpoints)
+    code = outcome.exit_code
+    # A program that was told to end has no time for a report. After a failure, other ranks may wait for this one.
+    if is_reporting_rank() and code != -signal.SIGTERM and not print_report(settings.directory, began_ns, not code):
+        say(f"there is no trace to report on. {outcome.why_no_trace}".strip())
+        code = code or _NOTHING_RECORDED
+    exit_like(code)
 
 
-def _require_torch_for(script: str) -> None:
+def _require_torch_for(program: Command) -> None:
     """Installing torch would not help a script of another framework."""
     try:
         require_torch()
     except SyncscopeError:
-        source = Path(script).read_text(errors="replace") if Path(script).is_file() else ""
+        source = program.script.read_text(errors="replace") if program.script else ""
         imported = re.findall(r"^\s*(?:import|from)\s+(\w+)", source, re.MULTILINE)
         if "torch" not in imported and (advice := advice_for(imported)):
-            raise FileError(script, advice) from None
+            raise FileError(program.words[0], advice) from None
         raise

@@ -19,7 +19,7 @@ def record(version: Version, settings: Settings, deadline: float) -> Analysis:
     with tempfile.TemporaryDirectory(prefix="syncscope-fix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         steps: recorder.Steps = None if settings.step_on == "none" else "auto"
-        orders = orders_for(recorder.Settings.chosen(folder, steps, None, None), stop=True, report=False)
+        orders = orders_for(recorder.Settings.chosen(folder, steps, None, None), stop=True)
         plan = variables_for({}, settings.step_on, recorder=orders)[VARIABLE]
         recorded = replace(version, variables={**version.variables, VARIABLE: plan})
         runner = Runner("recorded", recorded, prepare(version, folder), replace(settings, step_on="none"))

@@ -28,6 +28,7 @@ _SHAPES = re.compile(
     )
     | -----BEGIN[A-Z ]*PRIVATE[ ]KEY-----[\s\S]*?(?:-----END[A-Z ]*-----|\Z)
     | (?<=Bearer[ ])[\w.~+/=-]{8,} | (?<=Basic[ ])(?=\w*[0-9=+/])[A-Za-z0-9+/=]{12,}
+    | (?<=["'])(?=[\w+=]*[0-9][A-Za-z]+[0-9])[A-Za-z0-9+=]{32,}(?=["'])
     | (?<=hooks\.slack\.com/services/)[\w/]+ | (?<=/api/webhooks/)[\w/-]+
     """,
     re.VERBOSE,
@@ -43,6 +44,7 @@ _NAMED_STRING = re.compile(
 _NAMED_WORD = re.compile(rf"""(?={_NAME}(?:=|:[ ]+)(?P<word>[^\s"'&,;)]+))""")
 _OPTION = re.compile(r"""(?=(?<![\w-])(?P<name>--[\w.-]{2,80})[ =](?P<word>[^\s"'-][^\s"']*))""")
 _URL_FIELD = re.compile(r"""(?=[?&](?P<name>[\w-]{2,80})=(?P<word>[^\s"'&]+))""")
+_LITERALS = re.compile(r"""#[^\n]*|("{3}|'{3}|"|')(?:\\.|(?!\1).)*(?:\1|\Z)""", re.DOTALL)
 _LOGIN = re.compile(rf"(?:login|authenticate|set_token|save_token)\w*\(\s*{_QUOTED}", re.IGNORECASE)
 
 
@@ -93,11 +95,18 @@ def mask_source(text: str, known: Iterable[str] = ()) -> str:
     return text
 
 
+def without_literals(code: str) -> str:
+    """With no comment, and every string masked. The lines stay as they are."""
+    return _LITERALS.sub(lambda match: "" if match[0][0] == "#" else f'"{MASK}"' + "\n" * match[0].count("\n"), code)
+
+
 def _mask_named(text: str, pattern: re.Pattern[str], group: str) -> str:
     pieces, end = [], 0
     for match in pattern.finditer(text):
-        is_word_of_code = match["name"] in ("key", "pass") and len(match[group]) < 16  # sorted(rows, key="loss")
-        if match.start(group) >= end and is_secret_name(match["name"]) and not is_word_of_code:
+        name, value = match["name"], match[group]
+        # As in `log(rows, key="loss")` and `token == "<eos>"`
+        is_word_of_code = (name in ("key", "pass") and len(value) < 16) or (name == "token" and value[0] in "<[")
+        if match.start(group) >= end and is_secret_name(name) and not is_word_of_code:
             pieces += [text[end : match.start(group)], MASK]
             end = match.end(group)
     return "".join([*pieces, text[end:]])

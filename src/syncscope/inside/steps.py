@@ -119,7 +119,7 @@ class StepFinder:
 
         return counted
 
-    def _hook(self, owner: type, name: str, source: str, identity: _Identity) -> None:
+    def _hook(self, owner: object, name: str, source: str, identity: _Identity) -> None:
         self._hooks.enter_context(patched(owner, name, self.counted(source, getattr(owner, name), identity)))
 
     def _hook_optimizers(self) -> None:
@@ -171,7 +171,7 @@ class StepFinder:
         elif not any(each.holds_loop for each in listeners) and self._takes_over(caller):
             self._leader, self._leader_rank, self._leader_calls = caller, _rank(caller), 0
             self._count_leader()
-            if caller.source != "forward":
+            if self._leader_rank < STEP_SOURCES.index("forward"):
                 self._unhook_forward()
             for listener in listeners:
                 listener.loop_began(caller.source)
@@ -199,7 +199,9 @@ class StepFinder:
             self._first_wrapper_call = None
             return False
         wrapper, self._first_wrapper_call = self._first_wrapper_call.f_locals["self"], None
-        self._hook(type(wrapper), "step", "optimizer", lambda wrapper, *_, **__: wrapper)
+        # A scheduler may have put a step of its own on the instance.
+        owner = wrapper if "step" in getattr(wrapper, "__dict__", ()) else type(wrapper)
+        self._hook(owner, "step", "optimizer", lambda each=wrapper, *_, **__: wrapper if owner is wrapper else each)
         self._leader, self._wrapped = _Caller("optimizer", id(wrapper)), caller
         return True
 

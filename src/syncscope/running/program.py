@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.inside import workspace
 from syncscope.inside.masking import mask
-from syncscope.inside.orders import variables_for
 from syncscope.running import outside, scratch
-from syncscope.running.command import Command, search_path
+from syncscope.running.command import Command
+from syncscope.running.environment import environment_of
 from syncscope.running.keeper.plan import Plan
 from syncscope.running.output import SHOWN_LINES, main_stack, tail
 
@@ -188,17 +188,23 @@ def start(
 
     An `attached` program has our terminal, and the network ports that it asks for.
     """
-    environment = {**os.environ, **command.variables, **(variables or {}), "PWD": str(command.directory)}
-    environment["PATH"] = search_path(environment)
-    environment["PYTHONPATH"] = variables_for(environment, "auto")["PYTHONPATH"]
-    folders = list(map(str, shared))
-    if protected:
-        caches = outside.kept_caches(environment, command.directory)
-        environment |= outside.tracker_variables(environment) | outside.cache_variables(caches)
-        folders += caches.values()
-    scratch.sweep()
+    with environment_of(command, variables or {}) as environment:
+        folders = list(map(str, shared))
+        if protected:
+            caches = outside.kept_caches(environment, command.directory)
+            environment = outside.with_trackers_off(environment) | outside.cache_variables(caches)
+            folders += caches.values()
+        routes = _routes() if protected else ("none",)
+        with _on_first_route(routes, command, environment, folders, attached) as program:
+            yield program
+
+
+@contextlib.contextmanager
+def _on_first_route(
+    routes: Iterable[str], command: Command, environment: dict[str, str], folders: list[str], attached: bool
+) -> Iterator[Program]:
     causes = []
-    for route in _routes() if protected else ("none",):
+    for route in routes:
         with scratch.new_folder() as folder:
             plan = Plan(
                 route=route,

@@ -18,6 +18,7 @@ _LOCK = "lock"
 def new_folder() -> Iterator[str]:
     import fcntl
 
+    _sweep()
     with contextlib.ExitStack() as stack:
         try:
             folder = os.path.realpath(tempfile.mkdtemp(prefix=PREFIX))
@@ -31,7 +32,7 @@ def new_folder() -> Iterator[str]:
         yield folder
 
 
-def sweep() -> None:
+def _sweep() -> None:
     import fcntl
 
     for path in glob.glob(f"{glob.escape(tempfile.gettempdir())}/{PREFIX}*/{_LOCK}"):

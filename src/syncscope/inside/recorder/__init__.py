@@ -3,7 +3,6 @@
 import os
 import time
 from pathlib import Path
-from typing import Self
 
 from syncscope.errors import SyncscopeError
 from syncscope.inside.recorder.reporting import is_reporting_rank, print_report
@@ -34,7 +33,7 @@ class Capture:
             raise SyncscopeError("step() belongs inside the block: with syncscope.capture(...) as c")
         self._recorder.step()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Capture":
         if self._recorder.started:
             raise SyncscopeError("a capture records once; call syncscope.capture again for another trace")
         self._recorder.start()

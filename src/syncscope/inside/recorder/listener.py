@@ -1,6 +1,7 @@
 """Passes the steps that the agent finds on to a recorder."""
 
 import time
+from collections.abc import Callable
 
 from syncscope.inside.recorder.recorder import Recorder
 from syncscope.inside.recorder.settings import say
@@ -10,7 +11,9 @@ _LONGEST_STEP_SECONDS = 30
 
 
 class RecordedSteps(StepListener):
-    def __init__(self, steps: StepFinder, recorder: Recorder, stop: bool) -> None:
+    def __init__(self, steps: StepFinder, recorder: Recorder, stop: Callable[[int], object] | None) -> None:
+        """`stop` ends the program with an exit code, once the recorder is done."""
+        self.on_loop: Callable[[], None] = lambda: None
         self._steps = steps
         self._recorder = recorder
         self._stop = stop
@@ -33,6 +36,7 @@ class RecordedSteps(StepListener):
 
     def loop_began(self, source: str) -> None:
         self._source = source
+        self.on_loop()
         self._recorder.start(first_step=1)
         self._after_step()
 
@@ -61,4 +65,4 @@ class RecordedSteps(StepListener):
 
     def _stop_if_over(self) -> None:
         if self._stop and self._recorder.over:
-            raise SystemExit(0 if self._recorder.path else 2)
+            self._stop(0 if self._recorder.path else 2)

@@ -1,5 +1,7 @@
 """File names that mean the same on another machine."""
 
+import functools
+import os
 import re
 import sys
 import sysconfig
@@ -7,9 +9,20 @@ from pathlib import Path
 
 import torch
 
+from syncscope.inside import workspace
+
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
-_WORKING_DIRECTORY = Path.cwd().resolve()  # As early as possible: Hydra, for one, moves to an output folder.
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+_PREFIX = here["prefix"] if (here := workspace.layout()) else ""
+
+
+@functools.cache
+def _real(file: str) -> Path:
+    """Without what a workspace puts in front of it."""
+    return Path(os.path.realpath(file).removeprefix(_PREFIX) or "/")
+
+
+_WORKING_DIRECTORY = _real(os.getcwd())  # As early as possible: Hydra, for one, moves to an output folder.
 
 
 class PortablePaths(dict[str, str | None]):
@@ -26,13 +39,17 @@ class PortablePaths(dict[str, str | None]):
         portable = self[file]
         return portable is not None and not portable.startswith(("site-packages/", "lib/python3.", "<frozen "))
 
+    def is_in_project(self, file: str) -> bool:
+        """The user's own, and not a library that is installed from its checkout."""
+        return self.is_users(file) and _real(file).is_relative_to(_WORKING_DIRECTORY)
+
     def _portable(self, file: str) -> str | None:
         """None for the files that only start or record the program."""
         if file.startswith("<"):
             return None if file == "<frozen runpy>" else file
         # Not resolved yet: some installers fill site-packages with links into a cache.
         installed = _INSTALLED.match(Path(file).as_posix())
-        path = Path(file).resolve()
+        path = _real(file)
         if path.is_relative_to(_OWN_PACKAGE) or path == self._standard_library / "runpy.py":
             return None
         if installed:

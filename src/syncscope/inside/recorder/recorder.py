@@ -132,6 +132,8 @@ class Recorder:
             self.finish()
 
     def _next_step(self) -> None:
+        if self._window and not self._window.is_in_reach:
+            return
         if self._watch:
             self._watch.end_step()
         self._step += 1
@@ -214,6 +216,9 @@ class Recorder:
     def _close_window(self, mid_step: bool) -> None:
         window, plan, results = self._window, self._plan, self._results
         if window is None or plan is None:
+            return
+        if not window.is_in_reach:
+            self._obstacle = "the thread that took the steps left off in the middle of the window"
             return
         self._window, self._plan, self._is_in_the_way = None, None, False
         self._window_guards.close()

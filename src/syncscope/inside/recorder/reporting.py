@@ -17,13 +17,13 @@ def is_reporting_rank() -> bool:
     return os.environ.get("LOCAL_RANK", "0") == "0"
 
 
-def print_report(directory: Path, began_ns: int) -> bool:
-    """On the traces written since `began_ns`. False if there are none."""
+def print_report(directory: Path, began_ns: int, waits: bool = True) -> bool:
+    """On the traces written since `began_ns`. False if there are none. It `waits` for those of other ranks."""
     import subprocess
 
     ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "")
     # After an exception the other ranks may be stuck until this one exits.
-    expected = int(ranks) if ranks.isdecimal() and not hasattr(sys, "last_value") else 1
+    expected = int(ranks) if waits and ranks.isdecimal() and not hasattr(sys, "last_value") else 1
     deadline = time.monotonic() + _OTHER_RANKS_SECONDS
     while 0 < len(traces := _traces_since(directory, began_ns)) < expected and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 from syncscope.errors import FileError, SyncscopeError, missing_extra
 
@@ -36,7 +36,7 @@ class Settings:
     waits_for_cuda: bool = False
 
     @classmethod
-    def chosen(cls, directory: Path, steps: Steps, skip: int | None, timed: int | None, **options: bool) -> Self:
+    def chosen(cls, directory: Path, steps: Steps, skip: int | None, timed: int | None, **options: bool) -> "Settings":
         """From the user's arguments. Any of `steps`, `skip` and `timed` fixes the window."""
         return cls(
             directory,

@@ -4,8 +4,10 @@ import linecache
 import tokenize
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
+from syncscope.inside.masking import mask_source, without_literals
 from syncscope.inside.recorder.paths import PortablePaths
 
 Frame = tuple[str, int, str]  # File, line, function
@@ -24,7 +26,7 @@ class Sources:
         self._lines: dict[str, list[str]] = {}
         self._statements: dict[str, dict[int, range]] = {}
 
-    def stored(self, frame: Frame) -> dict[str, Any]:
+    def stored(self, frame: Frame, is_caller: bool = False) -> dict[str, Any]:
         file, line, function = frame
         stored = {"file": self.paths[file], "line": max(line, 0), "function": function, "text": None}
         if not self._with_text:
@@ -33,27 +35,35 @@ class Sources:
             self._lines[file] = linecache.getlines(file)
             self._statements[file] = _statements(self._lines[file]) if self.paths.is_users(file) else {}
         lines = self._lines[file]
-        if 0 < line <= len(lines):
-            stored["text"] = lines[line - 1].strip()[:_LONGEST_TEXT] or None
+        hide = without_literals if is_caller else mask_source
+        text = lines[line - 1] if 0 < line <= len(lines) else ""
         if span := self._statements[file].get(line):
             statement = "".join(lines[span.start - 1 : span.stop - 1]).removesuffix("\n")
             if len(statement) <= _LONGEST_STATEMENT:
-                stored |= {"statement": statement, "statement_line": span.start}
-        return stored
+                masked = hide(statement)  # As a whole: a secret's name may be on the line above.
+                text = masked.split("\n")[line - span.start] if masked.count("\n") == len(span) - 1 else ""
+                stored |= {} if is_caller else {"statement": masked, "statement_line": span.start}
+        return stored | {"text": hide(text).strip()[:_LONGEST_TEXT] or None}
 
 
 class FrameTable:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._numbers: dict[Frame, int] = {}
+        self._places: set[Frame] = set()
 
     def numbers(self, stack: Iterable[Frame]) -> list[int]:
         """Without the frames that only start or record the program."""
-        shown = (frame for frame in stack if self._sources.paths[frame[0]])
+        paths = self._sources.paths
+        shown = [frame for frame in stack if paths[frame[0]]]
+        # A line of the user's that only calls more of their code is no finding's place, and is shown only as a step.
+        for frame, callee in zip_longest(shown, shown[1:]):
+            if not (callee and paths.is_users(frame[0]) and paths.is_in_project(callee[0])):
+                self._places.add(frame)
         return [self._numbers.setdefault(frame, len(self._numbers)) for frame in shown]
 
     def stored(self) -> list[dict[str, Any]]:
-        return [self._sources.stored(frame) for frame in self._numbers]
+        return [self._sources.stored(frame, frame not in self._places) for frame in self._numbers]
 
 
 def _statements(lines: list[str]) -> dict[int, range]:

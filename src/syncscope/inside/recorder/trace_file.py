@@ -88,6 +88,7 @@ class TraceFile:
     @contextmanager
     def _replacement(self) -> Iterator[IO[bytes]]:
         partial = self.path.with_name(f".{self.path.name}.tmp")
+        partial.parent.mkdir(parents=True, exist_ok=True)  # The program may have cleared its output folder.
         try:
             with partial.open("wb") as target:
                 yield target

@@ -1,5 +1,6 @@
 """One run of torch.profiler, from attaching it to the finished file."""
 
+import threading
 import warnings
 from contextlib import ExitStack, nullcontext
 from itertools import pairwise
@@ -39,12 +40,20 @@ class Window:
         self._stored_context: dict[str, Any] = {}
         self._step: Any = None
         self._is_mid_step = False
+        # A pool's threads take turns at the steps, and may end before the window does.
+        is_on_worker = threading.current_thread() is not threading.main_thread()
+        self._thread = None if is_on_worker and _knows("profile_all_threads") else threading.current_thread()
         with ExitStack() as hooks:
             hooks.enter_context(SYNC_HOOKS.heard_by(self._stacks))
             hooks.enter_context(wrapped(POLLS, self._stacks.synced))
             hooks.enter_context(marking_copies(self._stacks.synced))
-            self._profiler: Any = _attach(settings)
+            self._profiler: Any = _attach(settings, all_threads=self._thread is None)
             self._hooks = hooks.pop_all()
+
+    @property
+    def is_in_reach(self) -> bool:
+        """Stopping one thread's profiler from another would crash the program."""
+        return self._thread in (None, threading.current_thread())
 
     @property
     def has_begun(self) -> bool:
@@ -125,12 +134,15 @@ def drain_gpu() -> None:
         cuda.synchronize(gpu)
 
 
-def _attach(settings: Settings) -> profile:
+def _attach(settings: Settings, all_threads: bool) -> profile:
     activities = [ProfilerActivity.CPU]
-    options: dict[str, Any] = {}
+    options = {"profile_all_threads": True} if all_threads else {}
     if cuda.is_available():
         activities.append(ProfilerActivity.CUDA)
-        options = sync_record_options()
+        if _knows("enable_cuda_sync_events"):
+            options["enable_cuda_sync_events"] = True
+        else:
+            say("this torch cannot write cuda_sync records, so what each sync waited for will be inferred")
         if not DebugMode.exists():
             say("this torch has no sync debug mode, so most syncs will have no exact line")
     profiler = profile(
@@ -138,7 +150,7 @@ def _attach(settings: Settings) -> profile:
         with_stack=settings.with_stack,
         record_shapes=settings.record_shapes,
         profile_memory=settings.profile_memory,
-        **options,
+        experimental_config=torch._C._profiler._ExperimentalConfig(**options),
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Profiler clears events")
@@ -146,9 +158,9 @@ def _attach(settings: Settings) -> profile:
     return profiler
 
 
-def sync_record_options() -> dict[str, Any]:
+def _knows(option: str) -> bool:
     try:
-        return {"experimental_config": torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)}
-    except (AttributeError, TypeError):
-        say("this torch cannot write cuda_sync records, so what each sync waited for will be inferred")
-        return {}
+        torch._C._profiler._ExperimentalConfig(**{option: True})
+    except TypeError:
+        return False
+    return True

@@ -28,7 +28,7 @@ def layout() -> Layout | None:
 def boot() -> None:
     if not (here := layout()):
         return
-    from syncscope.inside.workspace import edited, imports, ports, renames
+    from syncscope.inside.workspace import edited, hub, imports, ports, renames
 
     with contextlib.suppress(OSError):
         dump = os.open(f"{here['folder']}/{STACKS}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -39,5 +39,7 @@ def boot() -> None:
         renames.allow_across_layers()
     elif here["sources"]:
         edited.show(here["sources"], f"{here['folder']}/{EDITED}")
+    if hub.OURS in os.environ:
+        hub.allow_only_downloads()
     if here["prefix"]:
         imports.prefer_copy(here["project"], here["prefix"], here["sources"])
