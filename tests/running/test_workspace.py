@@ -93,6 +93,14 @@ def test_edited_and_new_sources_are_laid_in(project, route, protected):
     assert contents(project) == before
 
 
+def test_a_revision_can_add_its_script_and_take_a_file_away(project, route):
+    (project / "newer.txt").write_text("")
+    sources = {Path("old.py"): b"import os; print(*os.listdir())", Path("newer.txt"): None}
+    command = replace(running.Command.parse(["old.py", "-x"], sources=sources), revision="main")
+    assert (command.label, output_of(command)) == ("main:old.py -x", ["old.py"])
+    assert os.listdir() == ["newer.txt"]
+
+
 def test_pause_stack_and_end_reach_a_process_that_left_the_group(project, route):
     (project / "loop.py").write_text(
         "import os, time\nwhile True:\n    print(os.getpid(), flush=True); time.sleep(.01)"

@@ -19,7 +19,7 @@ from syncscope.errors import FileError, SyncscopeError
 from syncscope.inside import workspace
 from syncscope.inside.masking import mask
 from syncscope.running import outside, scratch
-from syncscope.running.command import Command
+from syncscope.running.command import Command, encoded
 from syncscope.running.environment import environment_of
 from syncscope.running.keeper.plan import Plan
 from syncscope.running.output import SHOWN_LINES, main_stack, tail
@@ -203,6 +203,10 @@ def start(
 def _on_first_route(
     routes: Iterable[str], command: Command, environment: dict[str, str], folders: list[str], attached: bool
 ) -> Iterator[Program]:
+    sources = {
+        os.path.realpath(command.directory / path): None if content is None else encoded(content).decode("latin-1")
+        for path, content in command.sources.items()
+    }
     causes = []
     for route in routes:
         with scratch.new_folder() as folder:
@@ -211,7 +215,7 @@ def _on_first_route(
                 argv=list(command.argv),
                 environment=environment,
                 directory=os.path.realpath(command.directory),
-                sources={os.path.realpath(command.directory / path): text for path, text in command.sources.items()},
+                sources=sources,
                 shared=sorted({os.path.realpath(path) for path in folders}),
                 scratch=folder,
                 is_attached=attached,

@@ -41,7 +41,9 @@ def run_main() -> None:
 class _NewModules:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         files = (os.path.join(folder, name.rpartition(".")[2] + ".py") for folder in path or sys.path)
-        return next((spec_from_file_location(name, file) for file in files if _copy_of(file)), None)
+        return next(
+            (spec_from_file_location(name, file) for file in files if os.path.exists(_copy_of(file) or "")), None
+        )
 
 
 def _copy_of(path: object) -> str | None:
@@ -61,5 +63,5 @@ def _reading_copies(original: Callable[..., Any]) -> Any:
 
 
 def _compiled(path: str) -> CodeType:
-    with open(path, encoding="utf-8-sig") as file:
+    with open(path, "rb") as file:
         return compile(file.read(), path, "exec", dont_inherit=True)

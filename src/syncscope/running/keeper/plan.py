@@ -17,7 +17,7 @@ class Plan:
     argv: list[str]
     environment: dict[str, str]
     directory: str
-    sources: dict[str, str]
+    sources: dict[str, str | None]  # Bytes, as Latin-1
     shared: list[str]
     scratch: str
     is_attached: bool
@@ -40,12 +40,13 @@ def is_under(path: str, *folders: str) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
-def lay(path: str, text: str) -> None:
-    """Puts a new file at `path`. It never writes through a link."""
+def lay(path: str, content: str | None) -> None:
+    """Puts a new file at `path`, or none. It never writes through a link."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    mode = os.stat(path).st_mode if os.path.exists(path) else 0o644
+    mode = os.stat(path).st_mode if os.path.exists(path) else 0o755 if (content or "").startswith("#!") else 0o644
     if os.path.lexists(path):
         os.unlink(path)
-    with open(path, "x", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        file.write(text)
-    os.chmod(path, mode)
+    if content is not None:
+        with open(path, "xb") as file:
+            file.write(content.encode("latin-1"))
+        os.chmod(path, mode)
