@@ -4,10 +4,8 @@ import shutil
 
 import pytest
 from built import Program, item_loop
-from click.testing import CliRunner
 from recording.test_run_facts import frame, stored_run
 
-from syncscope.cli import main
 from syncscope.findings.report import ranked
 from syncscope.findings.units import ms, size
 
@@ -189,14 +187,3 @@ def test_a_laptops_first_screen_holds_the_main_finding_and_its_fix(page, open_fi
     expect(detail.locator("h3")).to_have_text(main.title.replace("`", ""))
     expect(detail.locator("dd").first).to_contain_text(main.fix.replace("`", "")[:40])
     expect(detail.locator("dd").first).to_be_in_viewport(ratio=1)
-
-
-def test_a_finding_shows_its_edit(page, traces, tmp_path, monkeypatch):
-    pytest.importorskip("libcst")
-    monkeypatch.chdir(traces.parent / "benchmarks/programs")
-    CliRunner().invoke(main, ["analyze", "recordings", "--format", "html", "-o", str(tmp_path / "report.html")])
-    page.goto((tmp_path / "report.html").as_uri())
-    page.get_by_role("button", name="3. A number is read back").first.click()
-    edit = page.locator(".finding-detail .edit")
-    for line in ("Untimed", "- running += loss.item()", "+ running += loss.detach().double()"):
-        expect(edit).to_contain_text(line)

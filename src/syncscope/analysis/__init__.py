@@ -13,7 +13,7 @@ from syncscope.analysis.study import Study, study_file, study_trace
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding, Notice
+from syncscope.findings.report import Finding, Notice, SuggestedEdit
 from syncscope.read import find_traces, read_traces
 from syncscope.read.files.filenames import rank_in_name
 from syncscope.replay.model import Gain
@@ -33,6 +33,8 @@ class Analysis:
     joint: "JointReplay | None" = None
     latest: dict[int, Study] = field(default_factory=dict)
     other_joints: Sequence["JointReplay | None"] = ()  # One for each of the report's other jobs
+    # Where findings have edits: one unified diff of several, or None if they clash
+    patch_of: Callable[[Sequence[SuggestedEdit]], str | None] | None = None
 
     def study(self, index: int = 0) -> Study:
         """Of `report.traces[index]`. A job keeps only digests, so a rank is read again, one at a time."""

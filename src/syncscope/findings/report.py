@@ -74,10 +74,6 @@ class Hunk(Struct, kw_only=True):
     line: int  # The first that is removed, or the one that the new lines go before
     removed: list[str]
     added: list[str]
-    before: list[str] = []  # Up to three unchanged lines on each side, for a patch
-    after: list[str] = []
-    # Start, end and new text, in characters of `removed`. Two edits of one line combine by them.
-    splices: list[tuple[int, int, str]] = []
     new_file: bool = False
 
 
@@ -88,6 +84,7 @@ class SuggestedEdit(Struct, kw_only=True):
     gives_up: str  # Empty if it keeps the results
     hunks: list[Hunk]
     findings: list[str] = []  # The ids of all that it fixes
+    patch: str = ""  # A unified diff, which `git apply` takes in the project's folder
 
 
 class Finding(Struct, kw_only=True):

@@ -1,8 +1,11 @@
-"""A suggested edit as the lines of a small diff, which every format shows."""
+"""A suggested edit in words, as a short diff to read, and as a patch to take away."""
 
-from collections.abc import Iterable
+import re
+import shlex
+from collections.abc import Iterable, Sequence
 
-from syncscope.findings.report import Finding, SuggestedEdit
+from syncscope.findings.report import Finding, SuggestedEdit, TraceReport
+from syncscope.findings.units import counted
 from syncscope.render.plain import printable
 
 
@@ -15,9 +18,12 @@ def edit_caption(edit: SuggestedEdit) -> str:
 
 
 def diff_lines(edit: SuggestedEdit) -> list[str]:
-    """Each begins with `@`, `-` or `+`. A hunk's common indentation is left out."""
+    """Each begins with `@`, `-` or `+`. A hunk's common indentation is left out, and so is the text of a new file."""
     lines = []
     for hunk in edit.hunks:
+        if hunk.new_file:
+            lines.append(f"@ {hunk.file}: a new file of {counted(len(hunk.added), 'line')}")
+            continue
         signed = [
             (sign, text.rstrip().expandtabs(4))
             for sign, part in (("-", hunk.removed), ("+", hunk.added))
@@ -29,5 +35,15 @@ def diff_lines(edit: SuggestedEdit) -> list[str]:
     return [printable(each) for each in lines]
 
 
-def page_edits(findings: Iterable[Finding]) -> list[dict[str, object]]:
-    return [{"caption": edit_caption(edit), "lines": diff_lines(edit)} for edit in edits_of(findings)]
+def fix_command(trace: TraceReport, edits: Sequence[SuggestedEdit]) -> str:
+    """The command that times these edits. An older recording shows its script, but not the script's arguments."""
+    scripts = (each.stack[0].file for each in trace.findings if each.stack and each.stack[0].function == "<module>")
+    script = re.split(r"[/\\]", next(scripts, "SCRIPT"))[-1]
+    edited = (hunk.file for edit in edits for hunk in edit.hunks if hunk.file.rpartition("/")[2] == script)
+    unsafe = ["--unsafe-fixes"] * any(edit.gives_up for edit in edits)
+    return printable(shlex.join(["syncscope", "fix", *unsafe, *(trace.command or [next(edited, script)])]))
+
+
+def untimed_patch(diff: str, command: str) -> str:
+    """`git apply` and `patch` pass over the lines before a diff."""
+    return f"# Untimed. This command times the edits, and checks their results:\n# {command}\n{diff}"

@@ -11,6 +11,7 @@ from syncscope.analysis import Analysis
 from syncscope.render import assets
 from syncscope.render.labels import traces_by_interest
 from syncscope.render.page.findings import Gains
+from syncscope.render.page.patches import patches_of
 from syncscope.render.page.report import overview_of
 from syncscope.render.page.words import Json
 from syncscope.view.entries import entries_of, small_sets
@@ -33,7 +34,7 @@ def render_html(analysis: Analysis) -> str:
     first = PurePath(report.traces[0].path)
     name = first.name if len(report.traces) == 1 else f"{first.parent.name or first.name}: {len(report.traces)} traces"
     drawn = traces_by_interest(report)[:_MOST_TIMELINES]
-    overview = overview_of(report, name)
+    overview = overview_of(report, name) | {"patches": patches_of(analysis)}
     for number, shown in enumerate(overview["jobs"]):
         shown["gains"] += _job_gains(analysis.of_job(number))
     data = {"overview": packed(overview)}

@@ -1,6 +1,7 @@
 """Markdown that fits a pull-request comment or a job summary."""
 
 import html
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
@@ -196,8 +197,9 @@ def _details(finding: Finding, edits: Sequence[SuggestedEdit] = (), *, is_open: 
 
 
 def _edit(edit: SuggestedEdit) -> str:
-    # No line begins with a backtick, so none can close the fence.
-    return "\n".join([f"\n\n**Edit:** {prose(edit_caption(edit))}\n", "```diff", *diff_lines(edit), "```"])
+    diff = edit.patch.rstrip("\n") or "\n".join(diff_lines(edit))  # A report of an older release has no patch.
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
+    return "\n".join([f"\n\n**Edit:** {prose(edit_caption(edit))}\n", f"{fence}diff", diff, fence])
 
 
 def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

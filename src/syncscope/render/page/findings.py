@@ -7,7 +7,6 @@ from itertools import accumulate
 from syncscope.findings.job import Job
 from syncscope.findings.report import HOST_SYNC, Finding, Item, LibraryWaits, TraceReport, frame_of
 from syncscope.findings.units import counted, ms, rank_list
-from syncscope.render.edits import page_edits
 from syncscope.render.page.words import Json, chip, gain_chip
 from syncscope.render.plain import beneath_text, library_text, place_text, speedup_text
 from syncscope.render.sections.items import Items, blocking
@@ -128,7 +127,6 @@ def _item(item: Item, items: Items) -> Json:
         "harmless": harmless,
         "chip": chip("harmless") if harmless else gain_chip(items.own_speedup(item)),
         "explanation": [(label, text) for label, text in explanation if text],
-        "edits": page_edits(members),
         "why_unpredicted": "The trace allows no prediction for this fix."
         if first.count
         else "This happens outside the recorded steps.",

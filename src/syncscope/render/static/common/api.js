@@ -1,5 +1,5 @@
 // Talks to the server. URLs are relative to `root`, so that TensorBoard's path prefix works.
-import { bar, el, fill } from "./dom.js";
+import { bar, el, fill, saveFile } from "./dom.js";
 import { percent } from "./words.js";
 
 const POLL_MS = 400;
@@ -80,9 +80,7 @@ export function remoteSource(root, signal) {
     jobWhatIf: (job, ids) => ask(`job-what-if/${job}`, ids),
     async download(product) {
       const response = await whenReady(`${root}/${product}`, {});
-      const href = URL.createObjectURL(await response.blob());
-      el("a", { href, download: savedName(response) }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+      saveFile(await response.blob(), savedName(response));
     },
   };
 }

@@ -36,6 +36,12 @@ export function card(title, hint, ...children) {
   return el("section.card", { "aria-label": title }, heading, children);
 }
 
+export function saveFile(blob, name) {
+  const href = URL.createObjectURL(blob);
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 /** `{ text, tone }`, as Python sends it. */
 export function chip(content) {
   return content && el(content.tone ? `span.chip.${content.tone}` : "span.chip", content.text);

@@ -20,9 +20,10 @@ export function longName(name) {
 function sectionTable({ columns, rows, text_columns, long_names }) {
   const isLong = (at) => rows.some((row) => row[at].length > LONGEST_LABEL);
   const kindOf = (at) => (text_columns.includes(at) ? isLong(at) && "words" : "number");
+  const hasWords = text_columns.some((at) => at > 0 && isLong(at));
   const column = (heading, at) => {
     if (rows[0][at].colour) return [heading, (row) => bar([row[at]]), "spark"];
-    if (at === 0) return [heading, ([name]) => (long_names ? longName(name) : name), "name"];
+    if (at === 0) return [heading, ([name]) => (long_names ? longName(name) : name), hasWords && !isLong(0) ? "label" : "name"];
     return [heading, (row) => row[at] && prose(row[at]), kindOf(at)];
   };
   const drawn = columns.map(column);
@@ -43,6 +44,6 @@ export function sectionBody(section) {
 
 export function sectionCard(section, suffix) {
   const node = card(titled(section.title, suffix), section.hint, sectionBody(section));
-  node.classList.toggle("full-width", section.columns.length >= MOST_COLUMNS_IN_HALF);
+  node.classList.toggle("full-width", section.columns.length >= MOST_COLUMNS_IN_HALF || section.text.length > 0);
   return node;
 }

@@ -1,6 +1,7 @@
 // The findings and the fix plan, in the order in which they come.
 import { fromAddress, toAddress } from "../common/address.js";
 import { button, card, chip, el, fill, inPortions, prose } from "../common/dom.js";
+import { editBlocks, tickedPatch } from "./edits.js";
 
 const MOST_NAMED = 4;
 
@@ -38,19 +39,14 @@ function placeBlock({ where, source, beneath, remark }) {
   );
 }
 
-function editBlock({ caption, lines }) {
-  const kinds = { "+": ".added", "-": ".removed", "@": ".where" };
-  return el(".source.edit", el("p.remark", prose(caption)), lines.map((line) => el(`pre${kinds[line[0]]}`, line)));
-}
-
-function entryDetail({ title, owner, facts, place, places, places_label, explanation, stack, edits = [] }, action) {
+function entryDetail({ title, owner, facts, place, places, places_label, explanation, stack }, edits, action) {
   const parts = explanation.map(([name, text]) => [el("dt", name), el("dd", prose(text))]);
   const frames = stack.map(([where, name]) => el("li", `${where} `, el("b", name)));
   return [
     el("header.row", el("h3", prose(title)), chip(owner)),
     place && placeBlock(place),
     el("dl.explanation", parts),
-    ...edits.map(editBlock),
+    edits,
     el("p.hint", facts),
     places.length > 0 && el("details.places", el("summary", places_label), places.map(placeBlock)),
     frames.length > 0 && el("details.stack", el("summary", "Python stack"), el("ol", frames)),
@@ -60,20 +56,22 @@ function entryDetail({ title, owner, facts, place, places, places_label, explana
 
 /** A list of entries beside the chosen one. An entry stands for one finding or several, and has the first one's id. */
 export class FindingList {
-  constructor(entries, { onchoose, ontick, action }) {
-    Object.assign(this, { entries, onchoose, ontick, action, rows: new Map(), ticks: new Set() });
+  constructor(entries, { patches, onchoose, ontick, action }) {
+    Object.assign(this, { entries, patches, onchoose, ontick, action, rows: new Map(), ticks: new Set() });
     this.entryOf = new Map(entries.flatMap((entry) => entry.findings.map((id) => [id, entry])));
     this.combines = entries.filter((entry) => entry.can_tick).length > 1;
     this.list = el("ul.finding-list", { onkeydown: (event) => this.press(event) });
     this.more = inPortions(this.list, entries, (entry) => this.row(entry));
     this.combined = el("p.combined", { role: "status", hidden: !this.combines });
+    this.patch = el(".ticked-patch", { hidden: !this.combines || !patches }, tickedPatch(patches, []));
     this.detail = el("article.finding-detail");
-    this.node = el(".findings", el(".finding-side", this.list, this.more, this.combined), this.detail);
+    this.node = el(".findings", el(".finding-side", this.list, this.more, this.combined, this.patch), this.detail);
   }
 
   row(entry) {
     const onchange = () => {
       if (!this.ticks.delete(entry.id)) this.ticks.add(entry.id);
+      fill(this.patch, tickedPatch(this.patches, this.ticked));
       this.ontick();
     };
     const box = el("input", {
@@ -97,6 +95,7 @@ export class FindingList {
   tick(ids) {
     this.ticks = new Set(ids);
     for (const [id, row] of this.rows) row.box.checked = this.ticks.has(id);
+    fill(this.patch, tickedPatch(this.patches, this.ticked));
   }
 
   /** "none" tells a reader who took all ticks off from one who has not touched them. */
@@ -116,7 +115,7 @@ export class FindingList {
     const chosen = (this.chosen = this.entryOf.get(id));
     this.more.reach(this.entries.indexOf(chosen) + 1); // One further, for the arrow key
     for (const [other, row] of this.rows) row.opener.setAttribute("aria-current", other === chosen.id);
-    fill(this.detail, entryDetail(chosen, this.action(chosen)));
+    fill(this.detail, entryDetail(chosen, editBlocks(this.patches, chosen), this.action(chosen)));
     const { node } = this.rows.get(chosen.id);
     const [top, bottom] = [node.offsetTop, node.offsetTop + node.offsetHeight - this.list.clientHeight];
     this.list.scrollTop = Math.min(top, Math.max(bottom, this.list.scrollTop));

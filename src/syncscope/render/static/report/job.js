@@ -47,9 +47,10 @@ function rankGrid(job, onrank) {
   );
 }
 
-function jobFindings(job, traces, ask, onrank) {
+function jobFindings(job, { traces, patches }, ask, onrank) {
   if (!job.entries.length) return null;
   const list = new FindingList(job.entries, {
+    patches,
     onchoose: (id) => list.choose(id),
     ontick: () => {
       list.keepTicks(JOB_TICKED);
@@ -66,7 +67,7 @@ function jobFindings(job, traces, ask, onrank) {
 }
 
 /** `ask` replays a set of findings. `onrank` gets the index of a trace to open, and perhaps a finding in it. */
-export function jobCards(job, traces, ask, onrank) {
+export function jobCards(job, overview, ask, onrank) {
   const sections = job.sections.map((each) => sectionCard(each));
-  return [summaryCard(job.summary), jobFindings(job, traces, ask, onrank), rankGrid(job, onrank), sections];
+  return [summaryCard(job.summary), jobFindings(job, overview, ask, onrank), rankGrid(job, onrank), sections];
 }

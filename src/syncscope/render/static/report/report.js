@@ -46,7 +46,7 @@ export function showReport(main, overview, source) {
 
   const section = el(".stack-of-cards");
   const open = (index, finding) => {
-    const explorer = new Explorer(traces[index], index, source);
+    const explorer = new Explorer(traces[index], index, source, overview.patches);
     const top = summaryCard(traces[index].summary, job ? "h2" : "h1");
     fill(section, top, explorer.cards, source.download && downloads(source, index));
     explorer.start(finding);
@@ -74,7 +74,7 @@ export function showReport(main, overview, source) {
   fill(
     main,
     recordingPicker(overview, first, onrecording),
-    job && jobCards(job, traces, source.jobWhatIf?.bind(null, number), onrank),
+    job && jobCards(job, overview, source.jobWhatIf?.bind(null, number), onrank),
     (job || (!jobs.length && traces.length > 1)) && choice,
     section,
   );

@@ -19,12 +19,13 @@ function grid(parts) {
 }
 
 export class Explorer {
-  constructor(trace, index, source) {
+  constructor(trace, index, source, patches) {
     Object.assign(this, { trace, index, source });
     this.stage = el("div");
     this.timelineCard = card("Timeline", trace.has_gpu_work && TIMELINE_HINT, this.stage);
     this.graph = el("div");
     this.list = new FindingList(trace.entries, {
+      patches,
       onchoose: (id) => this.pick(id),
       ontick: () => {
         this.list.keepTicks(TICKED);
