@@ -90,7 +90,7 @@ def test_bad_usage_names_the_next_step(source, monkeypatch):
 
 def test_reports_show_the_edit(source):
     assert "- torch.cuda.empty_cache()  # sync" in run("analyze", RECORDING).stdout
-    assert "```diff\n@ benchmarks/sync_programs.py:" in run("analyze", RECORDING, "--format", "markdown").stdout
+    assert "```diff\n--- a/benchmarks/sync_programs.py" in run("analyze", RECORDING, "--format", "markdown").stdout
     results = json.loads(run("analyze", RECORDING, "--format", "sarif").stdout)["runs"][0]["results"]
     change = next(each for each in results if each["ruleId"] == "allocator-release")["fixes"][0]["artifactChanges"][0]
     assert change["artifactLocation"]["uri"] == "inner/benchmarks/sync_programs.py"
