@@ -26,7 +26,7 @@ def observing(steps=4, step_on="auto", settings_files=()):
     wrapped = {kind: kind.step for kind in vars(torch.optim).values() if isinstance(kind, type)}
     for kind, step in wrapped.items():
         kind.step = inspect.unwrap(step, stop=lambda each: not hasattr(each, "hooked"))
-    witness = Witness(steps, settings_files)
+    witness = Witness(steps, dict.fromkeys(map(str, settings_files), True))
     finder = StepFinder(step_on)
     finder.listen(witness)
     finder.listen(StepListener())  # In place of the recorder, which keeps the finder going

@@ -18,7 +18,7 @@ class Described(Struct, kw_only=True):
 
 
 class Attempt(Struct, kw_only=True):
-    """Edits that were tried together, on top of those kept before them."""
+    """Edits that share an outcome. The figures are of the patch that they were timed in, against the original."""
 
     edits: list[Described]
     outcome: Outcome
@@ -34,6 +34,21 @@ class LeftAlone(Struct, kw_only=True):
     reason: str
 
 
+class Shown(Struct, kw_only=True):
+    """An edit that is never written, since no trial would show its harm."""
+
+    edit: Described
+    diff: str
+    command: str | None = None
+
+
+class Withheld(Struct, kw_only=True):
+    """What --unsafe-fixes would also try."""
+
+    edits: list[Described]
+    predicted_speedup: float | None  # Of that whole plan, as far as the recording tells
+
+
 class Fixed(Struct, kw_only=True):
     """Also the JSON of `syncscope fix`: add fields with defaults, and never remove one."""
 
@@ -44,3 +59,6 @@ class Fixed(Struct, kw_only=True):
     total: Bench | None = None  # The whole patch against the original; null if that was not timed
     ended_by: Literal["done", "budget", "interrupt"] = "done"
     notes: list[str] = []
+    command: str | None = None  # How to start the program, if the patch changes its options. Secrets are masked.
+    shown: list[Shown] = []
+    withheld: Withheld | None = None

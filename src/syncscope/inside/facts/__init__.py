@@ -25,15 +25,16 @@ def boot(agent: Agent, orders: dict[str, Any]) -> None:
     steps = min(settings["skip"], _MOST_STEPS)
     if settings["steps"] is None or steps < _LEAST_STEPS or not settings["source_text"]:  # Facts name variables.
         return
-    settings_files: dict[str, None] = {}
+    settings_files: dict[str, bool] = {}  # False for one that the program writes itself
 
     def note_open(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and len(settings_files) < _MOST_SETTINGS_FILES:
             name, _, flags = arguments
-            is_read = isinstance(name, str | os.PathLike) and not flags & (os.O_WRONLY | os.O_RDWR)
-            is_settings = is_read and str(name).endswith(SETTINGS_SUFFIXES) and "-packages" not in str(name)
-            if is_settings and os.path.isfile(name):
-                settings_files[os.path.abspath(name)] = None
+            if isinstance(name, str | os.PathLike) and str(name).endswith(SETTINGS_SUFFIXES):
+                if flags & (os.O_WRONLY | os.O_RDWR):
+                    settings_files[os.path.abspath(name)] = False
+                elif "-packages" not in str(name) and os.path.isfile(name):
+                    settings_files.setdefault(os.path.abspath(name), True)
 
     def watch() -> None:
         try:

@@ -6,7 +6,6 @@ The close watch slows a step, so it ends before any is timed. Following costs no
 import os
 import sys
 import time
-from collections.abc import Iterable
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -28,7 +27,7 @@ _STEPS_AFTER = 4  # In which only memory, learning rates and the pace are looked
 
 
 class Witness(StepListener):
-    def __init__(self, steps: int, settings_files: Iterable[str]) -> None:
+    def __init__(self, steps: int, settings_files: dict[str, bool]) -> None:
         self._steps, self._settings_files = steps, settings_files
         self._places, self._events = Places(), Events()
         self._models = Models(self._places, self._events)
@@ -120,7 +119,8 @@ class Witness(StepListener):
         self._optimizers.describe()
         devices = {device for model in self._models.listed if model.calls for device in model.fields.get("devices", ())}
         device = min(devices - {"cpu", "meta"}, default="cpu")
-        self._environment = environment(self._places, tuple(self._settings_files), device)
+        read = [file for file, is_only_read in tuple(self._settings_files.items()) if is_only_read]
+        self._environment = environment(self._places, read, device)
 
     def _stored(self) -> dict[str, Any]:
         if self._watching.is_open:
