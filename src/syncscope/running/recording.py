@@ -1,5 +1,6 @@
 """Runs a command with the recorder in it: for real, or as a trial that ends once its steps are recorded."""
 
+import math
 import os
 import shutil
 import sys
@@ -42,8 +43,12 @@ def record(command: Command, settings: Settings, step_on: str, *, stop: bool, pr
         else:
             orders = orders_for(settings, stop, folder)
             code = run_in_foreground(command, variables_for(_base(command), step_on, recorder=orders))
-        reasons = sorted(notes.read(NO_TRACE).values(), key=lambda reason: reason == NO_TORCH)
-        return Outcome(code, reasons[0] if reasons else "" if code or notes.read(LOOPING) else _NO_AGENT)
+        return Outcome(code, why_no_trace(notes, code))
+
+
+def why_no_trace(notes: Notes, exit_code: int) -> str:
+    reasons = sorted(notes.read(NO_TRACE).values(), key=lambda reason: reason == NO_TORCH)
+    return reasons[0] if reasons else "" if exit_code or notes.read(LOOPING) else _NO_AGENT
 
 
 def _base(command: Command) -> dict[str, str]:
@@ -62,7 +67,7 @@ def _record_trial(command: Command, settings: Settings, step_on: str, folder: Pa
         with start(
             command, variables_for(_base(command), step_on, recorder=orders), [folder], attached=True
         ) as program:
-            code = _until_stopped(program, Notes(folder))
+            code = until_stopped(program, Notes(folder)) or 0
             if program.refusal:
                 say(program.refusal)
             return code
@@ -73,7 +78,8 @@ def _record_trial(command: Command, settings: Settings, step_on: str, folder: Pa
             hidden.replace(settings.directory / trace.name)
 
 
-def _until_stopped(program: Program, notes: Notes) -> int:
+def until_stopped(program: Program, notes: Notes, give_up_at: float = math.inf) -> int | None:
+    """The exit code, or 0 once its steps are recorded. None if the monotonic clock comes to `give_up_at` first."""
     import psutil
 
     deadline = None
@@ -82,4 +88,6 @@ def _until_stopped(program: Program, notes: Notes) -> int:
             deadline = deadline or time.monotonic() + _OTHER_RANKS_SECONDS
             if time.monotonic() > deadline or not any(map(psutil.pid_exists, notes.read(LOOPING).keys() - stopped)):
                 return 0
+        elif time.monotonic() > give_up_at:
+            break
     return code
