@@ -77,6 +77,9 @@ def settings_restored():
         torch.set_num_threads(threads)
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.benchmark = False
+        torch.autograd.set_detect_anomaly(False)
+        torch.use_deterministic_algorithms(False)
+        torch.utils.deterministic.fill_uninitialized_memory = True
         torch.backends.cuda.enable_cudnn_sdp(True)
 
 

@@ -1,8 +1,9 @@
-"""Programs with no sync, each beside the setting that a rule advises for it. Each gives its step before and after."""
+"""Programs beside the setting that a rule advises for them. Each gives its step before and after."""
 
 import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 PROGRAMS = {}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -187,3 +188,103 @@ def weight_average():
             average.mul_(0.99).add_(weight, alpha=0.01)
 
     return looped, lambda: (step(), torch._foreach_lerp_(averages, weights, 0.01))
+
+
+def with_autocast(build, x):
+    torch.set_float32_matmul_precision("high")
+    return [training(build(), x, dtype) for dtype in (None, torch.bfloat16)]
+
+
+@program("full-precision")
+def autocast_mlp():
+    return with_autocast(lambda: mlp(2048, 6), torch.randn(16384, 2048))
+
+
+@program("full-precision")
+def autocast_encoder():
+    return with_autocast(lambda: encoder(768, 4), torch.randn(64, 256, 768))
+
+
+@program("full-precision")
+def autocast_convnet():
+    def block():
+        return nn.Conv2d(128, 128, 3, padding=1), nn.BatchNorm2d(128), nn.ReLU()
+
+    def build():
+        return nn.Sequential(*[each for _ in range(6) for each in block()]).to(memory_format=torch.channels_last)
+
+    return with_autocast(build, torch.randn(96, 128, 56, 56).to(memory_format=torch.channels_last))
+
+
+class Checkpointed(nn.Sequential):
+    is_reentrant = False
+
+    def forward(self, x):
+        x = x.detach().requires_grad_()
+        for layer in self:
+            x = checkpoint(layer, x, use_reentrant=self.is_reentrant)
+        return x
+
+
+def without_checkpoints(width, x, is_reentrant):
+    model = Checkpointed(*encoder(width, 4).layers)
+    model.is_reentrant = is_reentrant
+    return [training(each, x, torch.bfloat16) for each in (model, nn.Sequential(*model))]
+
+
+@program("gradient-checkpointing")
+def checkpoints_large():
+    return without_checkpoints(768, torch.randn(128, 256, 768), is_reentrant=False)
+
+
+@program("gradient-checkpointing")
+def checkpoints_small():
+    return without_checkpoints(256, torch.randn(8, 128, 256), is_reentrant=False)
+
+
+@program("gradient-checkpointing")
+def checkpoints_reentrant():
+    return without_checkpoints(256, torch.randn(8, 128, 256), is_reentrant=True)
+
+
+@program("anomaly-detection")
+def anomaly_encoder():
+    step = training(encoder(256, 2), torch.randn(8, 128, 256), torch.bfloat16)
+
+    def checked():
+        with torch.autograd.set_detect_anomaly(True):
+            step()
+
+    return checked, step
+
+
+@program("deterministic-fill")
+def deterministic_fill():
+    step = training(encoder(256, 3), torch.randn(8, 128, 256), torch.bfloat16)
+
+    def run(fills):
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = fills
+        step()
+        torch.use_deterministic_algorithms(False)
+
+    return lambda: run(True), lambda: run(False)
+
+
+@program("zeroed-gradients")
+def zeroed_gradients():
+    model, x = mlp(256, 24).to(DEVICE), torch.randn(512, 256, device=DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+
+    def run(set_to_none):
+        optimizer.zero_grad(set_to_none=set_to_none)
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    return lambda: run(False), lambda: run(True)
+
+
+@program("needless-autograd")
+def inference_with_autograd():
+    model, x = mlp(256, 24).to(DEVICE).eval(), torch.randn(64, 256, device=DEVICE)
+    return lambda: model(x), torch.no_grad()(lambda: model(x))

@@ -194,6 +194,7 @@ class Profiler:
     runs_eagerly: bool = True
     keeps_folders: bool = True  # In a frame's file. Without them, a library's files are known by their names.
     syncs_when_stopping: bool = False  # So the last device sync may not be the program's
+    sees_whole_process: bool = False  # Unless told otherwise, it records from the start of the process to its exit
     works_between_steps: bool = False  # So the gap between two step marks is not the program's
 
 
@@ -229,6 +230,7 @@ class Trace:
     backend: str | None = None
     host_name: str | None = None
     device_names: Mapping[int, str] = field(default_factory=dict)
+    device_bytes: int | None = None  # The memory of the smallest GPU
     peak_memory: Mapping[int, int] = field(default_factory=dict)  # Allocated bytes, by device
     peer_devices: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # By event: source, destination
     collectives: Mapping[int, CollectiveInfo] = field(default_factory=dict)  # By event

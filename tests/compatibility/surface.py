@@ -109,12 +109,14 @@ def _arguments(prefix, function):
             yield f"{prefix} takes {each.name} at {at}"
 
 
-def _fields(prefix, kind):
+def _fields(prefix, kind, around=()):
+    if getattr(kind, "cls", None) in around:
+        return  # A finding holds findings.
     for inner in getattr(kind, "types", ()) or filter(None, [getattr(kind, "item_type", None)]):
-        yield from _fields(prefix, inner)
+        yield from _fields(prefix, inner, around)
     for field in getattr(kind, "fields", ()):
         yield f"{prefix}.{field.encode_name}"
-        yield from _fields(f"{prefix}.{field.encode_name}", field.type)
+        yield from _fields(f"{prefix}.{field.encode_name}", field.type, (*around, kind.cls))
 
 
 PARTS = {"command": commands, "route": routes} | {

@@ -10,6 +10,7 @@ from syncscope.analysis.verdict import find_bound, judge, with_caveats
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.ids import identify
 from syncscope.diagnosis.rule import Diagnosis, Shown
+from syncscope.diagnosis.symptoms import with_symptoms_inside
 from syncscope.findings.report import Finding, Item, Verdict
 from syncscope.rules import TRACE_RULES
 
@@ -31,7 +32,7 @@ class Assessment(Struct, frozen=True):
 
 def assess(context: Context, on_syncs: Sequence[Diagnosis], is_modelled: bool) -> Assessment:
     rules = [rule for rule in TRACE_RULES if is_modelled or not rule.needs_gpu_work]
-    diagnoses = identify([*on_syncs, *(found for rule in rules for found in rule.check(context))])
+    diagnoses = with_symptoms_inside(identify([*on_syncs, *(found for rule in rules for found in rule.check(context))]))
     predictions = predict(context, context.baseline, diagnoses) if context.baseline else None
     bound = find_bound(context, predictions)
     trusted = predictions if bound != "unknown" else None

@@ -1,24 +1,41 @@
 """Makes each finding, once, from its diagnosis and its prediction."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from syncscope.analysis.loader_limits import workers_for_plan
 from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, items_of, rounded
 from syncscope.analysis.ranking import Candidate, numbered
+from syncscope.analysis.root_cause import root_cause
 from syncscope.analysis.run_weights import RunWeights
 from syncscope.diagnosis.context import Context
-from syncscope.findings.report import WORTHWHILE, Bound, Finding, Item
+from syncscope.findings.report import WORTHWHILE, Bound, Finding, FormerName, Item
 from syncscope.graph import Graph
 from syncscope.replay.model import Gain
 from syncscope.trace import NS_PER_MS
+
+_OF_THE_CAUSE = (
+    *("title", "cause", "fix", "fix_owner", "fix_kind", "fix_parameters", "gives_up"),
+    *("predicted_speedup", "speedup_range", "run_speedup", "confidence", "harmless"),
+)
 
 
 def conclude(
     context: Context, diagnoses: Diagnoses, predictions: Predictions | None, bound: Bound
 ) -> tuple[list[Finding], list[Item]]:
     weights = RunWeights(context, diagnoses, predictions)
-    items = numbered(_candidate(keys, weights, bound) for keys in items_of(diagnoses))
-    return [_finding(key, item.number, weights) for item in items for key in item.findings], items
+    cause = root_cause(diagnoses, predictions, bound)
+    items = numbered(_candidate(keys, weights, bound, keys == cause) for keys in items_of(diagnoses))
+    return [_with_symptoms(key, item.number, weights) for item in items for key in item.findings], items
+
+
+def _with_symptoms(key: str, number: int, weights: RunWeights) -> Finding:
+    """A symptom has its own name, place and counts, and its cause's words and gain."""
+    finding, symptoms = _finding(key, number, weights), weights.diagnoses[key].symptoms
+    shared = {name: getattr(finding, name) for name in _OF_THE_CAUSE}
+    own, parent = RunWeights(weights.context, symptoms, None), FormerName(id=key, rule=finding.rule, op=finding.op)
+    finding.symptoms = [replace(_finding(each, number, own), symptom_of=parent, **shared) for each in symptoms]
+    return finding
 
 
 def _is_harmless(keys: Keys, weights: RunWeights) -> bool:
@@ -38,7 +55,7 @@ def _gain(keys: Keys, predictions: Predictions | None) -> Gain | None:
     )
 
 
-def _candidate(keys: Keys, weights: RunWeights, bound: Bound) -> Candidate:
+def _candidate(keys: Keys, weights: RunWeights, bound: Bound, is_root_cause: bool) -> Candidate:
     diagnoses, predictions = weights.diagnoses, weights.predictions
     first, gain = diagnoses[keys[0]], _gain(keys, predictions)
     is_unpriced_limit = (
@@ -51,9 +68,12 @@ def _candidate(keys: Keys, weights: RunWeights, bound: Bound) -> Candidate:
         harmless=_is_harmless(keys, weights),
         run_speedup=weights.speedup(keys, gain),
         owner=first.advice.fix.owner,
-        leads=first.rule.leads or is_unpriced_limit or bool(first.advice.caveat),
+        leads=is_root_cause or first.rule.leads or is_unpriced_limit or bool(first.advice.caveat),
         lost_ms=sum(diagnoses[key].lost_ns for key in keys) / NS_PER_MS,
-        is_the_limit=first.bound == bound or first.run_share is not None or (bound == "host" and first.bound == "sync"),
+        is_the_limit=is_root_cause
+        or first.bound == bound
+        or first.run_share is not None
+        or (bound == "host" and first.bound == "sync"),
         hint=predictions.trials.get(keys[0], 0) if predictions else 0,
     )
 

@@ -34,6 +34,9 @@ def _on_steps(baseline: Baseline) -> Iterator[tuple[str, str]]:
         yield "no-steps", f"No steps were found, so the figures are for one pass over the whole trace. {how}"
     elif len(graph.steps.steady) < 2:
         yield "one-step", "Only one step could be replayed, and is taken to repeat. Record five or so."
+    outside = zip(("start-up before the first step", "shutdown after the last"), graph.outside_the_steps, strict=True)
+    if parts := [f"{ms(ns / NS_PER_MS)} of {part}" for part, ns in outside if ns > baseline.recorded_step_ns / 2]:
+        yield "outside-the-steps", f"The trace also holds {' and '.join(parts)}. Step times and gains leave that out."
     if len(replayed) < len(graph.steps.steady):
         yield (
             "partly-replayed",

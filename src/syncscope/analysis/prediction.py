@@ -230,7 +230,7 @@ def _beyond_reach(
 
 
 def _by_bound(replay: Replay, diagnoses: Diagnoses, keys: Sequence[str]) -> dict[Bound, float]:
-    bounds: tuple[Bound, ...] = ("sync", "launch-queue", "input")
+    bounds: tuple[Bound, ...] = ("sync", "launch-queue", "input", "host")
     steps = replay.steps_ns([[key for key in keys if diagnoses[key].bound == bound] for bound in bounds])
     return dict(zip(bounds, (replay.baseline.step_ns / steps).tolist(), strict=True))
 

@@ -13,6 +13,7 @@ from syncscope.analysis.prediction import Diagnoses, Predictions, rounded, to_ms
 from syncscope.analysis.products import main_products
 from syncscope.analysis.ranking import library_waits
 from syncscope.analysis.run_weights import RunWeights
+from syncscope.analysis.step_causes import first_step, with_causes
 from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain, with_symptoms
 from syncscope.graph.steps import StepKind
 from syncscope.graph.unseen import MISSING_CALLS
@@ -28,6 +29,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
     idle, step_details = breakdown.idle_and_steps(context, usual.diagnoses)
     counted = graph.syncs.start[graph.syncs.counted]
     recorded_ns = trusted.replay.baseline.recorded_step_ns if trusted else graph.steady_on_gpu.total / len(steps.steady)
+    start_up_ns, shutdown_ns = graph.outside_the_steps
     kinds = zip(steps.kinds, (usual, *others), strict=False)
     cuda_graph = graph_report(usual)
     return TraceReport(
@@ -61,7 +63,10 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         dormant_rules=sorted({each.rule.name for each in usual.dormant.values()}),
         cuda_graph=cuda_graph,
         idle=idle,
-        step_details=step_details,
+        step_details=with_causes(step_details, graph, usual.diagnoses),
+        first_step=first_step(graph),
+        start_up_ms=to_ms(start_up_ns),
+        shutdown_ms=to_ms(shutdown_ns),
         regions=breakdown.regions(context),
         transfers=breakdown.transfers(context),
         devices=breakdown.devices(graph),

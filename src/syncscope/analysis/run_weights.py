@@ -6,6 +6,7 @@ from statistics import fmean, median
 from msgspec import Struct
 
 from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, to_ms
+from syncscope.analysis.step_causes import cause_in_run
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
 from syncscope.diagnosis.run_rates import run_frequency, step_counts
@@ -71,8 +72,11 @@ class RunWeights(Struct, frozen=True):
                     mean_ms=to_ms(each.mean_ns),
                     longest_ms=to_ms(each.longest_ns),
                     host_mean_ms=to_ms(each.host_mean_ns),
+                    cause=cause,
+                    finding=key,
                 )
                 for each in run.series
+                for cause, key in [cause_in_run(each, run, self.diagnoses)]
             ],
             period=run.period,
             warm_up_steps=run.warm_up_steps,

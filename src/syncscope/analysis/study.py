@@ -14,6 +14,7 @@ from syncscope.analysis.reporting import trace_report
 from syncscope.analysis.verdict import why_not_modelled
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
+from syncscope.diagnosis.skipped_calls import with_skipped_calls
 from syncscope.diagnosis.syncs import diagnose_syncs
 from syncscope.errors import SyncscopeError
 from syncscope.findings.report import Finding, TraceReport
@@ -116,7 +117,7 @@ def study_trace(trace: Trace) -> Study:
     baseline = find_baseline(graph, collectives) if is_modelled else None
     idle, known = attribute_idle(graph, collectives), catalogue(trace.profiler.keeps_folders)
     context = Context(graph, collectives, Places(graph), idle, known, baseline)
-    on_syncs = list(diagnose_syncs(context, SYNC_RULES))
+    on_syncs = with_skipped_calls(context, list(diagnose_syncs(context, SYNC_RULES)))
     context.on_syncs.extend(on_syncs)
     usual = assess(context, on_syncs, is_modelled)
     others = [assess(_within(context, kind.run), on_syncs, is_modelled) for kind in graph.steps.kinds[1:]]

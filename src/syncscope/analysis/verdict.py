@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from syncscope.analysis.prediction import Diagnoses, Predictions
+from syncscope.analysis.prediction import Diagnoses, Keys, Predictions
+from syncscope.analysis.root_cause import root_cause
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
+from syncscope.diagnosis.stalls import find_stalls
 from syncscope.findings.report import HOST_SYNC, REACHABLE, WORTHWHILE, Bound, Finding, Verdict
 from syncscope.findings.units import counted
 from syncscope.graph import Graph
@@ -64,7 +66,8 @@ def _uncapitalized(sentence: str) -> str:
 
 
 def _is_mostly_warm_up(context: Context) -> bool:
-    return context.share(context.graph.one_off) > _MOSTLY_WARM_UP and len(context.graph.steps.steady) < 3
+    is_short = len(context.graph.steps.steady) < 3 and not context.once(find_stalls)
+    return is_short and context.share(context.graph.one_off) > _MOSTLY_WARM_UP
 
 
 def _why_unknown(context: Context) -> str:
@@ -88,6 +91,8 @@ class _Summary:
         self._syncs = [each for each in findings if each.category == HOST_SYNC and each.id in predictions.replayed]
 
     def of(self, bound: Bound) -> str:
+        if cause := root_cause(self._diagnoses, self._predictions, bound):
+            return self._on_cause(cause)
         main = self._main(bound)
         if bound == "sync":
             return self._on_syncs(main)
@@ -97,17 +102,24 @@ class _Summary:
             return self._on_gpu() if bound == "gpu" else f"{self._on_host()}: {_NO_ONE_CAUSE}."
         rule, advice = self._diagnoses[main.id].rule, self._diagnoses[main.id].advice
         problem = advice.problem or rule.problem or (self._on_busy_gpu() if bound == "gpu" else self._on_host())
-        return f"{problem}: {advice.action or rule.action}{self._outcome(main, self._diagnoses[main.id])}."
+        outcome = self._outcome(main.predicted_speedup, self._diagnoses[main.id])
+        return f"{problem}: {advice.action or rule.action}{outcome}."
+
+    def _on_cause(self, keys: Keys) -> str:
+        diagnosis = max((self._diagnoses[key] for key in keys), key=lambda each: each.lost_ns)
+        rule, advice = diagnosis.rule, diagnosis.advice
+        outcome = self._outcome(self._predictions.gains[keys].speedup, diagnosis)
+        return f"{advice.problem or rule.problem}: {advice.action or rule.action}{outcome}."
 
     def _main(self, bound: Bound) -> Finding | None:
         telling = (each for each in self._findings if not each.harmless and each.fix_owner in REACHABLE)
         return next((each for each in telling if self._diagnoses[each.id].bound == bound), None)
 
-    def _outcome(self, finding: Finding, diagnosis: Diagnosis) -> str:
-        alone, plan = finding.predicted_speedup or 1, self._predictions.plan
+    def _outcome(self, speedup: float | None, diagnosis: Diagnosis) -> str:
+        alone, plan = speedup or 1, self._predictions.plan
         planned = self._predictions.replay.baseline.step_ns / plan[-1].step_ns if plan else 1
         if alone < WORTHWHILE:
-            return f". The whole plan gives {planned:.2f}x" if finding.predicted_speedup and plan else ""
+            return f". The whole plan gives {planned:.2f}x" if speedup and plan else ""
         more = f" ({planned:.2f}x with the whole plan)" if planned >= WORTHWHILE * alone else ""
         return f", and the step runs {'up to ' * diagnosis.rule.is_ceiling}{alone:.2f}x as fast{more}"
 
@@ -118,6 +130,8 @@ class _Summary:
             sorted({each.library or "a library" for each in others if each.fix_owner == "library"})
         )
         if speedup < WORTHWHILE and others:
+            if (advice := self._diagnoses[others[0].id].advice).problem:
+                return f"{advice.problem}: {advice.action}."
             if libraries:
                 return (
                     f"The host stops to wait for the GPU inside {libraries}, where your code cannot change it. Without "

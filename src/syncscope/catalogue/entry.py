@@ -26,6 +26,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     remedy: str  # Equal for the entries that one change removes
     gives_up: str = ""
     partial: bool = False  # The remedy leaves some of these syncs, or makes them rarer
+    skips: str = ""  # A function around the sync whose calls the remedy saves altogether, as "package/file.py:name"
     versions: str = ""
     checked: Checked = "source"
     before: str = ""

@@ -36,6 +36,7 @@ class _Entry(Struct, kw_only=True, forbid_unknown_fields=True):
     remedy: str = ""
     gives_up: str = ""
     partial: bool = False
+    skips: str = ""
     versions: str = ""
     checked: Checked = "source"
     before: str = ""

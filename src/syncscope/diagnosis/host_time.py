@@ -21,7 +21,7 @@ _NOTABLE_SHARE = 0.15
 class HostTime(Struct, frozen=True):
     launches: Ints
     issuing: Spans
-    stalling: Spans  # On new shapes, which has a rule of its own
+    stalling: Spans  # On new shapes or in one slow launch, which have rules of their own
     idle_issuing: Spans
     idle_elsewhere: Spans
     launch_bound: bool
@@ -49,7 +49,8 @@ def split_host_time(context: Context) -> HostTime:
     # DataParallel's rule explains the time in which its replicas take turns.
     idle -= graph.spans(context.once(data_parallel_calls)) - issuing
     stalling = graph.spans(np.concatenate([NONE, *(stalls.events for stalls in context.once(find_stalls))]))
-    idle -= stalling
+    stalling |= graph.spans(graph.slow_launches)
+    idle, issuing = idle - stalling, issuing - stalling
     many = len(context.steady(launches)) >= _MANY_LAUNCHES * min(len(graph.steps.steady), 20)
     if not many:
         issuing = graph.spans(launches[:0])

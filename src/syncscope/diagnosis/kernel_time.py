@@ -7,6 +7,8 @@ import numpy as np
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, Rule
+from syncscope.diagnosis.stalls import find_stalls
+from syncscope.graph.arrays import NONE
 from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Estimate, Factors, Remedy
@@ -24,7 +26,13 @@ def kernels_named(context: Context, pattern: str) -> Ints:
     rows = graph.work.linked[
         named(graph.trace, lambda name: fits.search(name[:200]), graph.work.event[graph.work.linked])
     ]
-    return rows[graph.steady.holds(graph.work.launched[rows])]
+    return rows[context.once(_usual_time).holds(graph.work.launched[rows])]
+
+
+def _usual_time(context: Context) -> Spans:
+    """The kernels that an autotuner tries are not the model's."""
+    stalls = np.concatenate([NONE, *(each.events for each in context.once(find_stalls))])
+    return context.graph.steady - context.graph.spans(stalls)
 
 
 def kernel_ms(context: Context, rows: Ints) -> float:
@@ -36,7 +44,7 @@ def kernel_ms(context: Context, rows: Ints) -> float:
 def kernel_share(context: Context, rows: Ints) -> float:
     graph = context.graph
     return kernel_ms(context, rows) / max(
-        kernel_ms(context, np.flatnonzero(graph.steady.holds(graph.work.launched))), 1e-9
+        kernel_ms(context, np.flatnonzero(context.once(_usual_time).holds(graph.work.launched))), 1e-9
     )
 
 

@@ -32,7 +32,7 @@ class Supply(Struct, frozen=True):
 
     def needed(self, step_ns: float) -> float:
         needed = _HEADROOM * self.work_ns / step_ns
-        return math.ceil(needed) if self.counts_workers else round(max(needed, _HEADROOM), 1)
+        return max(math.ceil(needed), 2) if self.counts_workers else round(max(needed, _HEADROOM), 1)
 
     def affordable(self, step_ns: float) -> float:
         return min(self.needed(step_ns), self.most)

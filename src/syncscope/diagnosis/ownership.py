@@ -9,7 +9,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site, calling_library
 from syncscope.fixes import rare_logging
-from syncscope.fixes.manual import copies, honest, reads
+from syncscope.fixes.manual import copies, honest, reads, start_up
 from syncscope.fixes.recipe import Fix, Recipe
 from syncscope.fixes.user_line import UserLine
 from syncscope.graph.places import Place
@@ -18,8 +18,9 @@ from syncscope.trace import Ints, Role
 
 
 @dataclass(frozen=True)
-class _CatalogueFix(Fix):
+class CatalogueFix(Fix):
     remedy: str
+    skips: str
 
     @property
     def edit(self) -> Hashable:
@@ -29,6 +30,10 @@ class _CatalogueFix(Fix):
 def advise(rule: SyncRule, site: Site, context: Context, syncs: Ints) -> tuple[Advice, str | None]:
     """The advice, and the library whose code makes the call."""
     advice = rule.advise(site, context, syncs)
+    if outside := _outside_the_loop(context, syncs):
+        return replace(
+            advice, title=f"A wait during {outside}", fix=start_up.NOT_IN_THE_LOOP(part=outside)
+        ), site.library
     # No library is at fault where every launch waits, or where the allocator frees by itself.
     if rule.identity(site) is None:
         return advice, None
@@ -64,6 +69,15 @@ def advise_by_stack(advice: Advice, place: Place, catalogue: Catalogue) -> tuple
     return replace(advice, fix=UserLine(place.location.source if place.location else None).needed() or advice.fix), None
 
 
+def _outside_the_loop(context: Context, syncs: Ints) -> str | None:
+    steps, times = context.graph.steps, context.graph.syncs.start[syncs]
+    before, after = times < steps.bounds[0], times >= steps.bounds[-1]
+    # One labelled step, or one turn that repeats, may be only a part of what the user waits for.
+    if not (before | after).all() or (len(steps) < 3 and steps.source != "none"):
+        return None
+    return " and ".join(["start-up"] * bool(before.any()) + ["shutdown"] * bool(after.any()))
+
+
 def _kind(site: Site) -> str:
     if site.kind == SyncKind.FREE:
         return "free"
@@ -83,7 +97,7 @@ def _known_fix(entry: Entry, place: Place, library: str | None) -> Fix:
     # An operator's argument has to be passed at each call.
     is_per_call = library is None and entry.owner == "user"
     shared = f"{entry.remedy} {place.location}" if is_per_call else entry.remedy
-    return _CatalogueFix(recipe, MappingProxyType(parameters), shared)
+    return CatalogueFix(recipe, MappingProxyType(parameters), shared, entry.skips)
 
 
 def _is_final_read(site: Site, context: Context, syncs: Ints) -> bool:

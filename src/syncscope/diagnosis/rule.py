@@ -18,6 +18,7 @@ from syncscope.fixes.recipe import Example, Fix, Recipe
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE
 from syncscope.graph.places import Place
+from syncscope.graph.stalls import Stall
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.trace import Ints
 
@@ -41,6 +42,14 @@ class Advice:
     caveat: str = ""  # A sentence that the verdict must not leave out
 
 
+class SlowedSteps(Struct, frozen=True):
+    """The steps that a finding makes longer than the others, for the charts."""
+
+    cause: str  # A short phrase
+    in_trace: Ints
+    in_run: tuple[Stall, ...] = ()
+
+
 class Trial(Struct, frozen=True):
     """An edit that stands for no one fix. Its gain is told in words and as evidence, and is not in the plan."""
 
@@ -61,7 +70,8 @@ class Diagnosis:
     trial: Trial | None = None
     only: Shown | None = None  # In place of the rule's `shown`
     limits: Bound | None = None  # In place of the rule's `bound`
-    is_one_off: bool = False  # It belongs to start-up or shutdown, so no step gains by a fix
+    names_cause: bool = False  # In place of the rule's, if that is False
+    slows: SlowedSteps | None = None
     supply: Supply | None = None  # Only for a data loader
     needs_syncs: Ints = field(default_factory=lambda: NONE)  # These must go before its fix can work
     moves_syncs: Ints = field(default_factory=lambda: NONE)  # Its fix moves or removes these, so none is harmless
@@ -83,6 +93,10 @@ class Diagnosis:
         return self.only or self.rule.shown
 
     @property
+    def is_root_cause(self) -> bool:
+        return self.names_cause or self.rule.names_cause
+
+    @property
     def bound(self) -> Bound | None:
         return self.limits or self.rule.bound
 
@@ -101,6 +115,8 @@ class Rule:
     problem: ClassVar[str | None] = None  # None for the bound's own words
     action: ClassVar[str | None] = None
     leads: ClassVar[bool] = False  # It is the main finding even where the replay cannot price it
+    # It names one thing, such as a switch, that explains other findings. If that pays, it is the headline at any bound.
+    names_cause: ClassVar[bool] = False
     is_ceiling: ClassVar[bool] = False  # Its gain is the most that one can expect
     comes_last: ClassVar[bool] = False  # It is hard, or changes the numbers, so the plan tries all else first
 

@@ -9,6 +9,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.graph.arrays import NONE, distinct, median
 from syncscope.graph.nesting import named
 from syncscope.graph.steady import SLOW
+from syncscope.graph.syncs import SyncKind
 from syncscope.trace import NS_PER_MS, Ints, Kind, Role
 
 _PLANNERS = {
@@ -22,6 +23,7 @@ _PLANNING_NS = 5 * NS_PER_MS
 class Stalls(Struct, frozen=True):
     kind: str  # A key of _PLANNERS, or "compilation"
     events: Ints
+    with_warm_up: Ints
 
 
 def has_slow_calls(context: Context) -> bool:
@@ -51,7 +53,10 @@ def find_stalls(context: Context) -> list[Stalls]:
     """Only those that come back after warm-up: in the trace, or in the rest of the run."""
     graph, trace = context.graph, context.graph.trace
     long = np.flatnonzero((trace.end - trace.start > _PLANNING_NS) & trace.on_host & (trace.role != Role.STEP))
-    waiting = graph.spans(np.concatenate([graph.work.call[graph.queue.stalled], trace.with_role(Role.PROFILER_STALL)]))
+    # A free waits for the GPU, and with blocking launches so does each launch. That is no planning.
+    blocking = graph.syncs.call[graph.syncs.kind == SyncKind.LAUNCH]
+    others = trace.with_role(Role.PROFILER_STALL, Role.FREE, Role.MALLOC)
+    waiting = graph.spans(np.concatenate([graph.work.call[graph.queue.stalled], blocking, others]))
     long = long[trace.end[long] - trace.start[long] - waiting.within(trace.start[long], trace.end[long]) > _PLANNING_NS]
     on_gpu = long[trace.kind[long] == Kind.OP]
     on_gpu = on_gpu[
@@ -66,5 +71,5 @@ def find_stalls(context: Context) -> list[Stalls]:
         if len(distinct(step[recurring])) >= (1 if has_slow_calls(context) else 2):
             spans = graph.spans(events[recurring])
             outermost = events[recurring][np.searchsorted(trace.start[events[recurring]], spans.start)]
-            found.append(Stalls(kind, outermost))
+            found.append(Stalls(kind, outermost, events))
     return found

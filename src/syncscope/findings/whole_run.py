@@ -11,6 +11,8 @@ class RunPoint(Struct, kw_only=True):
     mean_ms: float
     longest_ms: float
     host_mean_ms: float | None = None  # By the host's clock alone, which may run ahead of the GPU
+    cause: str | None = None  # Why its longest step took longer than the others, as a short phrase, where that is known
+    finding: str | None = None  # The id of the finding on that cause
 
 
 class RunReport(Struct, kw_only=True):

@@ -6,10 +6,8 @@ _CONVOLVE = "y = layer(x[None, None, : 64 + step])"
 
 AUTOTUNING_OFF = Recipe(
     kind="autotuning-off",
-    sentence=(
-        "Pad or resize the inputs to a few fixed sizes. If cuDNN's autotuning is on, also set "
-        "`torch.backends.cudnn.benchmark = False`: it pays only where sizes repeat."
-    ),
+    sentence=("{lead} `torch.backends.cudnn.benchmark = False`: the search pays only where sizes repeat."),
+    defaults={"lead": "Pad or resize the inputs to a few fixed sizes. If cuDNN's autotuning is on, also set"},
     gives_up="Another algorithm may round differently.",
     example=Example(
         setup='layer = torch.nn.Conv2d(1, 4, 3).to("cuda")\ntorch.backends.cudnn.benchmark = True',

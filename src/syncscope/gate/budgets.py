@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import TraceReport, rate_of
+from syncscope.findings.report import TraceReport, rate_of, with_symptoms
 from syncscope.findings.units import counted
 from syncscope.gate.result import Check, outcome_of
 from syncscope.gate.settings import Settings
@@ -47,9 +47,10 @@ def time_budgets(report: Report, settings: Settings, *, is_whole: bool) -> list[
 
 def _syncs_per_step(trace: TraceReport, accepted: Set[str]) -> float:
     """A rate over the whole run, where there is one, takes the place of that in the few traced steps."""
-    by_run = [each for each in trace.findings if each.run_count_per_step is not None]
+    findings = with_symptoms(trace.findings)
+    by_run = [each for each in findings if each.run_count_per_step is not None]
     left_out = sum(
-        each.count_per_step for each in trace.findings if each.id in accepted or each.run_count_per_step is not None
+        each.count_per_step for each in findings if each.id in accepted or each.run_count_per_step is not None
     )
     steps = max(trace.steps, 1)
     in_trace = max(round((trace.host_syncs_per_step - left_out) * steps), 0) / steps

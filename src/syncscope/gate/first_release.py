@@ -3,12 +3,14 @@
 from msgspec.structs import replace
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Finding, with_symptoms
 
 _LATER_RULES = frozenset(
     {
         *("pinned-allocation", "shape-stall", "slow-step", "periodic-stall", "outside-graphs", "looped-average"),
         *("unfused-optimizer", "unfused-attention", "fp32-products", "layout-conversions"),
+        *("gradient-checkpointing", "full-precision", "deterministic-fill", "zeroed-gradients", "needless-autograd"),
+        *("costly-metrics", "slow-launch"),
     }
 )
 
@@ -30,7 +32,7 @@ def beyond_its_sight(report: Report, other: Report) -> set[str]:
     """The ids of the other report's findings that this one, if it is of the first release, cannot be asked about."""
     if not is_of_first_release(report):
         return set()
-    known = {finding.id for trace in report.traces for finding in trace.findings}
+    known = {finding.id for trace in report.traces for finding in with_symptoms(trace.findings)}
 
     def is_unseen(finding: Finding) -> bool:
         # Where the allocator unmaps by itself, that release had a finding for each operator that it happened in.
@@ -38,4 +40,6 @@ def beyond_its_sight(report: Report, other: Report) -> set[str]:
             return finding.formerly is not None and finding.formerly.id in known
         return finding.rule in _LATER_RULES
 
-    return {finding.id for trace in other.traces for finding in trace.findings if is_unseen(finding)} - known
+    return {
+        finding.id for trace in other.traces for finding in with_symptoms(trace.findings) if is_unseen(finding)
+    } - known

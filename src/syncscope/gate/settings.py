@@ -39,7 +39,7 @@ class Accepted(Struct, kw_only=True, rename="kebab"):
         frames = [frame for frame in (finding.location, finding.library_frame) if frame]
         needs_frame = any(field is not None for field in (self.file, self.function, self.source))
         return (
-            (self._is_named(finding) or (finding.formerly is not None and self._is_named(finding.formerly)))
+            any(self._is_named(name) for name in (finding, finding.formerly, finding.symptom_of) if name)
             and self.scope in (None, *finding.scopes)
             and (not needs_frame or any(map(self._fits, frames)))
         )

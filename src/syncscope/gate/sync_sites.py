@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, TraceReport, ranked
+from syncscope.findings.report import HOST_SYNC, Finding, TraceReport, ranked, with_symptoms
 
 _SAMPLING = 1.25  # A rate over the whole run is known to this factor
 
@@ -53,10 +53,10 @@ class Site:
 
 def sites_of(report: Report) -> list[Site]:
     """What matters comes first. A job's sites hold its merged findings, whose gains are those of the whole job."""
-    merged = {finding.id: finding for finding in ranked(report.job.findings)} if report.job else {}
+    merged = {finding.id: finding for finding in with_symptoms(ranked(report.job.findings))} if report.job else {}
     sites: dict[str, Site] = {}
     for trace in report.traces:
-        for finding in ranked(trace.findings):
+        for finding in with_symptoms(ranked(trace.findings)):
             site = _site(merged.get(finding.id, finding), finding, trace)
             if finding.id not in sites or site.per_step > sites[finding.id].per_step:
                 sites[finding.id] = site
@@ -71,7 +71,7 @@ def sites_of(report: Report) -> list[Site]:
 
 
 def findings_of(report: Report) -> list[Finding]:
-    return ranked(report.job.findings) if report.job else [site.finding for site in sites_of(report)]
+    return with_symptoms(ranked(report.job.findings)) if report.job else [site.finding for site in sites_of(report)]
 
 
 def _site(shown: Finding, counted: Finding, trace: TraceReport) -> Site:

@@ -9,7 +9,7 @@ from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.holdups import Holdups, find_holdups
 from syncscope.graph.loader import Loader, find_loader
 from syncscope.graph.nesting import Nesting
-from syncscope.graph.one_off import find_one_off_costs
+from syncscope.graph.one_off import find_slow_calls
 from syncscope.graph.quality import link_anomalies, recording_anomalies, step_anomalies
 from syncscope.graph.queue import LaunchQueue, measure_queue
 from syncscope.graph.serving import find_request_waits
@@ -35,6 +35,7 @@ class Graph:
     stream_waits: StreamWaits
     holdups: Holdups
     one_off: Spans
+    slow_launches: Ints  # Those that come back, with no queue or lock to explain them
     awaiting_requests: Spans
     loader: Loader | None
     steps: Steps
@@ -60,6 +61,15 @@ class Graph:
     def periods(self) -> Ints:
         """For each step, from the end of the work before it to the end of its own."""
         return np.diff(self.finished) - self.awaiting_requests.within(self.finished[:-1], self.finished[1:])
+
+    @cached_property
+    def outside_the_steps(self) -> tuple[int, int]:
+        """Start-up and shutdown: how long the program uses the GPU before the first step, and after the last's work."""
+        syncs = self.syncs.counted
+        began = np.append(self.work.launched[self.work.linked], self.syncs.start[syncs])
+        first, last = int(self.steps.bounds[0]), int(self.finished[-1])
+        ended = np.append(self.work.end[self.work.launched >= self.steps.bounds[-1]], self.syncs.end[syncs])
+        return first - int(began.min(initial=first)), int(ended.max(initial=last)) - last
 
     def within(self, steps: range) -> "Graph":
         """The same graph, with other steps taken as the steady ones."""
@@ -122,13 +132,13 @@ def build_graph(trace: Trace) -> Graph:
     threads, queue = classify_threads(trace, nesting, work), measure_queue(trace, work)
     syncs = find_syncs(trace, nesting, work, threads)
     holdups = find_holdups(trace, syncs, queue)
-    one_off = find_one_off_costs(trace, work, syncs, np.concatenate([work.call[queue.stalled], holdups.call]))
+    slow = find_slow_calls(trace, nesting, work, syncs, np.concatenate([work.call[queue.stalled], holdups.call]))
     awaiting_requests = find_request_waits(trace, nesting, threads)
     steps = find_steps(trace, nesting, work, threads, syncs)
     loader = find_loader(trace, nesting, threads, steps)
     # A step is of no other kind for having had to wait for its turn.
     not_its_own = awaiting_requests | loader.waits if loader else awaiting_requests
-    steps = with_steady_state(steps, trace, work, syncs, one_off, not_its_own)
+    steps = with_steady_state(steps, trace, work, syncs, slow.one_off, not_its_own)
     anomalies = *link_anomalies(trace, work), *step_anomalies(steps), *unseen_waits(trace, work, threads, syncs, steps)
     return Graph(
         trace=trace,
@@ -139,7 +149,8 @@ def build_graph(trace: Trace) -> Graph:
         syncs=syncs,
         stream_waits=Waits(trace, work).between_streams(),
         holdups=holdups,
-        one_off=one_off,
+        one_off=slow.one_off,
+        slow_launches=slow.recurring_launches,
         awaiting_requests=awaiting_requests,
         loader=loader,
         steps=steps,

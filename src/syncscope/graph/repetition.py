@@ -8,11 +8,12 @@ from syncscope.trace import Ints, Mask
 _CANDIDATES = 40
 
 
-def find_iterations(tokens: Ints, preferred: Mask) -> Ints | None:
+def find_iterations(tokens: Ints, preferred: Mask, weights: Ints) -> Ints | None:
     """The position at which each iteration begins, and that after the last; None where nothing repeats.
 
     The loop is the longest period that covers most of the sequence, so that a model's repeated layers are not taken
-    for it. Tokens that are `preferred` are tried first as its once-an-iteration landmark.
+    for it. Where start-up has more tokens than the loop, most of their `weights` will do.
+    Tokens that are `preferred` are tried first as its once-an-iteration landmark.
     """
     landmarks: dict[tuple[bool, int], list[Ints]] = {}
     for _, positions in groups(tokens):
@@ -20,16 +21,19 @@ def find_iterations(tokens: Ints, preferred: Mask) -> Ints | None:
             landmarks.setdefault((not preferred[positions[0]], len(positions)), []).append(positions)
     for key in sorted(landmarks)[:_CANDIDATES]:
         for positions in sorted(landmarks[key], key=lambda positions: int(positions[0]))[:4]:
-            if (bounds := _iterations_at(tokens, positions)) is not None:
+            if (bounds := _iterations_at(tokens, positions, weights)) is not None:
                 return bounds
     return None
 
 
-def _iterations_at(tokens: Ints, positions: Ints) -> Ints | None:
+def _iterations_at(tokens: Ints, positions: Ints, weights: Ints) -> Ints | None:
     spacing = np.diff(positions)
     period = median(spacing)
     regular = np.abs(spacing - period) <= 0.1 * period
-    if regular.mean() < 0.7 or not 0.6 * len(tokens) <= period * len(positions) <= len(tokens) + period // 2:
+    covers = period * len(positions) >= 0.6 * len(tokens) or (
+        len(positions) > 3 and weights[positions[0] : positions[-1]].sum() > 0.6 * weights.sum()
+    )
+    if regular.mean() < 0.7 or not covers or period * len(positions) > len(tokens) + period // 2:
         return None
     # An iteration begins as far before the landmark as the first two agree.
     first, second = positions[:2]

@@ -35,6 +35,11 @@ class Stall(Struct, frozen=True):
     usual_ns: float  # Of one such step
     share: float  # Of their time
     window_steps: tuple[int, ...]  # The trace's steps that have it
+    beat: Beat | None = None
+    sampled_steps: tuple[int, ...] = ()  # The latest of those in which samples found it
+
+    def falls_in(self, steps: range) -> bool:
+        return self.beat.count_in(steps) > 0 if self.beat else any(step in steps for step in self.sampled_steps)
 
     @property
     def in_window(self) -> bool:
@@ -171,4 +176,6 @@ def _stall(run: WatchedRun, cause: _Cause, beat: Beat | None, other_beats: list[
         usual_ns=usual_ns or lost_ns / count,
         share=lost_ns / sum(each.total_ns for each in run.stretches),
         window_steps=tuple(slow_in_window(run, beat, lost_ns / count)) if beat else (),
+        beat=beat,
+        sampled_steps=tuple(cause.steps),
     )

@@ -7,14 +7,16 @@ from typing import Literal
 import numpy as np
 
 from syncscope.graph.arrays import NONE, distinct, median, pick
+from syncscope.graph.landmarks import steps_by_landmarks
 from syncscope.graph.nesting import Nesting, named
 from syncscope.graph.repetition import find_iterations
 from syncscope.graph.serving import engine_passes
 from syncscope.graph.spans import Spans
+from syncscope.graph.start_up import are_weights, beyond_pauses, exit_calls, first_uploads
 from syncscope.graph.syncs import SyncKind, Syncs
 from syncscope.graph.threads import Threads
 from syncscope.graph.work import LAUNCHING, Work
-from syncscope.trace import Ints, Mask, Role, Trace
+from syncscope.trace import Ints, Kind, Mask, Role, Trace
 
 StepSource = Literal["annotations", "repetition", "none"]
 
@@ -74,13 +76,25 @@ def find_steps(trace: Trace, nesting: Nesting, work: Work, threads: Threads, syn
     if not len(bounds):
         source, bounds = "repetition", _repeated(trace, nesting, work, threads, syncs)
     if not len(bounds):
-        events = activity if len(activity) else np.arange(len(trace))
-        source, bounds = "none", np.array([trace.start[events].min(), trace.end[events].max() + 1])
+        bounds = steps_by_landmarks(trace, nesting, threads, activity)
+    if not len(bounds):
+        source, bounds = "none", _one_pass(trace, work, activity)
     # The profiler's closing sync can lie inside the last step's annotation.
     closing = syncs.start[syncs.by_profiler & (syncs.start > bounds[-2])]
     if len(closing) and closing[-1] >= trace.start[activity[trace.lane[activity] == threads.main]].max(initial=0):
         bounds[-1] = min(bounds[-1], closing[-1])
     return Steps(bounds, source, range(len(bounds) - 1), lost_labels=lost_labels)
+
+
+def _one_pass(trace: Trace, work: Work, activity: Ints) -> Ints:
+    """All of the trace, but for the upload of the weights and the calls at exit."""
+    events = activity[~(exit_calls(trace, work, activity) & (trace.kind[activity] == Kind.API))]
+    if are_weights(trace, work, uploads := first_uploads(trace, work)):
+        later = events[trace.start[events] > work.end[uploads].max()]
+        later = later[(trace.role[later] != Role.STREAM_SYNC) | (trace.start[later] > work.launched.max())]
+        events = later if len(later) else events
+    events = events if len(events) else np.arange(len(trace))
+    return np.array([trace.start[events].min(), trace.end[events].max() + 1])
 
 
 def step_number(name: str) -> int | None:
@@ -122,12 +136,18 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
     is_optimizer = named(trace, lambda name: name.startswith("Optimizer.step"))
     events = np.concatenate([nesting.operators, np.flatnonzero(is_optimizer)])
     events = np.sort(events[trace.lane[events] == threads.main])
+    # The operators that unpack a batch vary with its contents.
+    in_loader = nesting.nearest_to(events, trace.role == Role.DATA_LOAD) >= 0
+    uploads = first_uploads(trace, work)
+    start_up_end = int(work.end[uploads].max(initial=-1))
+    events = events[~in_loader & ~np.isin(events, nesting.outer_op[work.call[uploads]])]
     tokens = trace.name[events]
     if len(events) < 2 or not trace.profiler.runs_eagerly:
         rows = work.linked[threads.in_foreground(work.thread[work.linked])]
+        rows = rows[~np.isin(rows, uploads)]
         rows = rows[np.argsort(work.call[rows], kind="stable")]
         events, tokens = work.call[rows], trace.name[work.event[rows]]
-    positions = find_iterations(tokens, is_optimizer[events])
+    positions = find_iterations(tokens, is_optimizer[events], _kernel_time_from(trace, work, events))
     if positions is None:
         return NONE
 
@@ -138,16 +158,42 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
     following[positions[1:] == len(events)] = trace.end.max()
     counted = np.flatnonzero(syncs.counted & (syncs.thread == threads.main))
     closing_sync = pick(counted, np.searchsorted(syncs.start[counted], following) - 1)
+    if len(ends) > 1:
+        # The last step ends with no more syncs than the one before it. Any others come after the loop.
+        first, after = (np.searchsorted(syncs.start[counted], times[-2:]) for times in (ends, following))
+        closing_sync[-1] = pick(counted, np.minimum(after[1:], first[1] + after[0] - first[0]) - 1)[0]
     ends = np.maximum(ends, np.minimum(pick(syncs.end, closing_sync), following))
-    bounds = np.append(trace.start[events[positions[0]]], ends)
+    bounds = np.append(_with_its_fetch(trace, events, int(positions[0])), ends)
     if (np.diff(bounds) <= 0).any():
         return NONE
 
-    return _with_prompt(bounds, trace, work) if _is_loop(bounds, trace, nesting, work, syncs, is_optimizer) else NONE
+    is_loop = _is_loop(bounds, trace, nesting, work, syncs, is_optimizer, start_up_end)
+    return _with_prompt(bounds, trace, work) if is_loop else NONE
 
 
-def _is_loop(bounds: Ints, trace: Trace, nesting: Nesting, work: Work, syncs: Syncs, is_optimizer: Mask) -> bool:
-    """The layers of one forward pass repeat too. A loop has a mark of its own in each turn, or leaves nothing out."""
+def _kernel_time_from(trace: Trace, work: Work, events: Ints) -> Ints:
+    """What is launched from each event until the next. It counts only where the trace may hold much start-up."""
+    rows = (
+        work.linked[trace.kind[work.event[work.linked]] == Kind.KERNEL] if trace.profiler.sees_whole_process else NONE
+    )
+    owner = np.searchsorted(trace.start[events], work.launched[rows], side="right")
+    return np.bincount(owner, (work.end - work.start)[rows], len(events) + 1)[1:].astype(np.int64)
+
+
+def _with_its_fetch(trace: Trace, events: Ints, first: int) -> int:
+    """When the first iteration begins: with its first operator, or with the loading of its batch."""
+    start, loads = int(trace.start[events[first]]), trace.with_role(Role.DATA_LOAD)
+    since = trace.end[events[first - 1]] if first else 0
+    return int(trace.start[loads[(trace.start[loads] >= since) & (trace.end[loads] <= start)]].min(initial=start))
+
+
+def _is_loop(
+    bounds: Ints, trace: Trace, nesting: Nesting, work: Work, syncs: Syncs, is_optimizer: Mask, start_up_end: int
+) -> bool:
+    """The layers of one forward pass repeat too.
+
+    A loop has a mark of its own in each turn, or leaves nothing out but start-up and shutdown.
+    """
     steps = Steps(bounds, "repetition", range(0))
     of_layers = np.flatnonzero(named(trace, _LAYER_LABEL.search) & trace.is_region)
     # In a loop over the model, each layer's label comes back in every turn.
@@ -165,8 +211,9 @@ def _is_loop(bounds: Ints, trace: Trace, nesting: Nesting, work: Work, syncs: Sy
     uploads = work.launched[work.linked[trace.role[work.event[work.linked]] == Role.TO_DEVICE]]
     marked = steps.count(np.concatenate([trace.start[np.concatenate(marks)], syncs.start[syncs.counted], uploads])) > 0
     reads = syncs.start[syncs.counted & (syncs.kind != SyncKind.DEVICE)]
-    outside = steps.at(np.concatenate([work.launched[work.linked], reads])) < 0
-    return bool(marked.mean() > 0.8 or not outside.any())
+    times = np.concatenate([work.launched[work.linked], reads])
+    outside = times[(steps.at(times) < 0) & (times > start_up_end)]
+    return bool(marked.mean() > 0.8 or not len(outside) or beyond_pauses(trace, work, bounds, outside).all())
 
 
 def _with_prompt(bounds: Ints, trace: Trace, work: Work) -> Ints:

@@ -7,6 +7,7 @@ from syncscope.graph.arrays import NEVER, NONE, Timetable, changes, look_up, pic
 from syncscope.graph.closing import closing_syncs
 from syncscope.graph.nesting import Nesting
 from syncscope.graph.spans import Spans
+from syncscope.graph.start_up import handle_frees
 from syncscope.graph.threads import Duty, Threads
 from syncscope.graph.waits import Waits
 from syncscope.graph.work import Work
@@ -171,7 +172,7 @@ class _Finder:
         waited = pending_end > trace.start[first] + 10_000
         # cudaFree(0) does nothing. Libraries call it to set up, and it then returns at once or after their own work.
         real = (trace.role[first] == Role.FREE) & (trace.end[last] - trace.start[first] > 5_000)
-        real &= ~self._opens_set_up(first, last)
+        real &= ~self._opens_set_up(first, last) & ~np.isin(first, handle_frees(trace, self._nesting, work))
         kept = drained & ~unmaps & (waited | (real & (pending_end > -NEVER)))
         return before[synced], last[synced], first[kept], last[kept]
 

@@ -88,6 +88,7 @@ class Remedy:
     calls: Ints = field(default_factory=lambda: NONE)  # API calls that go
     launches: Ints = field(default_factory=lambda: NONE)  # Calls that go with their operators and their GPU work
     host: Spans | None = None  # Time of the step's threads that goes
+    skipped: Spans | None = None  # Code that no longer runs: its host time goes, and so does the work that it launches
     off_stream: Ints = field(default_factory=lambda: NONE)  # Rows of the work that move to a stream of their own
     deep_queue: bool = False
     loader_ns: float | None = None  # The least time in which the loader delivers a step's batches once it is fixed
@@ -95,7 +96,11 @@ class Remedy:
 
     @property
     def switches_costs(self) -> bool:
-        return self.host is not None or any(map(len, (self.syncs, self.calls, self.launches, self.off_stream)))
+        return (
+            self.host is not None
+            or self.skipped is not None
+            or any(map(len, (self.syncs, self.calls, self.launches, self.off_stream)))
+        )
 
 
 class Costs(Struct, frozen=True):
@@ -182,6 +187,15 @@ def fixed_costs(script: Script, now: Costs, remedies: Sequence[Remedy]) -> tuple
     call[issue[drops]] = 0
     recorded_gap = np.maximum(host.begin - host.free_since, 1)[issue[drops]]
     gap[issue[drops]] *= 1 - np.minimum(_operator_time_around(graph, syncs[drops]) / recorded_gap, 1)
+
+    for number, remedy in enumerate(remedies):
+        if remedy.skipped is not None:
+            in_gap, in_call = _shares(script, remedy.skipped)
+            own_rows = np.flatnonzero((in_gap + in_call > 0) & ((fix == number) | ((fix < 0) & (host.sync < 0))))
+            gap[own_rows] = np.minimum(gap, now.gap * (1 - in_gap))[own_rows]
+            call[own_rows] = np.minimum(call, now.call * (1 - in_call))[own_rows]
+            fix[own_rows] = number
+            unlaunched = np.append(unlaunched, own_rows[in_call[own_rows] > 0.5])
 
     duration, after_launch, after_previous = now.duration.copy(), now.after_launch.copy(), now.after_previous.copy()
     own = device.rows_of(graph.syncs.own_work[syncs])

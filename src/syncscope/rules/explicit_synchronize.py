@@ -1,9 +1,12 @@
+import numpy as np
+
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.guards import Guarded, guarded_by
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
 from syncscope.fixes import synchronize
-from syncscope.fixes.manual import copies, waits
+from syncscope.fixes.manual import copies, start_up, waits
+from syncscope.graph import Graph
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints
 
@@ -45,8 +48,26 @@ class ExplicitSynchronize(SyncRule):
         if any("rate_limiter" in scope for scope in site.place.scopes):
             cause = "FSDP waits for an earlier layer on purpose, before it gathers the next."
             return Advice(cause, waits.KEEP_RATE_LIMITER(), title="FSDP's rate limiter holds the host back")
+        if site.kind == SyncKind.EVENT and _is_ddp_timer(site, context.graph, syncs):
+            return Advice(
+                "DistributedDataParallel times its first 10 steps, and then every 100th. It waits for its own events.",
+                start_up.PAST_DDP_TIMERS(),
+                title="DDP reads its own timers",
+                problem="DDP waits for its own timers, as it does in its first 10 steps",
+                action="record later steps",
+            )
         cause = _CALLS[site.kind] if site.framework == "torch" else f"{site.api} stops the host until the GPU is done."
         guarded = guarded_by(context.graph, syncs)
         if guarded == Guarded.DOWNLOAD:
             cause += " It guards a non_blocking download that is still on its way."
         return Advice(cause, _RECIPES[guarded]())
+
+
+def _is_ddp_timer(site: Site, graph: Graph, syncs: Ints) -> bool:
+    """Its scope holds the user's forward pass too, but the timers come first."""
+    if site.place.scopes[-1:] != ("DistributedDataParallel.forward",):
+        return False
+    trace, calls = graph.trace, graph.syncs.call[syncs]
+    scope = graph.nesting.nearest_to(calls, trace.is_region)
+    launched = np.searchsorted(np.sort(graph.work.launched), [trace.start[scope], trace.start[calls]])
+    return bool((launched[0] == launched[1]).all())

@@ -1,7 +1,9 @@
 from collections.abc import Iterator
 
+import numpy as np
+
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.diagnosis.rule import Advice, Diagnosis, SlowedSteps, TraceRule
 from syncscope.diagnosis.stalls import find_stalls
 from syncscope.findings.units import counted, ms
 from syncscope.fixes import lasting_workers
@@ -81,4 +83,12 @@ class PeriodicStall(TraceRule):
                 title=f"{subject} stalls the run",
                 caveat=figures if leads else "",
             )
-            yield Diagnosis(rule=self, advice=advice, events=NONE, place=place_of_stack(stack), run_share=stall.share)
+            in_trace = np.array(stall.window_steps, dtype=np.int64) - (run.window.start if run else 0)
+            yield Diagnosis(
+                rule=self,
+                advice=advice,
+                events=NONE,
+                place=place_of_stack(stack),
+                run_share=stall.share,
+                slows=SlowedSteps(subject.removesuffix(","), in_trace, (stall,)),
+            )

@@ -1,12 +1,15 @@
 from collections.abc import Iterator
 
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.diagnosis.rule import Advice, Diagnosis, SlowedSteps, TraceRule
 from syncscope.diagnosis.stalls import explains_slow_steps, find_stalls
+from syncscope.diagnosis.symptoms import symptoms_among, syncs_of
 from syncscope.findings.units import counted, ms
 from syncscope.fixes import autotuning, cudnn_attention
 from syncscope.fixes.manual import graphs
-from syncscope.graph.arrays import distinct
+from syncscope.graph.arrays import NONE, distinct
+from syncscope.graph.phases import launched_in
+from syncscope.graph.syncs import SyncKind
 from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import NS_PER_MS
 
@@ -25,6 +28,7 @@ _KINDS = {
 }
 # Shapes that came before cost nothing, so a long run has fewer stalls than its first steps.
 _LEFT = Factors(0.01, 0.3, 0)
+_OF_TRIALS = Factors(0.1, 0.4, 0.03)  # Of the kernels that the autotuner tries, the chosen ones stay.
 
 
 class ShapeStall(TraceRule):
@@ -41,26 +45,36 @@ class ShapeStall(TraceRule):
     category = "host-work"
     recipes = tuple(recipe for _, recipe, _ in _KINDS.values())
     bound = "host"
+    names_cause = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, trace = context.graph, context.graph.trace
         for stalls in context.once(find_stalls):
             reason, recipe, action = _KINDS[stalls.kind]
-            events, spans = stalls.events, graph.spans(stalls.events)
-            steps, each_ms = len(distinct(graph.steps.at(trace.start[events]))), spans.total / len(events) / NS_PER_MS
+            events, spans, every = stalls.events, graph.spans(stalls.events), graph.spans(stalls.with_warm_up)
+            symptoms, fix, tried = symptoms_among(context, every.holds(graph.syncs.start)), recipe(), NONE
+            # Only the autotuner waits for its kernels, to time them.
+            if stalls.kind == "convolution" and spans.holds(graph.syncs.start[graph.syncs.kind < SyncKind.COPY]).any():
+                reason, action = "cudnn.benchmark searches again for each new size of input", "switch it off"
+                fix, tried = recipe(lead="Set"), launched_in(graph, spans)
+            steps, each_ms = distinct(graph.steps.at(trace.start[events])), spans.total / len(events) / NS_PER_MS
             op = trace.name_of(events[0])
             cause = (
-                f"{reason}. In {steps} of {len(graph.steps.warm)} steps, {op} or its like holds the host for "
+                f"{reason}. In {len(steps)} of {len(graph.steps.warm)} steps, {op} or its like holds the host for "
                 f"{ms(each_ms)} a call, {counted(len(events), 'time')} in all."
             )
-            evidence = {"stall_ms": each_ms, "steps_with_stall": steps}
+            evidence = {"stall_ms": each_ms, "steps_with_stall": len(steps)}
             caveat = f"{reason}, which stalls some steps: {action}." if explains_slow_steps(context, stalls) else ""
+            in_run = tuple(each for each in context.whole_run.stalls if each.is_slow_call) if context.whole_run else ()
+            syncs = syncs_of(symptoms)
             yield Diagnosis(
                 rule=self,
-                advice=Advice(cause, recipe(), evidence, action=action, caveat=caveat),
+                advice=Advice(cause, fix, evidence, problem=reason, action=action, caveat=caveat),
                 events=events,
                 place=context.places.at(int(events[0])),
                 lost_ns=spans.total,
                 op=op if op.startswith("aten::") else None,
-                remedy=Remedy(estimate=Estimate.of([(spans, _LEFT)])),
+                remedy=Remedy(syncs=syncs, estimate=Estimate.of([(spans, _LEFT)], [(tried, _OF_TRIALS)])),
+                syncs=syncs,
+                slows=SlowedSteps(reason, steps, in_run),
             )

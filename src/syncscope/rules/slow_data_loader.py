@@ -5,11 +5,12 @@ import numpy as np
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.loading import Supply, is_in_memory, with_workers, without_workers, workers_now
-from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
+from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, SlowedSteps, TraceRule
 from syncscope.findings.units import counted, ms
 from syncscope.fixes import lasting_workers, workers
 from syncscope.fixes.manual import host, loading
 from syncscope.fixes.recipe import Fix
+from syncscope.graph.arrays import NONE
 from syncscope.graph.loader import find_fetches, is_late_batch
 from syncscope.graph.places import place_of_stack
 from syncscope.graph.spans import Spans
@@ -37,7 +38,7 @@ class SlowDataLoader(TraceRule):
     name = "slow-data-loader"
     title = "The GPU waits for the data loader"
     category = "input-pipeline"
-    recipes = (workers.ADD_WORKERS, workers.MORE_WORKERS, loading.INDEX_ON_GPU, loading.RECEIVE_IN_THREAD)
+    recipes = (workers.ADD_WORKERS, workers.MORE_WORKERS, loading.BATCHES_ON_GPU, loading.RECEIVE_IN_THREAD)
     bound = "input"
     problem = "The GPU waits for data"
     action = "load batches ahead of it"
@@ -100,7 +101,7 @@ def _on_no_workers(context: Context, found: Diagnosis, loads: Ints) -> Iterator[
     if is_in_memory(context, loads):
         more = "The loader takes the samples out of tensors in memory one by one, and stacks them."
         found = replace(found, remedy=Remedy(estimate=Estimate.of([(graph.loading, _OF_INDEXING)])))
-        yield _advised(found, more, loading.INDEX_ON_GPU(), "index whole batches on the GPU")
+        yield _advised(found, more, loading.BATCHES_ON_GPU(), "index whole batches on the GPU")
         return
     saved = Spans.union(graph.loading.start, graph.loading.end - _HAND_OVER_NS)
     if 2 * saved.total < graph.loading.total:
@@ -126,7 +127,14 @@ def _on_late_workers(context: Context, baseline: Baseline, found: Diagnosis) -> 
         found = _for_later(found)
     evidence = {**found.advice.evidence, "loader_step_ms": baseline.loader_ns / NS_PER_MS}
     found = replace(found, advice=replace(found.advice, cause=cause, evidence=evidence))
-    for stall in filter(is_late_batch, context.whole_run.stalls if context.whole_run else ()):
+    late = tuple(filter(is_late_batch, context.whole_run.stalls if context.whole_run else ()))
+    bounds, waits = (
+        context.graph.steps.bounds,
+        context.graph.loader.waits if context.graph.loader else Spans(NONE, NONE),
+    )
+    waiting = np.flatnonzero(waits.within(bounds[:-1], bounds[1:]) > _LEAST_SHARE * baseline.fed_ns)
+    found = replace(found, slows=SlowedSteps("Waiting for a batch", waiting, late))
+    for stall in late:
         if stall.location and not found.place.location:
             found = replace(found, place=place_of_stack(stall.stack[: stall.stack.index(stall.location) + 1]))
     # With no core to spare, the gain is that of cheaper samples.

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.diagnosis.rule import Advice, Diagnosis, SlowedSteps, TraceRule
 from syncscope.diagnosis.stalls import explains_slow_steps, find_stalls, slow_steps
 from syncscope.findings.units import counted, ms
 from syncscope.fixes.manual import host
@@ -45,30 +45,34 @@ class SlowStep(TraceRule):
             f"{counted(len(slow), 'step')} of {len(every)} took much longer, {'up to ' * (len(slow) > 1)}"
             f"{ms(graph.periods[worst] / NS_PER_MS)} against the usual {ms(usual / NS_PER_MS)}"
         )
-        reason, events, place = _reason(context, worst, int(graph.periods[worst]) - usual)
+        reason, phrase, events, place = _reason(context, worst, int(graph.periods[worst]) - usual)
         advice = Advice(
             f"{figures}, as recorded. In step {worst}, {reason}",
             host.SPACE_OUT(),
             {"slow_step_ms": graph.periods[worst] / NS_PER_MS, "usual_step_ms": usual / NS_PER_MS, "time_share": share},
             caveat=f"{figures}: that stall is {share:.0%} of the recording." if share >= _WORTH_A_HEADLINE else "",
         )
-        yield Diagnosis(rule=self, advice=advice, events=events, place=place, lost_ns=extra)
+        slows = SlowedSteps(phrase, slow)
+        yield Diagnosis(rule=self, advice=advice, events=events, place=place, lost_ns=extra, slows=slows)
 
 
-def _reason(context: Context, step: int, extra_ns: int) -> tuple[str, Ints, Place]:
+def _reason(context: Context, step: int, extra_ns: int) -> tuple[str, str, Ints, Place]:
+    """As a sentence, as a phrase, and as events with their place."""
     graph, work = context.graph, context.graph.work
     idle = Spans.between(*graph.finished[step : step + 2].tolist()) - work.busy - graph.awaiting_requests
     rows = np.flatnonzero(graph.steps.at(work.launched) == step)
     launches = np.sort(work.call[rows][work.call[rows] >= 0])
     if 2 * idle.total < extra_ns:
         [longest] = top_names(graph, work.event[rows], (work.end - work.start)[rows], 1)
-        return f"the GPU has more to do, most of all {longest.name[:80]} ({ms(longest.ms)}).", launches[:1], Place()
+        reason = f"the GPU has more to do, most of all {longest.name[:80]} ({ms(longest.ms)})."
+        return reason, "More GPU work", launches[:1], Place()
     # The step's usual gaps are many and short.
     long = 20 * (idle.end - idle.start) > extra_ns
     idle = Spans(idle.start[long], idle.end[long]) if long.any() else idle
     culprits = find_culprits(graph, idle)
     listed = ", ".join(f"{each.name} ({ms(each.ns / NS_PER_MS)})" for each in culprits)
     reason = f"the GPU is idle while the host runs {listed}.{stack_hint(graph, culprits)}"
+    phrase = f"The host runs {culprits[0].name}"
     if len(events := culprits[0].events):
-        return reason, events, context.places.at(int(events[0]))
-    return reason, launches[graph.trace.start[launches] >= idle.start[0]][:1], Place()
+        return reason, phrase, events, context.places.at(int(events[0]))
+    return reason, phrase, launches[graph.trace.start[launches] >= idle.start[0]][:1], Place()

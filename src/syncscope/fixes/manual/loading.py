@@ -6,8 +6,8 @@ _LOADER = "from torch.utils.data import DataLoader\n\ndata, sums = torch.randn(6
 _EPOCH = "for rows in loader:\n    sums.append(rows.sum())"
 _CHEAPER = "make samples cheaper: decode once and cache, or augment on the GPU"
 
-INDEX_ON_GPU = Recipe(
-    kind="index-on-gpu",
+BATCHES_ON_GPU = Recipe(
+    kind="batches-on-gpu",
     sentence=(
         'Workers will not help. Move the tensors to the GPU once if they fit, with `data.to("cuda")`, and take each '
         "batch in one call, `data[rows]`, with `rows` from `torch.randperm(len(data), device=data.device).split(size)`."

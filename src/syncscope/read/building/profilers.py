@@ -41,6 +41,7 @@ TENSORFLOW = replace(
 NSIGHT = Profiler(
     name="Nsight Systems",
     host_cost="unmeasured",
+    sees_whole_process=True,
     to_record_gpu="Record with `nsys profile --trace=cuda,nvtx` on a machine with a GPU.",
     to_record_operators="Record inside torch.autograd.profiler.emit_nvtx(), or add NVTX ranges.",
     to_record_stacks="For exact lines, record with `syncscope run -o out train.py`.",

@@ -90,6 +90,9 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
         backend=to_text(job.get("backend")) or None,
         host_name=to_text(metadata.get("host_name")) or None,
         device_names=device_names,
+        device_bytes=min(
+            filter(None, (_natural(each.get("totalGlobalMem")) for each in _devices(metadata))), default=None
+        ),
         has_calling_lines=not any(label.category == "python_function" for label in table.labels),
         has_shapes=table.has_shapes or to_int(metadata.get("record_shapes")) == 1,
         recording=recording,
@@ -250,8 +253,11 @@ def _natural(value: object) -> int | None:
     return number if number is not None and number >= 0 else None
 
 
-def _device_names(metadata: Mapping[str, Any]) -> dict[int, str]:
+def _devices(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     listed = metadata.get("deviceProperties") or metadata.get("computeProperties")
-    devices = map(_mapping, listed if isinstance(listed, list) else [])
-    named = ((to_int(device.get("id")), to_text(device.get("name"))) for device in devices)
+    return [_mapping(each) for each in (listed if isinstance(listed, list) else [])]
+
+
+def _device_names(metadata: Mapping[str, Any]) -> dict[int, str]:
+    named = ((to_int(device.get("id")), to_text(device.get("name"))) for device in _devices(metadata))
     return {index: name for index, name in named if index is not None and name}

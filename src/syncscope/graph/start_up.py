@@ -1,0 +1,79 @@
+"""What a process does before its loop and after it. A recording of a whole process holds both.
+
+uploads of the weights │ step │ step │ step │ … a pause … frees, a last sync
+"""
+
+import re
+
+import numpy as np
+
+from syncscope.graph.arrays import NONE, groups, pick
+from syncscope.graph.nesting import Nesting, named
+from syncscope.graph.spans import Spans
+from syncscope.graph.work import Work
+from syncscope.trace import NS_PER_MS, Ints, Kind, Mask, Role, Trace
+
+# No batch has this many tensors of this size in all.
+_WEIGHT_TENSORS, _WEIGHT_BYTES = 16, 128 << 20
+_MOST_HANDLE_FREES = 4
+_PAUSE_NS = 20 * NS_PER_MS
+_LIBRARY_KERNEL = re.compile(r"(?i)gemm|gemv|nvjet|cutlass|cublas|cudnn|xmma|^cijk_")
+_LIBRARY_OPERATOR = re.compile(r"aten::(linear|matmul|b?mm|add(b?mm|mv)|baddbmm|einsum|conv\w*|lstm|gru)$")
+
+
+def first_uploads(trace: Trace, work: Work) -> Ints:
+    """The rows of the work that come before the first kernel, if they may be the weights."""
+    is_kernel = trace.kind[work.event[work.linked]] == Kind.KERNEL
+    if not is_kernel.any():
+        return NONE
+    rows = work.linked[work.launched[work.linked] < work.launched[work.linked[is_kernel]].min()]
+    return rows if trace.profiler.sees_whole_process or are_weights(trace, work, rows) else NONE
+
+
+def are_weights(trace: Trace, work: Work, rows: Ints) -> bool:
+    uploads = work.event[rows][trace.role[work.event[rows]] == Role.TO_DEVICE]
+    return len(uploads) >= _WEIGHT_TENSORS and int(trace.nbytes[uploads].sum()) >= _WEIGHT_BYTES
+
+
+def beyond_pauses(trace: Trace, work: Work, bounds: Ints, times: Ints) -> Mask:
+    """Which times lie across a pause from the loop. One pass of a model never leaves both host and GPU idle so long."""
+    calls = np.flatnonzero(trace.kind == Kind.API)
+    active = work.busy | Spans.union(trace.start[calls], trace.end[calls])
+    resumes = active.start[1:][active.start[1:] - active.end[:-1] > _PAUSE_NS]
+    began, ended = resumes[resumes <= bounds[0]].max(initial=-1), resumes[resumes >= bounds[-1]]
+    beyond: Mask = (times < began) | (times >= ended[0] if len(ended) else False)
+    return beyond
+
+
+def exit_calls(trace: Trace, work: Work, calls: Ints) -> Mask:
+    """Which calls come long after the GPU has finished for good."""
+    late: Mask = trace.start[calls] > (work.end.max() + _PAUSE_NS if len(work) else trace.end.max())
+    return late
+
+
+def handle_frees(trace: Trace, nesting: Nesting, work: Work) -> Ints:
+    """cuBLAS and cuDNN call cudaFree as they make a handle, in each thread's first call of theirs and never again."""
+    frees = trace.with_role(Role.FREE)
+    if not len(frees) or not len(work.linked):
+        return NONE
+    calls = work.call[work.linked]
+    operator = nesting.outer_op[calls]
+    in_library = named(trace, lambda name: _LIBRARY_KERNEL.search(name[:200]), work.event[work.linked])
+    in_library[operator >= 0] |= named(trace, _LIBRARY_OPERATOR.match, operator[operator >= 0])
+    following = work.by_thread.first_from(trace.lane[frees], trace.start[frees])
+    launch = pick(work.call, following)
+    found = [NONE]
+    for lane, rows in groups(trace.lane[frees]):
+        own = np.sort(calls[in_library & (trace.lane[calls] == lane)])
+        if not len(own):
+            continue
+        scope = nesting.outer_op[own[0]]
+        if scope >= 0:
+            inside = nesting.outer_op[frees[rows]] == scope
+        else:
+            inside = (launch[rows] == own[0]) & trace.profiler.sees_whole_process
+        recurs = (trace.start[frees[rows]][~inside] < trace.start[own[-1]]).any()
+        found.append(frees[rows][inside & ~recurs])
+    chosen = np.concatenate(found)
+    # An allocator that has run out of memory frees all that it has cached.
+    return chosen if len(chosen) <= _MOST_HANDLE_FREES * (len(found) - 1) else NONE
