@@ -522,6 +522,7 @@ class _Uploads(TorchFunctionMode):
 # ---- What Python decided ----
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
+_WRAPPERS = (tuple, frozenset, partial, property, staticmethod, classmethod, types.MethodType, types.MappingProxyType)
 _WORLD = {"time", "datetime", "_random", "random", "posix", "nt", "_io", "io", "_socket", "_queue"}
 _EFFECTS = {"print", "input", "manual_seed", "set_state", "record", "start_new_thread", "start_joinable_thread"}
 _NAMED_ATTRIBUTE = re.compile(r"""attr\([\w.]+, *["']\w+["'] *[,)]""")
@@ -696,7 +697,7 @@ class _State:
             if value.__code__ in self._code.ran:
                 self._queue += [(key, _Fields(value)), (key, value.__defaults__), (key, value.__kwdefaults__)]
                 self._attributes(key, value)
-        elif _author(module) is None or module in ("sys", "_thread") or isinstance(value, IOBase):
+        elif _author(module) is None or module in ("sys", "_thread", "_abc") or isinstance(value, IOBase):
             return
         elif isinstance(value, (type, types.ModuleType)):
             if not _author(module) and module != "builtins":
@@ -724,7 +725,7 @@ class _State:
                 self._items(group, group.keys() & (self._code.names[""] | self._code.names["torch.optim"]))
         elif isinstance(value, weakref.ref):
             self._queue.append((key, value()))
-        elif isinstance(value, (tuple, frozenset, partial, property, staticmethod, classmethod, types.MethodType)):
+        elif isinstance(value, _WRAPPERS):
             self._queue += ((key, each) for each in gc.get_referents(value))
         elif isinstance(value, set):
             self._probes.append((key, value.copy))

@@ -17,7 +17,7 @@ def importing(request: Request, node: ast.AST, helper: Path, names: Sequence[str
     is_relative = any(isinstance(each, ast.ImportFrom) and each.level for each in file.tree.body)
     is_run_as_module = "-m" in request.words and not any(word.endswith(script.name) for word in request.words)
     if is_run_as_module:
-        in_package = is_relative or file.path.parent != Path(request.known.environment.directory)
+        in_package = is_relative or file.path.parent != request.project.root
     else:
         in_package = file.path.parent != script.parent and request.project.exists(file.path.with_name("__init__.py"))
     in_package |= is_relative
