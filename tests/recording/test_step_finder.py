@@ -247,3 +247,22 @@ def test_a_loader_that_fetches_ahead_on_a_thread_makes_no_steps(find_steps):
                 model(worker.submit(lambda: next(ahead) + next(ahead)).result())
 
     assert find_steps(program)["aten::linear"] == 1
+
+
+def test_a_replay_of_a_graph_counts_as_the_calls_that_it_captured(find_steps, monkeypatch):
+    class Graph:
+        def capture_begin(self): ...
+        def capture_end(self): ...
+        def replay(self):
+            torch.ones(1).cos()
+
+    def program():
+        model, graph = torch.nn.Linear(2, 2), Graph()
+        graph.capture_begin()
+        model(torch.ones(2))
+        graph.capture_end()
+        for _ in range(20):
+            graph.replay()
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    assert find_steps(program)["aten::cos"] == 1

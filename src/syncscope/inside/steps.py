@@ -8,16 +8,20 @@ import functools
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
+import torch.utils._python_dispatch
 from torch.utils.data import dataloader, get_worker_info
 
 from syncscope.inside.orders import STEP_SOURCES
-from syncscope.inside.patching import AnyFunction, GradScaler, compiled_frames, is_compiling, patched, uncompiled
+from syncscope.inside.patching import AnyFunction, GradScaler, compiled_frames, cuda, is_compiling, patched, uncompiled
+
+python_dispatch: Any = torch.utils._python_dispatch
 
 _TAKEOVER_CALLS = 4
 
@@ -79,6 +83,7 @@ class StepFinder:
         self._first_wrapper_call: FrameType | None = None
         self._wrapped: _Caller | None = None
         self._is_narrowed = self._is_closed = False
+        self._captured: list[Any] | None = None  # The models that the open capture of a CUDA graph has called
 
         self._hooks, self._forward_hook = ExitStack(), ExitStack()
         if "optimizer" in self._sources:
@@ -88,6 +93,7 @@ class StepFinder:
         if "forward" in self._sources:
             counted = self.counted("forward", torch.nn.Module.__call__, _model)
             self._forward_hook.enter_context(patched(torch.nn.Module, "__call__", counted))
+            self._hook_graphs()
 
     @property
     def has_loop(self) -> bool:
@@ -122,6 +128,32 @@ class StepFinder:
     def _hook(self, owner: object, name: str, source: str, identity: _Identity) -> None:
         self._hooks.enter_context(patched(owner, name, self.counted(source, getattr(owner, name), identity)))
 
+    def _hook_graphs(self) -> None:
+        """A model's call in a capture does no work. It counts when a replay starts, before any update in the graph."""
+        kind = cuda.CUDAGraph
+        begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
+        models: WeakKeyDictionary[object, list[Any]] = WeakKeyDictionary()
+
+        def capture_begin(graph: object, *args: Any, **kwargs: Any) -> None:
+            begin(graph, *args, **kwargs)
+            self._captured = models[graph] = []
+
+        def capture_end(graph: object) -> None:
+            self._captured = None
+            end(graph)
+
+        def count_and_replay(graph: object) -> None:
+            for model in models.get(graph, ()) if not self._calls.running and self._is_watching("forward") else ():
+                self._returned("forward", _model, (model,), {})
+            replay(graph)
+
+        for name, hook in (
+            ("capture_begin", capture_begin),
+            ("capture_end", capture_end),
+            ("replay", count_and_replay),
+        ):
+            self._hooks.enter_context(patched(kind, name, uncompiled(callees=False)(hook)))
+
     def _hook_optimizers(self) -> None:
         """torch wraps the step of each optimizer class once, when the first instance is made."""
         wrap = torch.optim.Optimizer.profile_hook_step
@@ -151,7 +183,10 @@ class StepFinder:
     def _returned(self, source: str, identity: _Identity, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if (owner := identity(*args, **kwargs)) is None:
             return
-        with self._lock:
+        if source == "forward" and self._captured is not None:
+            self._captured.append(owner)
+            return
+        with self._lock, _outside_modes(source):
             try:
                 self._tell(_Caller(source, id(owner)), type(owner))
             finally:  # A listener may end the program.
@@ -240,6 +275,20 @@ class StepFinder:
         # An encoder that ran once gives way to the decoder's loop.
         self._calls_since_leader[caller] += 1
         return self._calls_since_leader[caller] >= max(_TAKEOVER_CALLS, self._leader_calls + 1)
+
+
+@contextmanager
+def _outside_modes(source: str) -> Iterator[None]:
+    """A patch's helper watches whole steps through torch's modes. It must not take the listeners' work for theirs."""
+    with ExitStack() as stack:
+        if source == "forward" and torch._C._len_torch_function_stack():
+            stack.enter_context(torch._C.DisableTorchFunction())
+        if source == "forward" and torch._C._len_torch_dispatch_stack():
+            if "cuda_graph" in getattr(watcher := sys.getprofile(), "__module__", ""):
+                sys.setprofile(None)
+                stack.callback(lambda: sys.getprofile() or sys.setprofile(watcher))
+            stack.enter_context(python_dispatch._disable_current_modes())
+        yield
 
 
 def _rank(caller: _Caller) -> int:

@@ -37,6 +37,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from io import IOBase
 from operator import attrgetter, getitem, is_
@@ -523,6 +524,7 @@ class _Uploads(TorchFunctionMode):
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
 _WRAPPERS = (tuple, frozenset, partial, property, staticmethod, classmethod, types.MethodType, types.MappingProxyType)
+_STANDARD = getattr(sys, "stdlib_module_names", ())
 _WORLD = {"time", "datetime", "_random", "random", "posix", "nt", "_io", "io", "_socket", "_queue"}
 _EFFECTS = {"print", "input", "manual_seed", "set_state", "record", "start_new_thread", "start_joinable_thread"}
 _NAMED_ATTRIBUTE = re.compile(r"""attr\([\w.]+, *["']\w+["'] *[,)]""")
@@ -546,13 +548,13 @@ class _Code:
     def note(self, doubts: list[str], frame: types.FrameType, event: str, called: Any) -> None:
         code = frame.f_code
         if event == "call" and code not in self.ran:
-            if (author := _author(frame.f_globals.get("__name__"))) is not None:
+            if (author := _author(frame.f_globals.get("__name__"))) is not None and not _measures(frame):
                 self._add(frame, author)
         elif event == "c_call" and code in self.ran:
-            name, owner = called.__name__, called.__module__ or type(called.__self__).__module__
+            name, owner = called.__name__, called.__module__ or _class_of(called.__self__).__module__
             self.has_backward |= name == "run_backward"
-            if owner in _WORLD or name in _EFFECTS or type(called.__self__).__module__ == "datetime":
-                doubts.append(f"{_users_line()} calls {name}()")
+            if owner in _WORLD or name in _EFFECTS:
+                doubts += [f"{_users_line()} calls {name}()"] * (not _measures(frame))
             elif name in ("getattr", "setattr", "hasattr", "vars") and not self.ran[code]:
                 line = linecache.getline(code.co_filename, frame.f_lineno)
                 if name == "vars" or len(_NAMED_ATTRIBUTE.findall(line)) != max(1, line.count("attr(")):
@@ -566,17 +568,17 @@ class _Code:
             return self.names[author].update(code.co_names)
         for each in dis.get_instructions(code):
             if each.opname.endswith(("_GLOBAL", "_NAME")):
-                self.globals.append((frame.f_globals, each.argval))
+                names = frame.f_globals if each.argval in ("globals", "eval") else [each.argval]
+                self.globals += [(frame.f_globals, name) for name in names if name != "__builtins__"]
             elif each.opcode in dis.hasname:
                 self.names[author].add(each.argval)
-        if "globals" in code.co_names or "eval" in code.co_names:
-            self.globals += [(frame.f_globals, name) for name in frame.f_globals if not name.startswith("__")]
         if "__dict__" in code.co_names:
             self._open(frame)
         return None
 
     def _open(self, frame: types.FrameType) -> None:
-        self.open.update(frame.f_code.co_names, map(type, frame.f_locals.values()))
+        if frame.f_globals.get("__name__") != "inspect":  # It looks only at functions.
+            self.open.update(frame.f_code.co_names, map(type, frame.f_locals.values()))
 
 
 class _State:
@@ -689,8 +691,7 @@ class _State:
         if type(value) in _PLAIN or id(value) in self.reached:
             return
         self.reached[id(value)] = value
-        kind = value if isinstance(value, type) else type(value)
-        module = value.__name__ if isinstance(value, types.ModuleType) else kind.__module__
+        module = value.__name__ if isinstance(value, types.ModuleType) else _class_of(value).__module__
         if isinstance(value, _Fields):
             self._items(value, value.target.__code__.co_freevars)
         elif isinstance(value, types.FunctionType):
@@ -736,7 +737,7 @@ class _State:
             self._probes.append((key, partial(_fingerprint, value)))  # An array, or a generator of random numbers
 
     def _attributes(self, key: object, value: Any) -> None:
-        classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
+        classes = _class_of(value).__mro__
         authors = {"", *(_author(each.__module__) or "" for each in classes)}
         authors -= {"torch"} if isinstance(value, torch.optim.Optimizer) else set()
         is_open = type(value) in self._code.open or key in self._code.open
@@ -749,6 +750,7 @@ class _State:
                 for name, field in fields.items()
                 if any(name in self._code.names[each] for each in authors)
                 or (isinstance(field, types.FunctionType) if name.startswith("__") else is_open)
+                if not isinstance(field, types.FunctionType) or _author(field.__globals__.get("__name__")) is not None
             ]
             slots = [name for name in names if isinstance(fields[name], types.MemberDescriptorType)]
             self._items(_Fields(value), slots if owner is not value else ())
@@ -806,7 +808,14 @@ def _fingerprint(value: Any) -> object:
         raise OverflowError("it can reach a large array on the host")
     if isinstance(value, Tensor):
         return value.dtype, repr(value.tolist())
-    return id(value.get(None)) if type(value).__name__ == "ContextVar" else pickle.dumps(value)
+    if isinstance(value, ContextVar):
+        return id(value.get(None))
+    try:
+        return pickle.dumps(value)
+    except TypeError:  # An extension's object may hide any state.
+        if type(value).__module__ not in (*_STANDARD, "torch._C"):
+            raise
+    return None
 
 
 def _author(module: str | None) -> str | None:
@@ -817,9 +826,20 @@ def _author(module: str | None) -> str | None:
     return "torch.optim" if parts[:2] == ["torch", "optim"] else "torch" if parts[0] == "torch" else ""
 
 
+def _measures(frame: Any) -> bool:
+    """Whether it is the standard library at work for code that is not watched."""
+    while (name := frame.f_globals.get("__name__", "")).partition(".")[0] in _STANDARD and frame.f_back:
+        frame = frame.f_back
+    return _author(name) is None
+
+
+def _class_of(value: Any) -> type:
+    return value if isinstance(value, type) else type(value)
+
+
 def _users_line(frames: Iterable[tuple[types.FrameType, int]] | None = None) -> str:
     for frame, line in frames or traceback.walk_stack(sys._getframe()):
-        if _author(name := frame.f_globals.get("__name__")) == "" and name != "contextlib":
+        if _author(name := frame.f_globals.get("__name__", "")) == "" and name.partition(".")[0] not in _STANDARD:
             return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     return "the step"
 

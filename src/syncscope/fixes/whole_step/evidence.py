@@ -54,7 +54,7 @@ class Evidence:
             each
             for _, each in self.transfers_in(node)
             if (each.operation in _READS or each.target == "cpu") and _is_of_gpu(each) and not is_check(each)
-            if not self.kinds_in(node) or not each.through  # A library's own, such as a scaler's, are the helper's.
+            if not self.kinds_in(node) or not each.through  # A library may leave its own out of a capture.
         ]
 
     def host_arrays_in(self, node: ast.AST) -> set[str]:
@@ -80,7 +80,8 @@ class Evidence:
 
 
 def is_check(transfer: Transfer) -> bool:
-    return transfer.through.startswith("torch.distributions")
+    """Whether torch's own Python code tests a tensor, as torch.distributions does with its arguments."""
+    return transfer.through == "torch" and transfer.operation == "bool"
 
 
 def _is_of_gpu(transfer: Transfer) -> bool:

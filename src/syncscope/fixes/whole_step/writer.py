@@ -60,7 +60,8 @@ def write(request: Request) -> Change:
                 editing.replace(call, "eagerly(", call.func, *(x for each in call.args for x in (", ", each)), ")")
             )
             used[file_of(call).tree]["eagerly"] = call
-        if any(is_check(each) for statement in plan.inside for _, each in evidence.transfers_in(statement)):
+        transfers = [each for statement in plan.inside for _, each in evidence.transfers_in(statement)]
+        if any(map(is_check, transfers)) and any(request.sources(r"\bdistributions\b")):
             tree = file_of(first).tree
             edits += [*editing.importing(first, "torch"), editing.after_imports(tree, f"\n{_NO_CHECKS}", first.lineno)]
             gives_up = f"{GIVES_UP} torch.distributions no longer checks its arguments."
