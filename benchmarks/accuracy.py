@@ -20,7 +20,7 @@ SETS = {
     "Syncs in small programs (`traces/`)": HERE.parent / "traces",
     "Syncs in everyday programs on real libraries (`everyday`)": HERE / "everyday/recordings",
     "Syncs in further programs (`pairs`)": HERE / "pairs/recordings",
-    "Graphs, optimizers, TF32, layout and attention (`settings`)": HERE / "settings/recordings",
+    "Optimizers, TF32, layout and attention (`settings`)": HERE / "settings/recordings",
 }
 
 

@@ -130,25 +130,26 @@ def attention_fp32():
 
 
 def with_graph(run, build, *arguments):
+    """benchmarks/graphs/accuracy.py scores these, since the rule advises another method first."""
     return run(build(), *arguments), run(torch.compile(build(), mode="reduce-overhead"), *arguments)
 
 
-@program("tiny-kernels")
+@program()
 def graph_mlp():
     return with_graph(training, lambda: mlp(256, 6), torch.randn(512, 256))
 
 
-@program("tiny-kernels")
+@program()
 def graph_encoder():
     return with_graph(training, lambda: encoder(256, 3), torch.randn(8, 128, 256), torch.bfloat16)
 
 
-@program("tiny-kernels")
+@program()
 def graph_resnet():
     return with_graph(training, lambda: vision("resnet10t"), torch.randn(32, 3, 64, 64), torch.bfloat16)
 
 
-@program("tiny-kernels")
+@program()
 def graph_inference():
     return with_graph(inference, lambda: vision("resnet18"), torch.randn(4, 3, 224, 224).half())
 
