@@ -41,6 +41,12 @@ class Change:
     rung: Rung | None = None
     findings: list[Finding] = field(default_factory=list)  # Empty where only the facts call for it
 
+    def doubt(self, harm: str, *, display_only: bool = False) -> None:
+        """Makes it unsafe, and names the harm."""
+        if harm not in self.gives_up:
+            self.gives_up = f"{self.gives_up} {harm}".lstrip()
+        self.display_only |= display_only
+
     @property
     def safety(self) -> Safety:
         return Safety.DISPLAY if self.display_only else Safety.UNSAFE if self.gives_up else Safety.SAFE

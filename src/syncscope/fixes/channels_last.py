@@ -1,6 +1,18 @@
 """The memory layout that cuDNN's convolutions work in."""
 
+import ast
+import re
+
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import models
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.recorded.facts import Model
+from syncscope.source import editing, syntax
+from syncscope.source.edits import DeclinedError, Edit
+
+_ROUNDING = "Other kernels run, so the last bits may differ."
+_MIXED_STRIDES = "A fused optimizer that resumes a checkpoint from before this change trains wrongly, with no error."
 
 CHANNELS_LAST = Recipe(
     kind="channels-last",
@@ -8,7 +20,7 @@ CHANNELS_LAST = Recipe(
         "Convert the model once, with `model.to(memory_format=torch.channels_last)`, and each batch of images with "
         "`.contiguous(memory_format=torch.channels_last)`. Replace any .view() of a feature map with .reshape()."
     ),
-    gives_up="Other kernels run, so the last bits may differ.",
+    gives_up=f"{_ROUNDING} {_MIXED_STRIDES}",
     example=Example(
         setup='model = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.BatchNorm2d(8)).to("cuda")',
         once="model.to(memory_format=torch.channels_last)",
@@ -17,3 +29,41 @@ CHANNELS_LAST = Recipe(
         result="y",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    """The first convolution converts each batch."""
+    change = Change("Use the channels_last layout", [], _ROUNDING, may_cost=True)
+    uses = models.uses(request) if request.finding else models.on_gpu(request)
+    for model in (models.unwrapped(request, each.model) for each in uses):
+        convolutions = [name for name in model.layers if re.search(r"torch\.nn\..*Conv(Transpose)?\dd$", name)]
+        if not any(name.endswith("2d") for name in convolutions):
+            continue
+        if any(name.endswith("3d") for name in convolutions) or "fsdp" in model.wrappers:
+            raise DeclinedError("the model is sharded, or has 3-D convolutions, which this layout does not fit")
+        made = models.with_moves(models.made_at(request, model))
+        change.edits += editing.importing(made, "torch")
+        change.edits.append(editing.replace(made, made, ".to(memory_format=torch.channels_last)"))
+        change.edits += _reshapes(request, model)
+        for optimizer in (request.known.optimizers[at] for at in model.optimizers):
+            is_met = bool(optimizer.defaults.get("fused") and optimizer.origin.resumed)
+            change.doubt(_MIXED_STRIDES, display_only=is_met)
+        if any(request.sources("safetensors|parameters_to_vector")):
+            change.doubt("safetensors and parameters_to_vector need .contiguous() weights.")
+    if not change.edits:
+        raise DeclinedError("no model that the steps call has 2-D convolutions")
+    return change
+
+
+def _reshapes(request: Request, model: Model) -> list[Edit]:
+    """`.view()` cannot flatten a feature map in this layout."""
+    calls = [call for own in models.classes(request, [*model.layers]) for call in syntax.nodes(own, ast.Call)]
+    return [
+        editing.replace(call.func, syntax.receiver(call), ".reshape")
+        for call in calls
+        if syntax.method(call) == "view" and syntax.is_primary(syntax.receiver(call)) and len(call.args) > 1
+        if [syntax.literal(each) for each in call.args[-2:]] != [1, 1]
+    ]
+
+
+WRITER = Writer(_write, [CHANNELS_LAST], unasked=True)

@@ -1,6 +1,16 @@
 """A number that is only summed, listed or logged stays on the GPU until it is used."""
 
+import ast
+from dataclasses import replace
+
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import meters, reads
+from syncscope.fixes.program.holders import Holder
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.source import syntax
+from syncscope.source.edits import DeclinedError
+from syncscope.source.python import text_of
 
 _SUM = Example(
     setup="total = 0.0",
@@ -18,6 +28,19 @@ RUNNING_SUM = Recipe(
     ),
     defaults={"line": "total += loss.detach().double()", "total": "total"},
     example=_SUM,
+)
+
+RUNNING_COUNT = Recipe(
+    kind="sum-on-gpu",
+    sentence="Count on the GPU: `{line}`, and call `int({total})` where you use it.",
+    defaults={"line": "count += (x > 0).sum()", "total": "count"},
+    example=Example(
+        setup="count = 0",
+        before="count += (x > 0).sum().item()",
+        after="count += (x > 0).sum()",
+        finish="count = int(count)",
+        result="[repr(count)]",
+    ),
 )
 
 DEFER_READ = Recipe(
@@ -43,3 +66,54 @@ COLLECT_VALUES = Recipe(
         result="losses",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    statement = request.statement
+    read = reads.only_read(request, statement)
+    above = syntax.parent(read.whole)
+    if isinstance(statement, ast.Expr) and isinstance(above, ast.Call) and above is statement.value:
+        if syntax.method(above) == "update":
+            return meters.give_tensor(request, read, above)
+        if syntax.method(above) == "append":
+            return _collected(request, read, syntax.receiver(above))
+    match statement:
+        case ast.AugAssign(target=target, op=ast.Add(), value=ast.List(elts=[read.whole])):
+            return _collected(request, read, target)
+        case ast.AugAssign(target=target, op=ast.Add() | ast.Sub(), value=read.whole):
+            return _kept(request, read, target, is_sum=True)
+        case ast.Assign(targets=[target], value=ast.BinOp(left=left, op=ast.Add(), right=read.whole)):
+            if ast.unparse(left) == ast.unparse(target):
+                return _kept(request, read, target, is_sum=True)
+        case ast.Assign(targets=[target], value=read.whole):
+            return _kept(request, read, target, is_sum=False)
+    raise DeclinedError("the number is used at once")
+
+
+def _holder(request: Request, target: ast.expr) -> Holder:
+    return Holder(request, Change(f"Keep `{text_of(target)}` on the GPU until it is used", []), target)
+
+
+def _collected(request: Request, read: reads.Read, target: ast.expr) -> Change:
+    holder = _holder(request, target)
+    holder.change.edits += read.left_on_gpu(request, widened=False)
+    holder.read_lists(read.kind)
+    return holder.change
+
+
+def _kept(request: Request, read: reads.Read, target: ast.expr, *, is_sum: bool) -> Change:
+    holder = _holder(request, target)
+    starts = {type(each) for each in holder.starts()}
+    if is_sum and read.kind == "int" and (starts == {float} or isinstance(target, ast.Subscript)):
+        # 0.0 plus a tensor of whole numbers would be float32.
+        if not starts:
+            raise DeclinedError(f"the source does not show whether `{text_of(target)}` starts as a whole number")
+        read = replace(read, kind="float")
+    if read.kind == "int" and float in starts:
+        raise DeclinedError(f"`{holder.name}` is a whole number at some times and not at others")
+    holder.change.edits += read.left_on_gpu(request, widened=is_sum)
+    holder.read_numbers(read.kind)
+    return holder.change
+
+
+WRITER = Writer(_write, [RUNNING_SUM, RUNNING_COUNT, DEFER_READ, COLLECT_VALUES])

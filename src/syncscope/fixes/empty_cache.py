@@ -1,6 +1,13 @@
 """`empty_cache()` in the loop."""
 
+import ast
+
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import statements
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.source import syntax
+from syncscope.source.edits import DeclinedError
 
 KEEP_THE_CACHE = Recipe(
     kind="remove-empty-cache",
@@ -15,3 +22,13 @@ KEEP_THE_CACHE = Recipe(
         result="y",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    if any(isinstance(each, ast.ExceptHandler) for each in syntax.ancestors(request.statement)):
+        raise DeclinedError("it is there to recover from an error")
+    removal = statements.removal(request.statement, "torch.cuda.empty_cache", "torch.cuda.memory.empty_cache")
+    return Change("Remove empty_cache()", [removal])
+
+
+WRITER = Writer(_write, [KEEP_THE_CACHE])

@@ -1,6 +1,15 @@
 """Attention that is written out becomes one fused kernel."""
 
+import ast
+
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import models
+from syncscope.fixes.program.attention import written_attention
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.source import editing, scopes
+from syncscope.source.edits import DeclinedError
+from syncscope.source.python import file_of, text_of
 
 FUSE_ATTENTION = Recipe(
     kind="fuse-attention",
@@ -32,3 +41,35 @@ FIT_FUSED_ATTENTION = Recipe(
         result="y",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    request.need("torch", "2.1")
+    change = Change("Fuse the attention", [], "Rounding differs.")
+    if request.facts:
+        uses = models.uses(request) if request.finding else models.on_gpu(request)
+        places: list[ast.AST] = [*models.classes(request, [name for each in uses for name in each.model.layers])]
+        files = dict.fromkeys(map(file_of, places))
+        places += [each for file in files for each in file.tree.body if isinstance(each, ast.FunctionDef)]
+    else:
+        places = [file.tree for file in request.sources("softmax")]
+    for attention in (each for place in places if "softmax" in ast.unparse(place) for each in written_attention(place)):
+        passed = [text_of(attention.query), text_of(attention.key), text_of(attention.value)]
+        passed += [f"{name}={code}" for name, code in attention.options.items()]
+        module = scopes.spelling(attention.product, "torch.nn.functional")
+        change.edits += editing.importing(attention.product, "torch") if "." in module else []
+        change.edits += map(editing.remove, attention.statements)
+        change.edits.append(
+            editing.replace_by_call(attention.product, f"{module}.scaled_dot_product_attention", passed)
+        )
+        if "dropout_p" in attention.options:
+            change.doubt("Dropout draws other random numbers.")
+            change.redraws = True
+        if "attn_mask" in attention.options:
+            change.doubt("A row that is masked whole gives zeros, where it gave NaN or an even mix.")
+    if not change.edits:
+        raise DeclinedError("no softmax between two products was found whose weights are used for nothing else")
+    return change
+
+
+WRITER = Writer(_write, [FUSE_ATTENTION], unasked=True)

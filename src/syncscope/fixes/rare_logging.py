@@ -1,15 +1,77 @@
 """A line that logs in each step runs only now and then."""
 
+import ast
+from contextlib import suppress
+
+from syncscope.fixes.change import Change
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.source import editing, scopes, syntax, values
+from syncscope.source.edits import DeclinedError, Edit
+from syncscope.source.python import text_of
+
+_EVERY = 100
+_SKIPPED = "The steps in between are not logged."
+_LOGGERS = ("print", "log", "info", "debug", "add_scalar", "add_scalars", "set_postfix", "set_description")
+_READS = ("item", "tolist", "cpu", "detach", "mean", "sum", "format", "float", "round", "len", "str", "dict")
 
 LOG_RARELY = Recipe(
     kind="log-rarely",
-    sentence="Run this line only now and then: put it under `if step % 100 == 0:`.",
-    gives_up="The values of the steps in between.",
+    sentence=f"Run this line only now and then: put it under `if step % {_EVERY} == 0:`.",
+    gives_up=_SKIPPED,
     example=Example(
         setup="log = {}",
         before="log[step] = x.mean().item()",
-        after="if step % 100 == 0:\n    log[step] = x.mean().item()",
-        result="{step: value for step, value in log.items() if step % 100 == 0}",
+        after=f"if step % {_EVERY} == 0:\n    log[step] = x.mean().item()",
+        result=f"[value for step, value in log.items() if step % {_EVERY} == 0]",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    return Change(f"Log every {_EVERY} steps", [_guarded(request, request.statement)], _SKIPPED)
+
+
+def guard(change: Change, request: Request, use: ast.expr) -> bool:
+    """For another fix, which a line that logs in every step would undo. False if the line does more."""
+    with suppress(DeclinedError):
+        change.edits.append(_guarded(request, syntax.statement_of(use)))
+        change.doubt(f"Line {syntax.statement_of(use).lineno} logs only every {_EVERY} steps.")
+        return True
+    return False
+
+
+def _guarded(request: Request, statement: ast.stmt) -> Edit:
+    loop = syntax.parent(statement)
+    if not isinstance(statement, ast.Expr) or not isinstance(loop, ast.For) or statement not in loop.body:
+        raise DeclinedError("the line is not directly in a `for` loop")
+    names = [syntax.method(each) or scopes.name_of(each) for each in syntax.calls_in(statement)]
+    if not names or names[0] not in _LOGGERS or not {*names[1:]} <= {*_READS} or syntax.nodes(statement, ast.NamedExpr):
+        raise DeclinedError("the line may do more than log")
+    if any(each.arg == "file" for call in syntax.calls_in(statement) for each in call.keywords):
+        raise DeclinedError("the line writes to a file, which may hold results")
+    if not _trains(request, loop):
+        raise DeclinedError("the loop does not train, so what it prints may be its results")
+    return editing.enclose(f"if {_counter_of(loop)} % {_EVERY} == 0:", statement)
+
+
+def _trains(request: Request, loop: ast.For) -> bool:
+    events = [event for step in (request.facts.steps if request.facts else ()) for event in step]
+    ran = [request.node_at(place) for event in events if event.kind == "backward" for place in event.stack]
+    return any(each and syntax.is_inside(each, loop) for each in ran) or ".backward(" in text_of(loop)
+
+
+def _counter_of(loop: ast.For) -> str:
+    steps, counter = values.value_of(loop.iter), loop.target
+    if isinstance(steps, ast.Call) and scopes.name_of(steps).endswith(".tqdm") and steps.args:
+        steps = steps.args[0]
+    counts = isinstance(steps, ast.Call) and scopes.name_of(steps) in ("range", "tqdm.trange") and len(steps.args) < 3
+    if scopes.name_of(steps) == "enumerate" and isinstance(counter, ast.Tuple):
+        counter, counts = counter.elts[0], True
+    rebound = [each.id for each in syntax.nodes(loop, ast.Name) if syntax.is_binding(each) and each is not counter]
+    if not counts or not isinstance(counter, ast.Name) or counter.id in rebound:
+        raise DeclinedError("the loop does not count its steps")
+    return counter.id
+
+
+WRITER = Writer(_write, [LOG_RARELY])

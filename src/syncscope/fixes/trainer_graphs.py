@@ -1,7 +1,12 @@
 """Compiling a model whose loop and checkpoints belong to Lightning or Trainer: it must stay the same object."""
 
+from syncscope.fixes.change import Change, Rung
 from syncscope.fixes.compiled_model import ROUNDING, STEP
+from syncscope.fixes.manual import graphs
+from syncscope.fixes.program import frameworks, models
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.source.edits import DeclinedError
 
 _GRAPH_MODE = 'mode="reduce-overhead"'
 _OWN_CLASS = (
@@ -84,3 +89,32 @@ COMPILE_UNDER = {
         example=_under_trainer("torch_compile=True"),
     ),
 }
+
+
+_MOST_SHAPES = 8
+
+
+def _write(request: Request) -> Change:
+    """Lightning's training_step calls the model itself, so `compiled_model` writes that."""
+    trainer = frameworks.find(request, "trainer")
+    kind = request.finding.fix_kind if request.finding else None
+    if trainer is None and (request.facts or kind != CAPTURE_UNDER["trainer"].kind):
+        raise DeclinedError("")
+    is_graphed = True
+    if trainer:
+        uses, environment = models.on_gpu(request), request.known.environment
+        if not environment.has_triton:
+            raise DeclinedError("torch.compile needs Triton")
+        is_graphed = trainer.settings.get("gradient_accumulation_steps", 1) == 1 and environment.world_size == 1
+        is_graphed &= all(each.call.input_shapes <= _MOST_SHAPES for each in uses)
+        is_graphed &= request.finding is None or kind != graphs.FEWER_LAUNCHES.kind
+    title = "Have Trainer compile the model" + " into CUDA graphs" * is_graphed
+    change = Change(title, [], ROUNDING, redraws=True, may_cost=True, rung=Rung.COMPILE)
+    frameworks.set_switch(change, request, "training-arguments", "torch_compile", True)
+    if is_graphed:
+        frameworks.set_switch(change, request, "training-arguments", "torch_compile_mode", "reduce-overhead")
+        change.doubt("Each new length of batch takes a graph, and GPU memory, of its own.")
+    return change
+
+
+WRITER = Writer(_write, rules=["tiny-kernels"], unasked=True)

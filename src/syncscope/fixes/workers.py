@@ -1,6 +1,18 @@
 """As many loader workers as the step needs."""
 
+import ast
+import math
+
+from syncscope.findings.units import counted
+from syncscope.fixes import lasting_workers
+from syncscope.fixes.change import Change
+from syncscope.fixes.manual import loading
+from syncscope.fixes.program import arguments, loaders, worker_harms
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.recorded.facts import Loader
+from syncscope.source import syntax
+from syncscope.source.edits import DeclinedError
 
 _LOADER = (
     "from torch.utils.data import DataLoader\n\ndataset, sums = torch.randn(64, 64), []\n"
@@ -13,8 +25,10 @@ _WORKERS = Example(
     after="sums.append(next(batches).sum())",
     result="sums",
 )
+_NEEDS_GUARD = "On macOS, Windows and Python 3.14, the script's loop must stand under if __name__ == '__main__'."
 _SAMPLES_MAY_DIFFER = (
-    "Random augmentations draw other numbers, and an IterableDataset must split itself between workers."
+    "Random augmentations draw other numbers, and an IterableDataset must split itself between workers. Workers keep "
+    "their own copy of the data set, and do not see it change. " + _NEEDS_GUARD
 )
 
 ADD_WORKERS = Recipe(
@@ -38,3 +52,81 @@ MORE_WORKERS = Recipe(
     gives_up=_SAMPLES_MAY_DIFFER,
     example=_WORKERS,
 )
+
+
+_MOST = 16
+_ALWAYS_ALLOWED = 4  # Workers that wait for a disk or a network need no core each.
+_SPARE = 1.25
+_MOST_GAIN = 8  # Of the other fixes, on the rest of the step
+_WORTH_A_WORKER = 0.1  # Of the step
+
+
+def _write(request: Request) -> Change:
+    if request.facts is None:
+        return _write_by_source(request)
+    loader = loaders.feeding(request)
+    present, wanted = loaders.workers_of(loader), _workers_needed(request, loader)
+    if loader.in_memory:
+        raise DeclinedError("workers gain nothing on tensors that are in memory")
+    if loader.iterable_style and present < 2:
+        if present:
+            raise DeclinedError("each worker would give every sample of an IterableDataset, unless it splits itself")
+        wanted = min(wanted, 1)
+    if wanted <= present:
+        raise DeclinedError(f"the loader has {present} workers; make its samples cheaper")
+    change = Change(f"Load with {counted(wanted, 'worker')}", [], may_cost=True)
+    loaders.set_option(change, request, loader, "num_workers", wanted)
+    worker_harms.check(change, request, loader)
+    return change
+
+
+def _workers_needed(request: Request, loader: Loader) -> int:
+    """Enough for the step as it will be once the other fixes are made."""
+    facts, report = request.known, request.report
+    needed = _workers_advised(request, loaders.workers_of(loader)) if request.finding else 0
+    if loader.batch_s and facts.step_s:
+        step_s = facts.step_s - (loader.wait_s or 0)
+        step_s = step_s if step_s > 0 else loader.batch_s / _MOST
+        if report.step_ms and report.gpu_busy_share and report.cuda_graph and report.cuda_graph.method:
+            step_s = min(step_s, max(report.step_ms * report.gpu_busy_share / 1000, step_s / _MOST_GAIN))
+        if loader.batch_s > _WORTH_A_WORKER * step_s:
+            needed = max(needed, math.ceil(_SPARE * loader.batch_s / step_s))
+    cores = (facts.environment.usable_cores or _MOST) // facts.environment.world_size
+    return min(needed, _MOST, max(cores - 2, _ALWAYS_ALLOWED))
+
+
+def _workers_advised(request: Request, present: int) -> int:
+    if "workers" in request.parameters:
+        return int(request.parameters["workers"])
+    return max(math.ceil(present * float(request.parameters.get("factor", 2))), 2)
+
+
+def _write_by_source(request: Request) -> Change:
+    calls = loaders.in_source(request)
+    if len(calls) != 1:
+        raise DeclinedError("this recording does not say which DataLoader it is; record it with syncscope run")
+    present = syntax.literal(syntax.keyword(calls[0], "num_workers") or ast.Constant(0))
+    wanted = min(_workers_advised(request, present if isinstance(present, int) else 0), _MOST)
+    change = Change(f"Load with {counted(wanted, 'worker')}", [], _SAMPLES_MAY_DIFFER, redraws=True, may_cost=True)
+    arguments.set_argument(change, request, arguments.Maker(calls[0]), "num_workers", wanted, 5)
+    return change
+
+
+def _write_none(request: Request) -> Change:
+    """For tensors in memory, handing a batch over from a worker costs more than making it."""
+    loader = loaders.feeding(request)
+    is_cheap = loader.batch_s is not None and loader.batch_s < _WORTH_A_WORKER * (request.known.step_s or 0)
+    if not loader.in_memory or not loaders.workers_of(loader) or not is_cheap or loader.draws_random:
+        raise DeclinedError("")
+    if any(loader.origin.arguments.get(name) for name in _ONLY_WITH_WORKERS):
+        raise DeclinedError("the loader has options that need workers")
+    gives_up = "A change to the tensors in mid-epoch now reaches the next batch, and not the next epoch."
+    change = Change("Load tensors in memory without workers", [], gives_up, may_cost=True)
+    loaders.set_option(change, request, loader, "num_workers", 0)
+    return change
+
+
+_ONLY_WITH_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "worker_init_fn", "timeout")
+
+WRITER = Writer(_write, [ADD_WORKERS, MORE_WORKERS, loading.USE_ALL_CORES], unasked=True)
+NO_WORKERS_WRITER = Writer(_write_none, [lasting_workers.KEEP_WORKERS], unasked=True)

@@ -5,14 +5,69 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from syncscope.findings.report import Finding
-from syncscope.fixes import tf32
+from syncscope.fixes import (
+    argument_checks,
+    channels_last,
+    compiled_model,
+    constants,
+    cudnn_attention,
+    deferred_reads,
+    empty_cache,
+    foreach_average,
+    fused_attention,
+    fused_optimizer,
+    indices,
+    lasting_workers,
+    library_settings,
+    metric_update,
+    mixed_precision,
+    rare_checks,
+    rare_logging,
+    static_cache,
+    synchronize,
+    tf32,
+    trainer_graphs,
+    uploads,
+    workers,
+)
 from syncscope.fixes.change import Change
 from syncscope.fixes.whole_step import writer as whole_step
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source.edits import DeclinedError
 
 # Where two change the same text, the earlier is the one to prefer.
-WRITERS: tuple[Writer, ...] = (whole_step.WRITER, tf32.WRITER)
+WRITERS: tuple[Writer, ...] = (
+    whole_step.WRITER,
+    uploads.WRITER,
+    uploads.TRAINER_WRITER,
+    constants.BUFFER_WRITER,
+    constants.WRITER,
+    indices.WRITER,
+    deferred_reads.WRITER,
+    rare_logging.WRITER,
+    rare_checks.WRITER,
+    synchronize.WRITER,
+    empty_cache.WRITER,
+    argument_checks.WRITER,
+    argument_checks.SAMPLING_WRITER,
+    metric_update.WRITER,
+    library_settings.LOGGED_NUMBER_WRITER,
+    workers.WRITER,
+    workers.NO_WORKERS_WRITER,
+    lasting_workers.WRITER,
+    fused_optimizer.WRITER,
+    fused_optimizer.FOREACH_WRITER,
+    foreach_average.WRITER,
+    tf32.WRITER,
+    mixed_precision.WRITER,
+    fused_attention.WRITER,
+    cudnn_attention.WRITER,
+    channels_last.WRITER,
+    static_cache.WRITER,
+    compiled_model.GRAPHS_WRITER,
+    compiled_model.WRITER,
+    trainer_graphs.WRITER,
+)
 
 
 @dataclass
@@ -28,7 +83,7 @@ def offers(request: Request, findings: Sequence[Finding], *, unasked: bool = Tru
     for finding in findings:
         reasons, is_answered = [], False
         for part in (finding, *finding.symptoms):
-            for writer in (each for each in WRITERS if each.fits(part)):
+            for writer in [each for each in WRITERS if each.fits(part)] or [library_settings.WRITER]:
                 asked.append(writer)
                 try:
                     change = _offer(found.changes, writer, replace(request, finding=part))

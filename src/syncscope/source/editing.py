@@ -8,6 +8,7 @@ from syncscope.source import syntax
 from syncscope.source.edits import DeclinedError, Edit, Kept
 from syncscope.source.python import PythonFile, file_of
 
+_LONG_LINE = 100
 _FILLING = re.compile(r"(?:\s|#[^\r\n]*|\\\r?\n)*")
 _CLOSED = re.compile(r"(?:(?:\s|#[^\r\n]*|\\\r?\n)*\))*")
 
@@ -36,6 +37,15 @@ def replace(node: ast.AST, *parts: str | ast.AST) -> Edit:
     whole = kept(node)
     own = tuple(each if isinstance(each, str) else kept(each) for each in parts)
     return Edit(file_of(node).path, whole.start, whole.end, own)
+
+
+def replace_by_call(node: ast.expr, function: str, arguments: list[str]) -> Edit:
+    """The arguments get a line of their own if they would make a long one."""
+    file, listed = file_of(node), ", ".join(arguments)
+    if node.col_offset + len(function) + len(listed) > _LONG_LINE:
+        margin = file.newline + file.indent_of(syntax.statement_of(node))
+        listed = f"{margin}{file.indent_unit}{listed}{margin}"
+    return replace(node, f"{function}({listed})")
 
 
 def operand(node: ast.expr) -> list[str | ast.AST]:
@@ -108,6 +118,30 @@ def add_argument(call: ast.Call, code: str) -> Edit:
     if not margin.strip() and file.text[comma] == "," and line_end:
         return Edit(file.path, line_end, line_end, (f"{margin}{code},{file.newline}",))
     return Edit(file.path, after, after, (f", {code}",))
+
+
+def called_through(call: ast.Call, name: str) -> Edit:
+    """`f(x)` becomes `name(f, x)`."""
+    file, (start, end) = file_of(call), file_of(call).span(call)
+    if len(call.args) == 1 and file.span(call.args[0])[1] == end:
+        raise DeclinedError(f"line {call.lineno} of {file.path.name} passes a bare generator")
+    function_end = _past(_CLOSED, file.text, file.span(call.func)[1], end)
+    opening = _past(_FILLING, file.text, function_end, end) + 1
+    comma = "" if not call.args and not call.keywords else "," if file.text[opening].isspace() else ", "
+    return Edit(file.path, start, end, (f"{name}(", Kept(start, function_end), comma, Kept(opening, end)))
+
+
+def define(user: ast.AST, code: str) -> Edit:
+    """Puts functions after the last import that runs before `user` is reached."""
+    tree = file_of(user).tree
+    line = syntax.position(user)[0]
+    imports = [each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom) and each.lineno < line]
+    return insert_after(imports[-1], f"{code}\n") if imports else after_imports(tree, f"{code}\n", line)
+
+
+def code_for(value: object) -> str:
+    """A plain value, with the double quotes that most code has."""
+    return repr(value).replace("'", '"')
 
 
 def _past(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:

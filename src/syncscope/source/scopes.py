@@ -94,6 +94,11 @@ def name_of(node: ast.AST) -> str:
     return ".".join([imported or node.id, *path])
 
 
+def spelling(node: ast.AST, module: str) -> str:
+    """How the node's file names a module: `F` for `torch.nn.functional`, or else its full name."""
+    return next((name for name, full in _imports(file_of(node).tree).items() if full == module), module)
+
+
 @remembered
 def _imports(tree: ast.Module) -> dict[str, str]:
     found = {}

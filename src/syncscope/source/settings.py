@@ -12,7 +12,7 @@ from syncscope.source.edits import DeclinedError, Edit
 SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
 Key = tuple[str | int, ...]
-Value = bool | int | float | str
+Value = bool | int | float | str | dict[str, bool] | None
 
 
 def tables(path: Path, text: str) -> Iterator[tuple[Key, dict[str, Any]]]:
@@ -81,6 +81,8 @@ def _in_yaml(path: Path, text: str, table: Key, name: str, value: Value) -> Edit
 def _in_toml(path: Path, text: str, table: Key, name: str, value: Value) -> Edit:
     import tomlkit
 
+    if value is None:
+        raise DeclinedError(f"remove {name} from {path.name}")
     document = tomlkit.parse(text)
     found: Any = document
     for part in table:

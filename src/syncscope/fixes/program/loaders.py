@@ -1,0 +1,73 @@
+"""Which DataLoader an edit is about, and where its options are set."""
+
+import ast
+
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import arguments, frameworks
+from syncscope.fixes.writing import Request
+from syncscope.recorded.facts import Loader, Value
+from syncscope.source import scopes, syntax, values
+from syncscope.source.edits import DeclinedError
+
+_POSITIONS = {"num_workers": 5, "pin_memory": 7}
+_WRAPPERS = ("enumerate", "iter", "next", "tqdm", "cycle", "islice")
+
+
+def workers_of(loader: Loader) -> int:
+    count = loader.settings.get("num_workers")
+    return count if isinstance(count, int) else 0
+
+
+def holds_gpu_tensors(batch: Value) -> bool:
+    return batch.device not in (None, "cpu") or any(map(holds_gpu_tensors, batch.items.values()))
+
+
+def feeding(request: Request) -> Loader:
+    """The loader that the steps wait for most."""
+    used = [each for each in request.known.loaders if each.batches]
+    if not used:
+        raise DeclinedError("the program takes its batches from no DataLoader")
+    return max(used, key=lambda each: (each.wait_s or 0) * each.batches)
+
+
+def as_written(request: Request, loader: Loader) -> Loader:
+    """accelerate and Lightning make a loader anew from the user's own."""
+    if not loader.origin.through:
+        return loader
+    own = [each for each in request.known.loaders if each.dataset == loader.dataset and not each.origin.through]
+    return min(own, key=lambda each: each.length != loader.length, default=loader)
+
+
+def set_option(change: Change, request: Request, loader: Loader, name: str, value: int) -> None:
+    origin = as_written(request, loader).origin
+    if origin.through and frameworks.find(request, "training-arguments"):
+        frameworks.set_switch(change, request, "training-arguments", f"dataloader_{name}", value)
+    else:
+        arguments.set_argument(change, request, arguments.maker_of(request, origin), name, value, _POSITIONS.get(name))
+
+
+def in_source(request: Request) -> list[ast.Call]:
+    """For a recording without facts."""
+    calls = (call for file in request.sources("DataLoader") for call in file.calls)
+    return [call for call in calls if _is_loader(call)]
+
+
+def iterated_for(batch: ast.expr) -> ast.Call | None:
+    """Without facts: the loader whose loop gives the batch, if it is made in plain sight."""
+    root = syntax.root_of(batch)
+    found = values.stores(root)
+    holders = (
+        (each for each in syntax.ancestors(found[0]) if not isinstance(each, ast.Tuple)) if len(found) == 1 else ()
+    )
+    loop = next(iter(holders), None)
+    if not isinstance(loop, ast.For):
+        return None
+    source = values.value_of(loop.iter)
+    while isinstance(source, ast.Call) and scopes.name_of(source).rpartition(".")[2] in _WRAPPERS and source.args:
+        source = values.value_of(source.args[0])
+    return source if isinstance(source, ast.Call) and _is_loader(source) else None
+
+
+def _is_loader(call: ast.Call) -> bool:
+    name = scopes.name_of(call)
+    return name.startswith(("torch.", "torch_geometric.")) and name.endswith(".DataLoader")

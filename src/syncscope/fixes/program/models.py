@@ -1,0 +1,80 @@
+"""The models that do a step's work, and where the source makes and calls them."""
+
+import ast
+import re
+from typing import NamedTuple
+
+from syncscope.fixes.writing import Request
+from syncscope.recorded.facts import Call, Model
+from syncscope.source import scopes, syntax
+from syncscope.source.edits import DeclinedError
+
+_MOVES = ("to", "cuda", "train", "eval", "float", "half", "bfloat16")
+
+
+class Use(NamedTuple):
+    model: Model
+    call: Call
+
+
+def uses(request: Request) -> list[Use]:
+    """The calls that train, or else those of inference, that the steps make."""
+    found = [Use(model, call) for model in request.known.models if model.parameters for call in model.calls]
+    found = [each for each in found if each.call.per_step >= 0.5]
+    found = [each for each in found if each.model.trainable and True in each.call.grad_enabled] or found
+    if not found:
+        raise DeclinedError("no model was seen to be called in the steps")
+    return found
+
+
+def on_gpu(request: Request) -> list[Use]:
+    if request.known.environment.device != "cuda":
+        raise DeclinedError("the model is not on a GPU")
+    return uses(request)
+
+
+def call_of(request: Request, use: Use) -> ast.Call:
+    if use.call.through:
+        raise DeclinedError(f"{use.call.through} calls the model, and has no switch for this")
+    return request.call_at(use.call.stack)
+
+
+def unwrapped(request: Request, model: Model) -> Model:
+    """What DistributedDataParallel and the like were given."""
+    every = request.known.models
+    inner = (each for each in every if each.owner is not None and every[each.owner] is model)
+    is_wrapper = re.search("DataParallel$|OptimizedModule$", model.origin.type)
+    return next((unwrapped(request, each) for each in inner), model) if is_wrapper else model
+
+
+def made_at(request: Request, model: Model) -> ast.Call:
+    """The call whose value is the model, past the functions that only return it."""
+    stack = model.origin.stack
+    if model.is_copy or (model.origin.through and not re.match("timm|torchvision|transformers", model.origin.through)):
+        raise DeclinedError("the project does not itself make the model")
+    call = request.call_at(stack)
+    while len(stack) > 1 and isinstance(syntax.parent(with_moves(call)), ast.Return):
+        outer = request.node_at(stack[-2])
+        if not isinstance(outer, ast.Call) or not isinstance(syntax.parent(with_moves(outer)), ast.Assign | ast.Return):
+            break
+        call, stack = outer, stack[:-1]
+    return call
+
+
+def with_moves(call: ast.Call) -> ast.Call:
+    """`Net().to(device)` for its `Net()`."""
+    while (outer := syntax.called_on(call)) and syntax.method(outer) in _MOVES:
+        call = outer
+    return call
+
+
+def classes(request: Request, types: list[str]) -> list[ast.ClassDef]:
+    """The project's own among these."""
+    names = {each.rpartition(".")[2] for each in types if not each.startswith("torch.")}
+    files = request.sources(rf"class +({'|'.join(map(re.escape, names))})\b") if names else ()
+    return [each for file in files for each in file.nodes if isinstance(each, ast.ClassDef) and each.name in names]
+
+
+def is_module(request: Request, own: ast.ClassDef) -> bool:
+    seen = (name for model in (request.facts.models if request.facts else ()) for name in model.layers)
+    return any(scopes.name_of(each) == "torch.nn.Module" for each in own.bases) or own in classes(request, [*seen])
