@@ -1,35 +1,14 @@
 import os
-import textwrap
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
+from running.commands import contents, output_of, script
 
 from syncscope import running
-
-
-def contents(folder):
-    return {
-        path: (os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(), *stamp(path))
-        for path in folder.rglob("*")
-    }
-
-
-def stamp(path):
-    return path.lstat().st_mode, path.lstat().st_mtime_ns
-
-
-def script(text, *arguments):
-    Path("train.py").write_text(textwrap.dedent(text))
-    return running.Command.parse(["train.py", *map(str, arguments)])
-
-
-def output_of(command, **options):
-    with running.start(command, **options) as program:
-        assert program.wait(60) == 0, "\n".join(program.last_words())
-        return program.stdout.read_text().split()
 
 
 def test_every_kind_of_write_is_read_back_and_none_is_real(project, route):
@@ -118,3 +97,72 @@ def test_pause_stack_and_end_reach_a_process_that_left_the_group(project, route)
         assert child.status() != psutil.STATUS_STOPPED
         program.pause()
     assert not child.is_running()
+
+
+def test_absolute_paths_in_the_script_are_written_and_read_back(project, route):
+    results = project.parents[1] / "elsewhere/results"
+    (results / "old").mkdir(parents=True)
+    (results / "old/a").write_text("real")
+    command = script(f"""
+        import glob, os, pathlib, shutil, sqlite3, tempfile
+        results = pathlib.Path("{results}")
+        shutil.rmtree(results / "old")
+        (results / "new/deep").mkdir(parents=True)
+        with tempfile.NamedTemporaryFile("w", delete=False) as file:
+            file.write("trial")
+        os.replace(file.name, results / "new/deep/a")
+        sqlite3.connect(results / "runs.db").execute("create table steps(step)")
+        (pathlib.Path.home() / "log").write_text("")
+        print(*sorted(os.listdir(results)), (results / "new/deep/a").resolve().read_text(), *results.rglob("a"))
+    """)
+    before = contents(results)
+    assert output_of(command) == ["new", "runs.db", "trial", str(results / "new/deep/a")]
+    assert contents(results) == before
+    assert not (Path.home() / "log").exists()
+
+
+def test_a_data_set_is_not_copied_and_looks_as_usual(project, route):
+    for folder in ("data/train", "old_run"):
+        (project / folder).mkdir(parents=True)
+        for number in range(2100):
+            (project / folder / str(number)).touch()
+    with open("shard.bin", "wb") as file:
+        file.truncate(100 << 30)
+    command = script("""
+        import os, pathlib, shutil
+        open("data/index", "w").close()
+        shutil.rmtree("old_run")
+        print(len(list(pathlib.Path("data").rglob("*"))), sum(len(names) for *_, names in os.walk(".")))
+        print(os.path.getsize("shard.bin") >> 30, os.path.islink("shard.bin"))
+    """)
+    with running.start(command) as program:
+        assert program.wait(60) == 0, program.last_words()
+        assert program.stdout.read_text().split() == ["2102", "2103", "100", "False"]
+        assert list(program.written()) == [project / "data/index"]
+        assert sum(len(names) for *_, names in os.walk(program.folder)) < 2500  # An overlay notes each deletion.
+    assert len(os.listdir("old_run")) == 2100
+
+
+def test_a_write_from_c_to_a_fixed_path_never_reaches_the_file(project, route):
+    (kept := project.parents[1] / "kept").write_text("real")
+    before = contents(project.parents[1])[kept]
+    Path("train.sh").write_text(f"chmod 600 {kept}; touch {kept}; truncate -s 0 {kept}; echo trial > {kept}")
+    with running.start(running.Command.parse(["train.sh"])) as program:
+        assert bool(program.wait(60)) == (route == "copy")
+        assert route == "overlay" or f"refused a write to {kept}" in program.last_words()[-1]
+    assert contents(project.parents[1])[kept] == before
+
+
+def test_shared_memory_is_usable_and_left_as_it_was(project, route):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as real:
+        Path("train.sh").write_text(f"rm {real.name}; echo new > {real.name}.new; cat {real.name}.new")
+        assert output_of(running.Command.parse(["train.sh"])) == ["new"]
+        assert (os.path.exists(real.name), os.path.exists(f"{real.name}.new")) == (True, False)
+
+
+def test_an_edit_is_imported_through_the_real_projects_path(project, route, monkeypatch):
+    (project / "src").mkdir()
+    (project / "src/net.py").write_text("NAME = 'old'")
+    monkeypatch.setenv("PYTHONPATH", str(project / "src"))
+    command = replace(script("import net; print(net.NAME)"), sources={Path("src/net.py"): "NAME = 'new'"})
+    assert output_of(command) == ["new"]

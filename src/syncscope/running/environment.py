@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from syncscope.inside.orders import variables_for
+from syncscope.running import scratch
 from syncscope.running.command import Command, search_path
 
 _REPLACES_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\bunset\s+PYTHONPATH")
@@ -35,12 +35,16 @@ def environment_of(command: Command, variables: Mapping[str, str]) -> Iterator[d
         yield environment
         return
     # `PYTHONPATH=. python train.py` would shut the agent out. Wrappers on the PATH let it back in.
-    with tempfile.TemporaryDirectory(prefix="syncscope-path-") as folder:
+    with scratch.new_folder() as folder:
+        # Functions too, since activating an environment puts its folder before ours.
+        functions = [f". {shlex.quote(environment['BASH_ENV'])}"] if environment.get("BASH_ENV") else []
         for name in {"python", "python3", *_STARTERS.findall(text)}:
             wrapper = Path(folder, name)
             wrapper.write_text(_WRAPPER.format(folder=shlex.quote(folder), boot=shlex.quote(boot), name=name))
             wrapper.chmod(0o755)
-        yield {**environment, "PATH": os.pathsep.join([folder, environment["PATH"]])}
+            functions.append(f'{name}() {{ {shlex.quote(str(wrapper))} "$@"; }}')
+        Path(folder, "functions").write_text("\n".join(functions))
+        yield {**environment, "PATH": f"{folder}:{environment['PATH']}", "BASH_ENV": f"{folder}/functions"}
 
 
 def _shell_text(command: Command) -> str:

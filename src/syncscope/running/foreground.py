@@ -83,6 +83,6 @@ class _Relay:
 
 
 def _die_with_parent() -> None:
-    from syncscope.running.keeper import linux
+    from syncscope.running.keeper import libc
 
-    linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+    libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from syncscope.inside.workspace import hub
+from syncscope.inside.workspace import bytecode, hub
 
 # Each is its tool's own documented switch.
 _TRACKERS_OFF = {
@@ -21,6 +21,10 @@ _TRACKERS_OFF = {
     "DVC_STUDIO_OFFLINE": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_OTHER_CACHES = (
+    *(f".cache/{name}" for name in ("clip", "flashinfer", "kagglehub", "uv", "vllm", "warp", "whisper")),
+    *(".cupy/kernel_cache", ".keras/datasets", ".keras/models", ".triton/autotune", "nltk_data"),
+)
 
 
 def with_trackers_off(environment: Mapping[str, str]) -> dict[str, str]:
@@ -50,6 +54,7 @@ def kept_caches(environment: Mapping[str, str], project: Path) -> dict[str, str]
     downloaded = {
         "HF_HUB_CACHE": Path(environment.get("HUGGINGFACE_HUB_CACHE") or hugging_face / "hub"),
         "HF_DATASETS_CACHE": hugging_face / "datasets",
+        "HF_MODULES_CACHE": hugging_face / "modules",
         "HF_XET_CACHE": hugging_face / "xet",
     }
     kept = {}
@@ -61,6 +66,8 @@ def kept_caches(environment: Mapping[str, str], project: Path) -> dict[str, str]
     kept["TORCH_HOME"] = project / os.path.expanduser(environment.get("TORCH_HOME") or base / "torch") / "hub"
     # A build that is cut short leaves a lock, on which the user's next real run would wait for ever.
     kept["TORCH_EXTENSIONS_DIR"] = base / "syncscope/torch_extensions"
+    _clear_dead_locks(kept["TORCH_EXTENSIONS_DIR"])
+    kept[bytecode.VARIABLE] = base / "syncscope/bytecode"
     made = {}
     for name, folder in kept.items():
         if not _overlaps(folder, project, home):
@@ -68,6 +75,25 @@ def kept_caches(environment: Mapping[str, str], project: Path) -> dict[str, str]
                 folder.mkdir(parents=True, exist_ok=True)
                 made[name] = str(folder)
     return made
+
+
+def other_caches(environment: Mapping[str, str], project: Path) -> list[str]:
+    """Those that exist. Never all of ~/.cache, where some projects keep their checkpoints."""
+    home = Path(environment.get("HOME") or Path.home())
+    folders = (home / name for name in _OTHER_CACHES)
+    return [str(folder) for folder in folders if os.path.isdir(folder) and not _overlaps(folder, project, home)]
+
+
+def _clear_dead_locks(extensions: Path) -> None:
+    """torch keeps a build's lock open for as long as it builds."""
+    if not (locks := [*extensions.glob("*/lock"), *extensions.glob("*/*/lock")]):
+        return
+    import psutil
+
+    held = [file.path for each in psutil.process_iter(["open_files"]) for file in each.info["open_files"] or ()]
+    for lock in locks:
+        if not any(path.endswith(str(lock.relative_to(extensions.parent))) for path in held):
+            lock.unlink(missing_ok=True)
 
 
 def cache_variables(caches: Mapping[str, str]) -> dict[str, str]:

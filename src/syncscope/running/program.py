@@ -149,7 +149,17 @@ class Program:
 
     def close(self) -> None:
         self._line.close()
-        self._keeper.wait()  # Until the processes and the scratch folder are gone
+        if self._keeper.wait():  # Until the processes and the scratch folder are gone
+            self._kill_strays()
+
+    def _kill_strays(self) -> None:
+        """The keeper died. Its processes are known by the variable that names their workspace."""
+        import psutil
+
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if json.dumps(str(self.folder)) in process.environ().get(workspace.VARIABLE, "").partition(",")[0]:
+                    process.kill()
 
     def _for_people(self, lines: list[str]) -> list[str]:
         return mask(self.with_real_paths("\n".join(lines)), self.command.secrets).split("\n") if lines else []
@@ -192,6 +202,7 @@ def start(
         folders = list(map(str, shared))
         if protected:
             caches = outside.kept_caches(environment, command.directory)
+            folders += outside.other_caches(environment, command.directory)
             environment = outside.with_trackers_off(environment) | outside.cache_variables(caches)
             folders += caches.values()
         routes = _routes() if protected else ("none",)

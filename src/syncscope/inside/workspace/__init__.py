@@ -17,6 +17,7 @@ class Layout(TypedDict):
     project: str
     prefix: str  # What the program sees in front of real paths
     sources: list[str]  # The real paths of edited files
+    shared: list[str]
     own_ports: bool
 
 
@@ -28,7 +29,7 @@ def layout() -> Layout | None:
 def boot() -> None:
     if not (here := layout()):
         return
-    from syncscope.inside.workspace import edited, hub, imports, ports, renames
+    from syncscope.inside.workspace import bytecode, edited, hub, imports, mirrored, ports, renames
 
     with contextlib.suppress(OSError):
         dump = os.open(f"{here['folder']}/{STACKS}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -39,7 +40,10 @@ def boot() -> None:
         renames.allow_across_layers()
     elif here["sources"]:
         edited.show(here["sources"], f"{here['folder']}/{EDITED}")
+    if bytecode.VARIABLE in os.environ:
+        bytecode.keep_in(os.environ[bytecode.VARIABLE])
     if hub.OURS in os.environ:
         hub.allow_only_downloads()
     if here["prefix"]:
         imports.prefer_copy(here["project"], here["prefix"], here["sources"])
+        mirrored.Mirror(here["prefix"], [here["folder"], *here["shared"]]).install()

@@ -11,6 +11,8 @@ from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
+from syncscope.inside.workspace.wrapping import wrap
+
 _RUN_MAIN = f"__import__('sys').modules['{__name__}'].run_main()"
 _copies: dict[str, str] = {}
 
@@ -21,7 +23,7 @@ def show(sources: Sequence[str], prefix: str) -> None:
     get_code = loader.get_code
     loader.get_code = lambda self, name: _compiled(self.path) if _copy_of(self.path) else get_code(self, name)
     for module, name in ((builtins, "open"), (io, "open"), (io, "open_code"), (tokenize, "_builtin_open")):
-        setattr(module, name, _reading_copies(getattr(module, name)))
+        wrap(module, name, _open)
     sys.meta_path.append(_NewModules())
     if _copy_of(sys.argv[0]):  # The interpreter opens its main script by itself.
         os.execv(sys.executable, [*sys.orig_argv[: -len(sys.argv)], "-c", _RUN_MAIN, *sys.argv])
@@ -54,12 +56,9 @@ def _copy_of(path: object) -> str | None:
     return _copies.get(os.path.realpath(path))
 
 
-def _reading_copies(original: Callable[..., Any]) -> Any:
-    def open_file(file: Any, *arguments: Any, **options: Any) -> Any:
-        is_read = set(arguments[0] if arguments else options.get("mode", "r")) <= set("rbt")
-        return original((is_read and _copy_of(file)) or file, *arguments, **options)
-
-    return staticmethod(open_file)  # Like the original, it does not become a method in a class.
+def _open(original: Callable[..., Any], /, file: Any, *arguments: Any, **options: Any) -> Any:
+    is_read = set(arguments[0] if arguments else options.get("mode", "r")) <= set("rbt")
+    return original((is_read and _copy_of(file)) or file, *arguments, **options)
 
 
 def _compiled(path: str) -> CodeType:

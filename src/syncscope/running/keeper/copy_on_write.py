@@ -14,7 +14,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from syncscope.running.keeper import linux
+from syncscope.running.keeper import libc
 from syncscope.running.keeper.mirror import Mirror
 from syncscope.running.keeper.plan import is_under
 
@@ -93,7 +93,7 @@ def listen() -> int | None:
     header = struct.pack("HP", len(code) + 1, ctypes.addressof(program))
     for flags in (_NO_INTERRUPTIONS, 0):
         with contextlib.suppress(OSError):
-            return linux.call("syscall", seccomp, _SET_FILTER, flags | _KEEP_SPEED | _NEW_LISTENER, header)
+            return libc.call("syscall", seccomp, _SET_FILTER, flags | _KEEP_SPEED | _NEW_LISTENER, header)
     return None
 
 
@@ -146,6 +146,8 @@ class Supervisor:
             if is_under(place, "/dev", "/proc") and not is_under(place, *self._guarded):
                 if is_under(place, "/dev/shm") and not os.path.lexists(place):
                     self._made_in_memory.add(place)
+                elif call.effect == "entry" and len(call.paths) == 1:
+                    self._made_in_memory.discard(place)
             elif os.path.exists(os.path.dirname(place)):
                 if "__pycache__" not in place:
                     self._refused[:] = [place]

@@ -1,5 +1,6 @@
 """The keeper's life. It ends the command when told to, or when its line to syncscope closes, as it does on a kill."""
 
+import collections
 import contextlib
 import errno
 import importlib
@@ -12,11 +13,12 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from syncscope.inside import workspace as inside
 from syncscope.running import scratch
-from syncscope.running.keeper import linux
+from syncscope.running.keeper import libc
 from syncscope.running.keeper.plan import Plan, Unavailable, Workspace
 
 _GRACE_SECONDS = 10
@@ -88,11 +90,11 @@ def _file_clock(plan: Plan) -> int:
 def _spawn(plan: Plan, workspace: Workspace) -> "subprocess.Popen[bytes]":
     def enter() -> None:
         if sys.platform == "linux":
-            linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+            libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         workspace.enter()
 
     if sys.platform == "linux":
-        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)  # Orphans come to us, even those that left the command's group.
+        libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)  # Orphans come to us, even those that left the command's group.
     for name in inside.FOLDERS:
         os.makedirs(f"{plan.scratch}/{name}", exist_ok=True)
     layout = inside.Layout(
@@ -101,6 +103,7 @@ def _spawn(plan: Plan, workspace: Workspace) -> "subprocess.Popen[bytes]":
         project=plan.directory,
         prefix=workspace.prefix,
         sources=list(plan.sources),
+        shared=plan.shared,
         own_ports=not plan.is_attached,
     )
     environment = {**workspace.environment, inside.VARIABLE: json.dumps(layout)}
@@ -121,7 +124,7 @@ def _see_out(process: "subprocess.Popen[bytes]", store: str, must_end: threading
         outcome.update(code=process.wait(), seconds=time.perf_counter() - began)
         must_end.set()
 
-    waiter = threading.Thread(target=wait)
+    waiter = threading.Thread(target=wait, daemon=True)
     waiter.start()
     # The user's real runs may need this disk too.
     reserve = min(_RESERVE_BYTES, shutil.disk_usage(store).free // 10)
@@ -130,25 +133,39 @@ def _see_out(process: "subprocess.Popen[bytes]", store: str, must_end: threading
         is_full = shutil.disk_usage(store).free < reserve
     if is_full or (outcome.get("code") and shutil.disk_usage(store).free < reserve):
         outcome["trouble"] = _FULL
+    # Before any parent dies: on macOS an orphan cannot be traced to us.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (living := _descendants()) and time.monotonic() < deadline:
+        for each in living:
+            with contextlib.suppress(OSError):
+                os.kill(each, signal.SIGKILL)
+        waiter.join(_GRACE_SECONDS)
+        with contextlib.suppress(OSError):
+            while not waiter.is_alive() and os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        time.sleep(0.005)
     with contextlib.suppress(OSError):
         os.killpg(process.pid, signal.SIGKILL)
-    with contextlib.suppress(OSError):
-        process.kill()
-    waiter.join()
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while (orphans := _children()) and time.monotonic() < deadline:
-        for orphan in orphans:
-            with contextlib.suppress(OSError):
-                os.kill(orphan, signal.SIGKILL)
-                os.waitpid(orphan, os.WNOHANG)
-        time.sleep(0.005)
+    waiter.join(_GRACE_SECONDS)
     return outcome
 
 
-def _children() -> list[int]:
-    children = []
-    for name in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):
+def _descendants() -> list[int]:
+    children = collections.defaultdict(list)
+    for process, parent in _parents():
+        children[parent].append(process)
+    found = list(children[os.getpid()])
+    for process in found:
+        found += children[process]
+    return found
+
+
+def _parents() -> Iterator[tuple[int, int]]:
+    if sys.platform != "linux":
+        with subprocess.Popen(["/bin/ps", "-Ao", "pid=,ppid="], stdout=subprocess.PIPE) as lister:
+            rows = [row.split() for row in lister.communicate()[0].splitlines()]
+        yield from ((int(process), int(parent)) for process, parent in rows if int(process) != lister.pid)
+        return
+    for name in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(name))
-    return children
+            yield int(name), int(stat.read().rpartition(b")")[2].split()[1])

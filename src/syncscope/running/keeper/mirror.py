@@ -9,7 +9,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 
-from syncscope.running.keeper import linux
+from syncscope.running.keeper import libc
 from syncscope.running.keeper.plan import is_under
 from syncscope.running.scratch import PREFIX
 
@@ -136,7 +136,7 @@ def _swap(folder: str, link: str) -> None:
     """In one move where the system can: another process of the program may be reading below the link."""
     at_cwd, exchange = -100, 2
     try:
-        linux.call("renameat2", at_cwd, folder, at_cwd, link, exchange)
+        libc.call("renameat2", at_cwd, folder, at_cwd, link, exchange)
     except (OSError, AttributeError):
         os.unlink(link)
         os.rename(folder, link)
@@ -150,7 +150,7 @@ def _clone(real: str, new: str) -> bool:
 
     try:
         if sys.platform == "darwin":
-            linux.call("clonefile", real, new, 0)
+            libc.call("clonefile", real, new, 0)
         else:
             with open(real, "rb") as source, open(new, "xb") as target:
                 fcntl.ioctl(target, _FICLONE, source.fileno())

@@ -76,7 +76,9 @@ def _furnish(plan: Plan, mirror: Mirror) -> Workspace:
         name: value if _UNMOVED_VARIABLES.match(name) else moved(value) for name, value in environment.items()
     }
     with contextlib.suppress(OSError):
-        mirror.reach(environment["TMPDIR"])  # Sockets are made there, and no one hears of that.
+        # Sockets are made there. No one hears of that, and their paths must be short.
+        os.symlink(mirror.reach(environment["TMPDIR"]), f"{plan.scratch}/t")
+        environment["TMPDIR"] = f"{plan.scratch}/t"
     directory = mirror.root + plan.directory
     return Workspace(argv, environment, lambda: os.chdir(directory), layers={"/": mirror.root}, prefix=mirror.root)
 

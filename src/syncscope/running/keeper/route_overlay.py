@@ -8,7 +8,7 @@ import shutil
 import stat
 import tempfile
 
-from syncscope.running.keeper import linux
+from syncscope.running.keeper import libc
 from syncscope.running.keeper.plan import Plan, Unavailable, Workspace, is_under, lay
 from syncscope.running.scratch import MOUNT_POINT
 
@@ -21,14 +21,14 @@ _SHARED_MEMORY = "/dev/shm"
 _SOCKET_FOLDERS = ("/run", "/tmp/nvidia-mps")  # No socket can be reached through an overlay.
 _SMALL_BYTES = 1 << 20
 # The best first. `volatile` spares a sync of the whole disk at the end; the others let renames copy nothing.
-_ROOT_OPTIONS = (",redirect_dir=on,metacopy=on,index=off,volatile", ",redirect_dir=on", "")
+_ROOT_OPTIONS = (",redirect_dir=on,metacopy=on,index=off,volatile", ",redirect_dir=on")
 _USER_OPTIONS = (",userxattr,volatile", ",userxattr", "")
 
 
 def build(plan: Plan) -> Workspace:
     try:
         is_privileged = _unshare()
-        linux.call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
+        libc.call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
     except OSError as error:
         raise Unavailable(f"mount namespaces are not allowed ({error.strerror})") from None
     tree = _Tree(plan, is_privileged)
@@ -53,10 +53,10 @@ def build(plan: Plan) -> Workspace:
 def _unshare() -> bool:
     """Whether that worked with no user namespace."""
     with contextlib.suppress(OSError):
-        linux.call("unshare", _NEW_MOUNTS)
+        libc.call("unshare", _NEW_MOUNTS)
         return True
     user, group = os.geteuid(), os.getegid()
-    linux.call("unshare", _NEW_USERS | _NEW_MOUNTS)
+    libc.call("unshare", _NEW_USERS | _NEW_MOUNTS)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
         with contextlib.suppress(FileNotFoundError), open(f"/proc/self/{name}", "w") as file:
             file.write(text)
@@ -69,6 +69,7 @@ class _Tree:
         self._is_privileged = is_privileged
         self._mounts = _mount_points()
         self._count = 0
+        self._options = ""
         self._private = os.path.dirname(f"{plan.scratch}/{MOUNT_POINT}")
         self.root = f"{plan.scratch}/{MOUNT_POINT}"
         self.memory, self.store = f"{self._private}/memory", f"{self._private}/disk"
@@ -78,16 +79,13 @@ class _Tree:
         plan = self._plan
         for folder in (self.root, self.memory, self.store):
             os.makedirs(folder)
-        linux.call("mount", "tmpfs", self.memory, "tmpfs", 0, "mode=700")
-        if not self._can_hold_layers(self.store):  # A container's own overlay cannot, nor can NFS.
-            self.store = self.memory
-            if not self._can_hold_layers(self.memory):
-                raise OSError(errno.EPERM, "the system refuses it")
+        libc.call("mount", "tmpfs", self.memory, "tmpfs", 0, "mode=700")
+        self._choose_store()
         self._cover("/")
         for folder in [*plan.shared, plan.scratch]:
             os.makedirs(self.root + folder, exist_ok=True)
             self._bind(folder, recursive=folder != plan.scratch)
-        linux.call("mount", "tmpfs", self.root + self._private, "tmpfs", _READ_ONLY, None)
+        libc.call("mount", "tmpfs", self.root + self._private, "tmpfs", _READ_ONLY, None)
         if os.access(plan.directory, os.W_OK) and not is_under(plan.directory, *plan.shared):
             tempfile.NamedTemporaryFile(dir=self.root + plan.directory).close()
         for path, text in plan.sources.items():
@@ -99,7 +97,16 @@ class _Tree:
         for folder in (self.root, self.memory):
             with contextlib.suppress(OSError):
                 while True:
-                    linux.call("umount2", folder, _DETACH)
+                    libc.call("umount2", folder, _DETACH)
+
+    def _choose_store(self) -> None:
+        """A container's own overlay cannot hold layers, nor can NFS. Memory can."""
+        for store in (self.store, self.memory):
+            for options in (*(_ROOT_OPTIONS if self._is_privileged else ()), *_USER_OPTIONS):
+                self.store, self._options = store, options
+                if self._can_hold_layers(store):
+                    return
+        raise OSError(errno.EPERM, "the system refuses it")
 
     def _can_hold_layers(self, store: str) -> bool:
         lower, target = tempfile.mkdtemp(dir=store), tempfile.mkdtemp(dir=store)
@@ -114,7 +121,7 @@ class _Tree:
         except OSError:
             return False
         finally:
-            linux.call("umount2", target, _DETACH)
+            libc.call("umount2", target, _DETACH)
         return True
 
     def _cover(self, path: str) -> None:
@@ -147,7 +154,7 @@ class _Tree:
     def _rebuild(self, path: str) -> None:
         """In a user namespace, a folder with mounts below it takes no overlay. Each of its entries gets its own."""
         self.uppers[path] = folder = self._new_layer(path, self.store) + "/upper"
-        linux.call("mount", folder, self.root + path, None, _BIND, None)
+        libc.call("mount", folder, self.root + path, None, _BIND, None)
         for entry in os.scandir(path):
             copy = f"{folder}/{entry.name}"
             if entry.is_symlink():
@@ -175,28 +182,19 @@ class _Tree:
             os.chown(copy, status.st_uid, status.st_gid)
 
     def _mount_overlay(self, lower: str, target: str, store: str) -> str:
-        refusal = OSError()
-        for options in _ROOT_OPTIONS if self._is_privileged else _USER_OPTIONS:
-            layer = self._new_layer(lower, store)
-            os.mkdir(f"{layer}/work")
-            with contextlib.chdir(layer):  # A path may hold the commas and colons that separate options.
-                os.symlink(lower, "lower")
-                folders = "lowerdir=lower,upperdir=upper,workdir=work"
-                if not re.search(r"[,:\\]", lower + layer):
-                    folders = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work"
-                try:
-                    linux.call("mount", "overlay", target, "overlay", 0, folders + options)
-                except OSError as error:
-                    refusal = error
-                    continue
-            return f"{layer}/upper"
-        raise refusal
+        layer = self._new_layer(lower, store)
+        os.mkdir(f"{layer}/work")
+        if re.search(r"[,:\\]", lower):  # These separate the options.
+            os.symlink(lower, lower := f"{layer}/lower")
+        options = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work{self._options}"
+        libc.call("mount", "overlay", target, "overlay", 0, options)
+        return f"{layer}/upper"
 
     def _make_parents(self, path: str) -> None:
         """In a user namespace, an overlay cannot copy a folder of another owner up, so nothing below it is writable."""
         plan = self._plan
         wanted = [plan.directory, *plan.shared, os.path.expanduser("~"), "/var/tmp"]
-        for folder in () if self._is_privileged else map(os.path.realpath, wanted):
+        for folder in map(os.path.realpath, wanted) if "userxattr" in self._options else ():
             if is_under(folder, path):
                 real, upper = path, self.uppers[path]
                 for name in os.path.relpath(folder, path).split("/"):
@@ -207,10 +205,10 @@ class _Tree:
 
     def _bind(self, path: str, read_only: bool = False, recursive: bool = True) -> None:
         target = self.root + path
-        linux.call("mount", path, target, None, _BIND | (_RECURSIVE if recursive else 0), None)
+        libc.call("mount", path, target, None, _BIND | (_RECURSIVE if recursive else 0), None)
         if read_only:
             flags = os.statvfs(path).f_flag & _LOCKED_FLAGS
-            linux.call("mount", None, target, None, _REMOUNT | _BIND | _READ_ONLY | flags, None)
+            libc.call("mount", None, target, None, _REMOUNT | _BIND | _READ_ONLY | flags, None)
 
 
 def _mount_points() -> list[str]:
