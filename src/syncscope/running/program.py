@@ -1,6 +1,7 @@
 """Starts a command under a keeper, and stands for its processes."""
 
 import contextlib
+import errno
 import json
 import os
 import select
@@ -121,6 +122,8 @@ class Program:
     @property
     def refusal(self) -> str | None:
         """What to tell the user if the program failed after the workspace refused a write."""
+        if self.route == "overlay" and any(os.strerror(errno.EOVERFLOW) in line for line in tail(self.stderr)[-3:]):
+            return f"The overlay cannot change a file of another owner or group. Try {ROUTE_VARIABLE}=copy."
         if not (self._refused and self._exit_code):
             return None
         return (

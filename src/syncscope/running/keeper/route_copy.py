@@ -11,6 +11,7 @@ import threading
 from syncscope.running.keeper import landlock
 from syncscope.running.keeper.mirror import Mirror
 from syncscope.running.keeper.plan import Plan, Unavailable, Workspace, is_under, lay
+from syncscope.running.scratch import PREFIX
 
 _SANDBOX = "/usr/bin/sandbox-exec"
 _FEW_NEIGHBOURS = 50
@@ -44,7 +45,7 @@ def sandbox_words(writable: list[str]) -> list[str]:
 def _furnish(plan: Plan, mirror: Mirror) -> Workspace:
     def moved(path: str) -> str:
         is_ours = os.path.isabs(path) and os.path.exists("/" + path.split("/")[1]) and path != "/"
-        if not is_ours or is_under(os.path.realpath(path), *plan.shared):
+        if not is_ours or PREFIX in path or is_under(os.path.realpath(path), *plan.shared):
             return path
         return path if is_under(path, *_INSTALLED) and not is_under(path, plan.directory) else mirror.root + path
 

@@ -8,7 +8,7 @@ import shutil
 import stat
 import tempfile
 
-from syncscope.running.keeper import libc
+from syncscope.running.keeper import libc, other_owners
 from syncscope.running.keeper.plan import Plan, Unavailable, Workspace, is_under, lay
 from syncscope.running.scratch import MOUNT_POINT
 
@@ -69,6 +69,7 @@ class _Tree:
         self._is_privileged = is_privileged
         self._mounts = _mount_points()
         self._count = 0
+        self._copied_up: list[str] = []
         self._options = ""
         self._private = os.path.dirname(f"{plan.scratch}/{MOUNT_POINT}")
         self.root = f"{plan.scratch}/{MOUNT_POINT}"
@@ -81,6 +82,8 @@ class _Tree:
             os.makedirs(folder)
         libc.call("mount", "tmpfs", self.memory, "tmpfs", 0, "mode=700")
         self._choose_store()
+        if self._options in _USER_OPTIONS[:2] or not self._is_privileged:
+            self._copied_up = other_owners.likely_written(plan)
         self._cover("/")
         for folder in [*plan.shared, plan.scratch]:
             os.makedirs(self.root + folder, exist_ok=True)
@@ -140,7 +143,6 @@ class _Tree:
             try:
                 store = self.memory if path == _SHARED_MEMORY else self.store
                 self.uppers[path] = self._mount_overlay(path, self.root + path, store)
-                self._make_parents(path)
                 below += [name for name in _SOCKET_FOLDERS if is_under(name, path) and not os.path.islink(name)]
             except OSError:
                 if below and os.access(path, os.R_OK):
@@ -183,25 +185,13 @@ class _Tree:
 
     def _mount_overlay(self, lower: str, target: str, store: str) -> str:
         layer = self._new_layer(lower, store)
+        other_owners.copy_up(self._copied_up, lower, f"{layer}/upper")
         os.mkdir(f"{layer}/work")
         if re.search(r"[,:\\]", lower):  # These separate the options.
             os.symlink(lower, lower := f"{layer}/lower")
         options = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work{self._options}"
         libc.call("mount", "overlay", target, "overlay", 0, options)
         return f"{layer}/upper"
-
-    def _make_parents(self, path: str) -> None:
-        """In a user namespace, an overlay cannot copy a folder of another owner up, so nothing below it is writable."""
-        plan = self._plan
-        wanted = [plan.directory, *plan.shared, os.path.expanduser("~"), "/var/tmp"]
-        for folder in map(os.path.realpath, wanted) if "userxattr" in self._options else ():
-            if is_under(folder, path):
-                real, upper = path, self.uppers[path]
-                for name in os.path.relpath(folder, path).split("/"):
-                    real, upper = os.path.join(real, name), os.path.join(upper, name)
-                    if os.path.isdir(real) and not os.path.exists(upper):
-                        os.mkdir(upper)
-                        self._imitate(real, upper)
 
     def _bind(self, path: str, read_only: bool = False, recursive: bool = True) -> None:
         target = self.root + path
