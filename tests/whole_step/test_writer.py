@@ -149,6 +149,37 @@ LOOPS = {
             optimizer.step()
             optimizer.zero_grad()
         """,
+    "the next batch, fetched before the backward pass": """
+        x = batches[0].to(device)
+        for step in range(19):
+            loss = model(x).mean()
+            x = batches[step + 1].to(device)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        """,
+    "a policy outside no_grad, and a weight that was read": """
+        class Environment:
+            def step(self, action):
+                return np.random.normal(size=(6, 4)).astype("float32") + action
+
+        env, state, weight = Environment(), np.zeros((6, 4), "float32"), 1.0
+        for step in range(20):
+            if step < 2:
+                action = 0
+            else:
+                action = model(torch.tensor(state).to(device))
+                action = action.detach().cpu().numpy()
+            state = env.step(action)
+            if step:
+                x = torch.tensor(state).to(device)
+                score = model(x).mean()
+                loss = weight * score
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                weight = score.exp().item()
+        """,
     "a rollout and indices from the host": """
         class Environment:
             def step(self, action):

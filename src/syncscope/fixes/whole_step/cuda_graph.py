@@ -578,7 +578,7 @@ class _Code:
 
     def _open(self, frame: types.FrameType) -> None:
         if frame.f_globals.get("__name__") != "inspect":  # It looks only at functions.
-            self.open.update(frame.f_code.co_names, map(type, frame.f_locals.values()))
+            self.open.update(frame.f_code.co_names, map(_kind, frame.f_locals.values()))
 
 
 class _State:
@@ -740,7 +740,7 @@ class _State:
         classes = _class_of(value).__mro__
         authors = {"", *(_author(each.__module__) or "" for each in classes)}
         authors -= {"torch"} if isinstance(value, torch.optim.Optimizer) else set()
-        is_open = type(value) in self._code.open or key in self._code.open
+        is_open = _kind(value) in self._code.open or key in self._code.open
         # A class's attributes count for its objects too.
         own = [each for each in classes if _author(each.__module__) == "" and each.__module__ != "builtins"]
         for owner in [value] * hasattr(value, "__dict__") + own:
@@ -831,6 +831,10 @@ def _measures(frame: Any) -> bool:
     while (name := frame.f_globals.get("__name__", "")).partition(".")[0] in _STANDARD and frame.f_back:
         frame = frame.f_back
     return _author(name) is None
+
+
+def _kind(value: Any) -> object:
+    return value if isinstance(value, types.ModuleType) else type(value)
 
 
 def _class_of(value: Any) -> type:

@@ -45,7 +45,8 @@ class Evidence:
         return [
             inner
             for inner, each in self.transfers_in(node)
-            if (each.target or "").startswith("cuda") and not _is_of_gpu(each) and each.model is None
+            if each.model is None and not _is_of_gpu(each)
+            if each.target == "cuda" or (syntax.method(inner) in ("type", "type_as") and _arrays(each))
         ]
 
     def reads_in(self, node: ast.AST) -> list[Transfer]:
@@ -63,8 +64,7 @@ class Evidence:
             name
             for _, each in self.transfers_in(node)
             if (last := self.request.node_at(each.stack[-1])) and syntax.is_inside(last, node)
-            for name, value in each.names.items()
-            if value.type == "numpy.ndarray" or (value.device == "cpu" and value.shape)
+            for name in _arrays(each)
         }
 
     def is_holder(self, node: ast.AST) -> bool:
@@ -82,6 +82,11 @@ class Evidence:
 def is_check(transfer: Transfer) -> bool:
     """Whether torch's own Python code tests a tensor, as torch.distributions does with its arguments."""
     return transfer.through == "torch" and transfer.operation == "bool"
+
+
+def _arrays(transfer: Transfer) -> list[str]:
+    values = transfer.names.items()
+    return [name for name, each in values if each.type == "numpy.ndarray" or (each.device == "cpu" and each.shape)]
 
 
 def _is_of_gpu(transfer: Transfer) -> bool:

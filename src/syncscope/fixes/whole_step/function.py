@@ -2,6 +2,7 @@
 
 import ast
 import re
+import textwrap
 
 from syncscope.fixes.whole_step import variables
 from syncscope.fixes.whole_step.sorting import Sorted
@@ -55,7 +56,10 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     arguments = ", ".join(plan.arguments.get(each, each) for each in flow.parameters)
     if arguments and len(indent + callee + arguments) > 110:
         arguments = f"\n    {arguments}\n"
-    parts.append(lines(f"    return {results}\n" * bool(results) + f"\n{callee}({arguments})"))
+    call = f"{callee}({arguments})"
+    if plan.region.needs_no_grad:
+        call = f"with torch.no_grad():\n{textwrap.indent(call, '    ')}"
+    parts.append(lines(f"    return {results}\n" * bool(results) + f"\n{call}"))
     if update and plan.waits_for_update:
         parts += _ended(update, Kept(end, end := file.lines_span(update)[1]))
     parts += [part for each in plan.after for part in moved(each)]

@@ -22,6 +22,7 @@ class Region:
     name: str  # For its function
     statements: list[ast.stmt]
     update: ast.stmt | None = None  # The optimizer's step that follows at once. Reads had better wait for it.
+    needs_no_grad: bool = False  # It records a graph for autograd that nothing uses.
 
 
 def training_steps(evidence: Evidence) -> list[Region]:
@@ -157,17 +158,20 @@ def _carries(statement: ast.stmt, attached: set[str]) -> bool:
 
 
 def policy_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
-    """Calls of a model under no_grad, in a loop that steps an environment, with the arithmetic that follows."""
+    """Calls of a model with no backward pass, in a loop that steps an environment, with the arithmetic that follows."""
     found: list[Region] = []
     for event in evidence.events:
-        nodes = evidence.nodes_of(event.stack) if event.kind == "call" and not event.grad_enabled else []
+        nodes = evidence.nodes_of(event.stack) if event.kind == "call" else []
         if not any(_steps_an_environment(loop) for node in nodes for loop in syntax.loops_around(node)):
             continue
         held = {each for region in (*taken, *found) for each in region.statements}
         if any(held.intersection(syntax.ancestors(node)) for node in nodes):
             continue
         first = next((each for each in map(syntax.statement_of, nodes) if _is_under_no_grad(each)), None)
-        if isinstance(first, ast.Assign):
+        if event.grad_enabled:
+            first = syntax.statement_of(nodes[0])
+            found += [Region("act", [first], needs_no_grad=True)] * _is_only_read(first)
+        elif isinstance(first, ast.Assign):
             block, counters = syntax.block_of(first), variables.counters(first)
             end = start = block.index(first)
             end += 1
@@ -176,6 +180,23 @@ def policy_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
             has_loop = any(isinstance(each, ast.For) for each in block[start:end])
             found.append(Region("estimate" if has_loop else "act", block[start:end]))
     return found
+
+
+def _is_only_read(statement: ast.stmt) -> bool:
+    """Whether all that it assigns goes straight to the host."""
+    if not isinstance(statement, ast.Assign):
+        return False
+    targets = [each for each in variables.names(statement.targets) if syntax.is_binding(each)]
+    loads = [each for target in targets for each in scopes.occurrences(target) if isinstance(each, ast.Name)]
+    users = {
+        syntax.statement_of(each) for each in loads if variables.is_load(each) and variables.may_see(each, [statement])
+    }
+    is_plain = not any(
+        isinstance(each, ast.Attribute | ast.Subscript) for top in statement.targets for each in ast.walk(top)
+    )
+    return (
+        is_plain and bool(users) and all(text_of(each).endswith((".numpy()", ".item()", ".tolist()")) for each in users)
+    )
 
 
 def _steps_an_environment(node: ast.AST) -> bool:

@@ -119,7 +119,8 @@ class _Sorter:
         result.inside, result.after, result.outputs, self._names = [], [], {}, set()
         for each in statements:
             is_tied = variables.overlap(_all_written(result.after), self._mentioned(each))
-            wants = self._evidence.reads_in(each) or is_tied or _reads(each) or self._reports(each)
+            has_transfer = self._evidence.reads_in(each) or self._evidence.uploads_in(each) or _reads(each)
+            wants = has_transfer or is_tied or self._reports(each)  # An upload may be the next step's batch.
             (result.after if wants and each not in staying else result.inside).append(each)
         for at, each in enumerate(result.after):
             later = [one for one in result.inside if one.lineno > each.lineno]

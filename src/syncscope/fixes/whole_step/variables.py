@@ -68,6 +68,13 @@ def may_see(load: ast.Name, region: Sequence[ast.stmt]) -> bool:
     """Whether a use outside the region can get a value that the region assigned."""
     if syntax.scope_of(load) is not syntax.scope_of(region[0]):
         return True
+    block = syntax.block_of(region[0])
+    following = block[block.index(region[-1]) + 1 :]
+    ends = next((at for at, each in enumerate(following) if load.id in always_assigned([each])), None)
+    if ends is not None and not any(
+        isinstance(node, ast.Break | ast.Continue) for one in following[:ends] for node in ast.walk(one)
+    ):
+        return any(syntax.is_inside(load, each) for each in following[: ends + 1])
     for each in syntax.ancestors(load):
         for earlier in syntax.earlier(each) if isinstance(each, ast.stmt) else ():
             if earlier in region or syntax.is_inside(region[0], earlier):
@@ -130,7 +137,9 @@ def counters(statement: ast.stmt) -> set[str]:
             found.add(path_of(each.target))
     for assignment in syntax.nodes(loops[0], ast.Assign) if loops else ():
         others = read(assignment.value) & assigned(loops[0]) - found
-        if uses(assignment.value, found) and is_arithmetic(assignment.value) and not others:
+        if syntax.method(assignment.value) == "item":
+            found |= assigned(*assignment.targets)
+        elif uses(assignment.value, found) and is_arithmetic(assignment.value) and not others:
             is_picked = any(uses(each.slice, found) for each in syntax.nodes(assignment.value, ast.Subscript))
             found |= set() if is_picked else assigned(*assignment.targets)
     return found

@@ -50,11 +50,10 @@ def write(request: Request) -> Change:
         names.append(scopes.unused_name(first, plan.region.name + f"_{number}" * (number > 1)))
         edits += function.edits_for(plan, names[-1])
         used[file_of(first).tree]["graphed"] = first
-        for code in plan.arguments.values():
-            if code.startswith("fed("):
-                used[file_of(first).tree]["fed"] = first
-            else:
-                edits += editing.importing(first, "torch")
+        if any(code.startswith("fed(") for code in plan.arguments.values()):
+            used[file_of(first).tree]["fed"] = first
+        if plan.region.needs_no_grad or any(code.startswith("torch.") for code in plan.arguments.values()):
+            edits += editing.importing(first, "torch")
         for call in sorting.updates_in(plan.inside, evidence):
             edits.append(
                 editing.replace(call, "eagerly(", call.func, *(x for each in call.args for x in (", ", each)), ")")
@@ -83,7 +82,7 @@ def _check_that_it_fits(request: Request) -> None:
     trainers = {each.kind for each in facts.frameworks} & {"lightning", "trainer"}
     if facts.environment.device != "cuda":
         raise DeclinedError("the program does not train on a CUDA GPU")
-    if facts.environment.world_size > 1 or wrappers & {"ddp", "fsdp", "data-parallel"}:
+    if facts.environment.world_size > 1 or wrappers & {"ddp", "fsdp"}:
         raise DeclinedError("a graph of the whole step would freeze the hooks that exchange gradients between GPUs")
     if trainers:
         raise DeclinedError("the trainer's own code runs the step, with hooks that Python must run each time")
