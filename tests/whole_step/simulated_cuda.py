@@ -61,7 +61,8 @@ CUDA = SimpleNamespace(
     stream=nullcontext,
     is_initialized=lambda: True,
     mem_get_info=lambda: (2**30, 2**30),
+    memory_snapshot=list,
     current_device=lambda: -1,
-    **dict.fromkeys(["synchronize", "empty_cache", "memory_reserved", "graph_pool_handle"], _nothing),
+    **dict.fromkeys(["synchronize", "empty_cache", "graph_pool_handle"], _nothing),
     **dict.fromkeys(["get_sync_debug_mode", "set_sync_debug_mode"], _nothing),
 )

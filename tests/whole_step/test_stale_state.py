@@ -81,8 +81,10 @@ def at(when, action):
     return lambda step: action() if step == when else None
 
 
-def test_the_warm_up_makes_no_extra_update_and_dropout_draws_anew_and_kept_losses_stay(agrees, capsys):
-    assert agrees(Training.run).replays >= 19
+def test_the_warm_up_makes_no_extra_update_and_dropout_draws_anew_and_kept_losses_stay(agrees, device, capsys):
+    step = agrees(Training.run)
+    assert step.replays >= 19
+    assert step.peak_bytes > (2**20 if device == "cuda" else 0)
     assert "forward_backward is captured, and its graphs hold" in capsys.readouterr().err
 
 
@@ -162,6 +164,7 @@ VALUES = {  # How the step reads a number, and how the loop sets it
     "dict item": (lambda s: s.named["weight"], lambda s, new: s.named.update(weight=new)),
     "array": (lambda s: float(s.array[0]), lambda s, new: s.array.fill(new)),
     "host tensor": (lambda s: s.host, lambda s, new: s.host.fill_(new)),
+    "all attributes": (lambda s: s.weight, lambda s, new: s.weight != new and setattr(s, "__dict__", {"weight": new})),
     "slot": (lambda s: s.slotted.weight, lambda s, new: setattr(s.slotted, "weight", new)),
     "branch": (lambda s: s.items[0] if s.weight > 1 else 1, lambda s, new: vars(s).update(weight=new, items=[new])),
 }
@@ -286,6 +289,19 @@ def test_tensors_that_the_step_stores_and_carries_over(agrees):
         return t.run(before=keep, loss=loss), kept, state.total
 
     assert agrees(program).replays >= 17
+
+
+def test_an_input_that_the_step_stores_and_that_changes_only_later(agrees):
+    def program(t):
+        state, same = SimpleNamespace(), t.batch()
+
+        def loss(x):
+            state.latest = x
+            return t.loss(x)
+
+        return t.run(14, batch=lambda step: same if step < 10 else t.batch(), loss=loss), state.latest
+
+    assert "`latest` changes" in agrees(program).reason
 
 
 def test_an_input_that_the_step_changes_in_place(agrees):
@@ -463,7 +479,7 @@ def _is_simulated_capture():
 
 
 def test_graphs_that_would_crowd_out_an_eager_step_are_given_up(agrees, monkeypatch):
-    monkeypatch.setattr(cuda_graph.cuda, "memory_reserved", itertools.count(0, 2**40).__next__)
+    monkeypatch.setattr(cuda_graph, "MAX_MEMORY", 0)
     step = agrees(lambda t: t.run(10))
     assert step.replays == 0
     assert "too little memory" in step.reason

@@ -161,7 +161,8 @@ class Step:
         self._keep(graph, captured)
         try:
             graph.capture(run, values, captured[0].pool if captured else cuda.graph_pool_handle())
-            size = sum(each.bytes for each in self.graphs)
+            size = sum(each["total_size"] for each in cuda.memory_snapshot() if each["segment_pool_id"] == graph.pool)
+            size += sum(each.nbytes for kept in self.graphs if kept.parts for each in kept.inputs)
             if size > MAX_MEMORY * (size + cuda.mem_get_info()[0]):
                 raise MemoryError("too little memory would be left for an eager step")
         except Exception as error:
@@ -228,7 +229,7 @@ class _Graph:
 
     def __init__(self, state: _State, settings: object, call: int) -> None:
         self.state, self.settings, self.last_call = state, settings, call
-        self.is_warm, self.replays, self.bytes = False, 0, 0
+        self.is_warm, self.replays = False, 0
         self.parts: list[_Part] = []
         self.constants: list[Tensor | None] = []
 
@@ -317,21 +318,22 @@ class _Graph:
         """Changes nothing, also if it fails: the GPU does none of the work, and Python's state is put back."""
         cuda.synchronize()
         cuda.empty_cache()
-        self.pool, reserved, constants = pool, cuda.memory_reserved(), iter(self.constants)
+        self.pool, constants = pool, iter(self.constants)
         statics = [tree_map(_like, each) if at in self.fed else each for at, each in enumerate(values)]
         self.inputs = _tensors([statics[at] for at in self.fed])
         _copy(self.inputs, _tensors([values[at] for at in self.fed]))
         old = {*map(id, self.inputs), *self.state.reached}
+        parts: list[_Part] = []
 
         def reuse(upload: Callable[[], Tensor]) -> Tensor:
             return upload() if (made := next(constants)) is None else made.clone()
 
         def end(method: Callable[..., object] | None, result: Any) -> None:
             self.open.capture_end()
-            earlier = self.parts[-1].rebound if self.parts else {}
+            earlier = parts[-1].rebound if parts else {}
             rebound = {at: new for at, new in enumerate(self.state.values()) if new is not statics[at] or at in earlier}
             outputs = {id(each): each for each in _tensors([result, *rebound.values()]) if id(each) not in old}
-            self.parts.append(_Part(self.open, result, method, rebound, [*outputs.values()]))
+            parts.append(_Part(self.open, result, method, rebound, [*outputs.values()]))
             if method:
                 self._begin()
 
@@ -346,7 +348,9 @@ class _Graph:
             except BaseException:
                 self._abandon()
                 raise
-        self.bytes = max(0, cuda.memory_reserved() - reserved)
+            if changed := self.state.difference(of_moving=False):
+                raise RuntimeError(changed)
+        self.parts = parts
 
     def replay(self, values: list[Any]) -> Any:
         self.replays += 1
@@ -599,6 +603,8 @@ class _State:
         self._places: list[tuple[Any, Any]] = []
         self._probes: list[tuple[object, Callable[[], object]]] = []  # For what is compared by value
         self._sized: list[Any] = []
+        self._ordered: list[dict[Any, Any]] = []
+        self._objects: list[object] = []
         self._queue: deque[tuple[object, Any]] = deque(("", each) for each in (*roots, *_global_hooks()))
         for names, name in code.globals:
             if name in names:
@@ -670,7 +676,11 @@ class _State:
         return [(owner, key, old, new) for owner, key, old, new in places if old is not new]
 
     def _describe(self) -> tuple[list[Any], ...]:
-        return [*map(_FORM, self._tensors)], [*map(Tensor.data_ptr, self._tensors)], [*map(len, self._sized)]
+        return (
+            [*map(_FORM, self._tensors)],
+            [*map(Tensor.data_ptr, self._tensors), *map(len, self._sized), *map(id, map(vars, self._objects))],
+            [*map(type, self._objects), *map(tuple, self._ordered)],
+        )
 
     def _items(self, owner: Any, keys: Iterable[Any]) -> None:
         for key in keys:
@@ -718,7 +728,7 @@ class _State:
             if value.is_leaf and (value.requires_grad or value.grad is not None):
                 self.parameters.append(value)
         elif isinstance(value, (dict, list, deque)):
-            self._sized.append(value)
+            (self._ordered if isinstance(value, dict) and len(value) > 1 else self._sized).append(value)
             self._items(value, [*value] if isinstance(value, dict) else range(len(value)))
         elif isinstance(value, torch.optim.Optimizer):  # A scheduler changes settings that the step does not read.
             for group in value.param_groups:
@@ -755,8 +765,10 @@ class _State:
             slots = [name for name in names if isinstance(fields[name], types.MemberDescriptorType)]
             self._items(_Fields(value), slots if owner is not value else ())
             self._items(fields, [name for name in names if name not in slots and name != "__dict__"])
-            if owner is value and not isinstance(value, types.ModuleType):
+            if (id(fields), ...) not in self._seen:  # An attribute may be added, or all may be replaced at once.
+                self._seen.add((id(fields), ...))
                 self._sized.append(fields)
+                self._objects += [owner] * (not isinstance(owner, type))
 
 
 class _Fields:
