@@ -1,9 +1,13 @@
 """Start-up and exit are no steps, and steps are found where the operators vary."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from built import Program, only
+
+from syncscope.analysis.study import study_trace
+from syncscope.read import read_trace
 
 FETCH = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 
@@ -87,3 +91,25 @@ def test_the_loader_and_the_optimizer_mark_steps_whose_operators_vary(fetches, u
                 program.kernel(0.1, op="aten::_fused_adam_")
         program.item()
     assert program.study(tmp_path).report.steps == 12
+
+
+@pytest.mark.parametrize("casts", [False, True])
+@pytest.mark.parametrize("reads_each_pass", [False, True])
+def test_the_loop_of_a_whole_process_with_no_operators(casts, reads_each_pass, tmp_path):
+    program = Program()
+    for _ in range(200):
+        program.copy("HtoD (Pageable -> Device)", 6_000_000, 1)
+        program.stream_sync()
+        if casts:
+            program.kernel(0.01, "cast", op=None)
+    for _ in range(8):
+        for name in ("embed", "gemm", "norm", "gemm", "head"):
+            program.kernel(10, name, op=None)
+        if reads_each_pass:
+            program.stream_sync()
+    program.copy("DtoH (Device -> Pageable)", 4000)
+    program.stream_sync()
+    trace = read_trace(program.write(tmp_path / "whole.json"))
+    report = study_trace(replace(trace, profiler=replace(trace.profiler, sees_whole_process=True))).report
+    assert (report.steps, report.verdict.bound, report.step_ms) == (8, "gpu", pytest.approx(50, rel=0.01))
+    assert report.start_up_ms == pytest.approx(200, rel=0.03)

@@ -3,16 +3,18 @@
 import pytest
 from built import Program, only
 
-FETCH = "enumerate(DataLoader)#_{}ProcessingDataLoaderIter.__next__"
-WORKERS, NO_WORKERS = FETCH.format("Multi"), "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+NO_WORKERS = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
 
-def fed_loop(workers, batch_ms, steps=24):
+def fed_loop(workers, batch_ms, steps=24, first=0):
     """A step takes 20 ms with its .item(), and 12 without. Each worker takes `batch_ms` for a batch."""
     program = Program()
     for step in program.steps(steps):
         with program.region(WORKERS):
-            program.now = max(program.now + 0.05, (step // workers + 1) * batch_ms)
+            program.now = max(
+                program.now + 0.05, ((first + step) // workers + 1) * batch_ms - 20 * first - batch_ms * bool(first)
+            )
         program.host(8)
         program.kernel(12)
         program.item()
@@ -58,3 +60,11 @@ def test_workers_are_not_advised_for_rows_of_a_tensor(sample_ms, kind, tmp_path)
                     program.host(0.01)
         program.kernel(0.5)
     assert only(program.study(tmp_path).report.findings, rule="slow-data-loader").fix_kind == kind
+
+
+def test_one_burst_in_a_short_trace_is_a_doubted_pace_and_no_rare_stall(tmp_path):
+    report = fed_loop(12, 600, steps=6, first=9).study(tmp_path).report
+    loader = only(report.findings, number=1)
+    assert (report.verdict.bound, loader.rule, loader.confidence) == ("input", "slow-data-loader", "low")
+    assert loader.speedup_range[0] == 1 < 600 / 12 / 20 < loader.speedup_range[1]
+    assert report.predicted_speedup == pytest.approx(1, abs=0.01)

@@ -142,9 +142,10 @@ class _Summary:
                 f"{every:.2f}x as fast."
             )
         places, outcome = self._counted_places(), f"the step runs {speedup:.2f}x as fast"
-        rule = self._diagnoses[main.id].rule if main else None
-        if rule and rule.problem and (rule.leads or len(places) == 1):
-            return f"{rule.problem}: {rule.action}, and {outcome}."
+        if main is not None:
+            rule, advice = self._diagnoses[main.id].rule, self._diagnoses[main.id].advice
+            if (problem := advice.problem or rule.problem) and (rule.leads or len(places) == 1):
+                return f"{problem}: {advice.action or rule.action}, and {outcome}."
         where, them = ("one place", "it") if len(places) <= 1 else (counted(len(places), "place"), "them")
         if 0 < (costly := sum(not each.harmless for each in self._syncs if each.id in places)) < len(places):
             them = f"them ({costly} {'matters' if costly == 1 else 'matter'} most)"

@@ -24,6 +24,7 @@ from syncscope.trace import Ints, Mask, Role, Trace
 _FROM_THREAD_NS, _FROM_WORKER_NS = 400_000, 2_500_000
 _LEAST_SHARE, _LEAST_SAMPLED_SHARE = 0.05, 0.15
 _MOST_WORKERS = 64  # A rarer wait is a stall, and no burst.
+_USUAL_WORKERS = 24
 _PAUSE = 3  # A loop that is this much slower for a while lets the workers fill their queue and rest.
 _WAITING = ("wait", "select", "poll")
 
@@ -43,6 +44,7 @@ class Loader(Struct, frozen=True):
     waits: Spans
     batch_ns: float  # From one batch to the next, over all its workers
     burst: int | None  # Batches that come together, which is the number of workers
+    is_guess: bool = False  # The trace has one wait, which is taken to come back once in as many batches as it has
 
 
 def find_fetches(trace: Trace, nesting: Nesting, threads: Threads, steps: Steps) -> Fetches:
@@ -78,10 +80,26 @@ def find_loader(trace: Trace, nesting: Nesting, threads: Threads, steps: Steps) 
     fetches = Fetches(found.events[kept], found.waited[kept], found.restarts[kept])
     each_step = median(np.bincount(step[kept])[step[kept]])
     pace = _pace_in_run(trace, fetches, each_step) or _pace_in_trace(trace, fetches, steps)
-    if pace is None:
-        return None
     start = trace.start[fetches.events]
-    return Loader(fetches.events, Spans.union(start, start + fetches.waited * ~fetches.restarts), *pace)
+    waits = Spans.union(start, start + fetches.waited * ~fetches.restarts)
+    if pace is not None:
+        return Loader(fetches.events, waits, *pace)
+    length = int(steps.bounds[-1] - steps.bounds[0])
+    return (
+        Loader(fetches.events, waits, length / len(start), None, True)
+        if _is_one_burst(trace, fetches, length)
+        else None
+    )
+
+
+def _is_one_burst(trace: Trace, fetches: Fetches, length: int) -> bool:
+    """A trace with fewer steps than the loader has workers holds one wait at most. A watched run would show more."""
+    waited = fetches.waited * ~fetches.restarts
+    is_watched = isinstance(trace.recording, MarkedRecording) and trace.recording.run is not None
+    is_alone = waited.argmax() > 0 and np.count_nonzero(waited > waited.max() / 50) == 1
+    return bool(
+        is_alone and len(waited) <= _USUAL_WORKERS and waited.max() > _LEAST_SAMPLED_SHARE * length and not is_watched
+    )
 
 
 def _pace_in_trace(trace: Trace, fetches: Fetches, steps: Steps) -> tuple[float, int | None] | None:

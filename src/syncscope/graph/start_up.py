@@ -15,24 +15,38 @@ from syncscope.trace import NS_PER_MS, Ints, Kind, Mask, Role, Trace
 
 # No batch has this many tensors of this size in all.
 _WEIGHT_TENSORS, _WEIGHT_BYTES = 16, 128 << 20
+_START_UP_KERNELS, _MOST_OF_THE_BYTES = 0.02, 0.6
 _MOST_HANDLE_FREES = 4
 _PAUSE_NS = 20 * NS_PER_MS
 _LIBRARY_KERNEL = re.compile(r"(?i)gemm|gemv|nvjet|cutlass|cublas|cudnn|xmma|^cijk_")
 _LIBRARY_OPERATOR = re.compile(r"aten::(linear|matmul|b?mm|add(b?mm|mv)|baddbmm|einsum|conv\w*|lstm|gru)$")
 
 
-def first_uploads(trace: Trace, work: Work) -> Ints:
-    """The rows of the work that come before the first kernel, if they may be the weights."""
-    is_kernel = trace.kind[work.event[work.linked]] == Kind.KERNEL
-    if not is_kernel.any():
+def start_up_work(trace: Trace, work: Work) -> Ints:
+    """The rows of the work that load the weights. Of a whole process, at least all that precedes the first kernel."""
+    rows = weights_upload(trace, work)
+    kernels = work.launched[work.linked][trace.kind[work.event[work.linked]] == Kind.KERNEL]
+    if len(rows) or not len(kernels) or not trace.profiler.sees_whole_process:
+        return rows
+    return work.linked[work.launched[work.linked] < kernels.min()]
+
+
+def weights_upload(trace: Trace, work: Work) -> Ints:
+    """Many uploads before nearly all kernel time, with the casts between them, and more than all later ones."""
+    is_upload = trace.role[work.event] == Role.TO_DEVICE
+    if np.count_nonzero(is_upload) < _WEIGHT_TENSORS:
         return NONE
-    rows = work.linked[work.launched[work.linked] < work.launched[work.linked[is_kernel]].min()]
-    return rows if trace.profiler.sees_whole_process or are_weights(trace, work, rows) else NONE
-
-
-def are_weights(trace: Trace, work: Work, rows: Ints) -> bool:
-    uploads = work.event[rows][trace.role[work.event[rows]] == Role.TO_DEVICE]
-    return len(uploads) >= _WEIGHT_TENSORS and int(trace.nbytes[uploads].sum()) >= _WEIGHT_BYTES
+    rows = work.linked[np.argsort(work.launched[work.linked], kind="stable")]
+    events = work.event[rows]
+    computed = np.cumsum((work.end - work.start)[rows] * (trace.kind[events] == Kind.KERNEL))
+    early = np.flatnonzero(is_upload[rows] & (computed < _START_UP_KERNELS * computed[-1:].sum()))
+    nbytes, total = trace.nbytes[events[early]].sum(), trace.nbytes[events[is_upload[rows]]].sum()
+    if len(early) < _WEIGHT_TENSORS or nbytes < max(_WEIGHT_BYTES, total * _MOST_OF_THE_BYTES):
+        return NONE
+    # The last upload has its cast too.
+    names, count = trace.name[events], int(early[-1]) + 1
+    cast = names[early[-2] + 1 : early[-1]]
+    return rows[: count + len(cast) * np.array_equal(names[count : count + len(cast)], cast)]
 
 
 def beyond_pauses(trace: Trace, work: Work, bounds: Ints, times: Ints) -> Mask:

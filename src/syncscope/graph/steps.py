@@ -12,7 +12,7 @@ from syncscope.graph.nesting import Nesting, named
 from syncscope.graph.repetition import find_iterations
 from syncscope.graph.serving import engine_passes
 from syncscope.graph.spans import Spans
-from syncscope.graph.start_up import are_weights, beyond_pauses, exit_calls, first_uploads
+from syncscope.graph.start_up import beyond_pauses, exit_calls, start_up_work, weights_upload
 from syncscope.graph.syncs import SyncKind, Syncs
 from syncscope.graph.threads import Threads
 from syncscope.graph.work import LAUNCHING, Work
@@ -89,8 +89,8 @@ def find_steps(trace: Trace, nesting: Nesting, work: Work, threads: Threads, syn
 def _one_pass(trace: Trace, work: Work, activity: Ints) -> Ints:
     """All of the trace, but for the upload of the weights and the calls at exit."""
     events = activity[~(exit_calls(trace, work, activity) & (trace.kind[activity] == Kind.API))]
-    if are_weights(trace, work, uploads := first_uploads(trace, work)):
-        later = events[trace.start[events] > work.end[uploads].max()]
+    if len(uploads := weights_upload(trace, work)):
+        later = events[trace.start[events] > work.launched[uploads].max()]
         later = later[(trace.role[later] != Role.STREAM_SYNC) | (trace.start[later] > work.launched.max())]
         events = later if len(later) else events
     events = events if len(events) else np.arange(len(trace))
@@ -138,7 +138,7 @@ def _repeated(trace: Trace, nesting: Nesting, work: Work, threads: Threads, sync
     events = np.sort(events[trace.lane[events] == threads.main])
     # The operators that unpack a batch vary with its contents.
     in_loader = nesting.nearest_to(events, trace.role == Role.DATA_LOAD) >= 0
-    uploads = first_uploads(trace, work)
+    uploads = start_up_work(trace, work)
     start_up_end = int(work.end[uploads].max(initial=-1))
     events = events[~in_loader & ~np.isin(events, nesting.outer_op[work.call[uploads]])]
     tokens = trace.name[events]
@@ -213,6 +213,9 @@ def _is_loop(
     reads = syncs.start[syncs.counted & (syncs.kind != SyncKind.DEVICE)]
     times = np.concatenate([work.launched[work.linked], reads])
     outside = times[(steps.at(times) < 0) & (times > start_up_end)]
+    kernels = work.launched[trace.kind[work.event] == Kind.KERNEL]
+    if trace.profiler.sees_whole_process and len(kernels):
+        outside = outside[outside <= kernels.max()]  # Then the results are downloaded.
     return bool(marked.mean() > 0.8 or not len(outside) or beyond_pauses(trace, work, bounds, outside).all())
 
 

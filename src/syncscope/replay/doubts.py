@@ -53,7 +53,13 @@ def weigh(
         reasons.append("the range is wide")
     if any(anomaly.lowers_confidence for anomaly in graph.anomalies):
         reasons.append("the notes name a flaw in the recording")
-    is_poor = len(reasons) > 2 or baseline.error > _BAD_REPLAY or graph.steps.source == "none" or high > 2 * low
+    is_poor = (
+        len(reasons) > 2
+        or bool(graph.loader and graph.loader.is_guess)
+        or baseline.error > _BAD_REPLAY
+        or graph.steps.source == "none"
+        or high > 2 * low
+    )
     return replace(figures, reasons=tuple(reasons)), "low" if is_poor else "medium" if reasons else "high"
 
 
@@ -63,6 +69,8 @@ def _coverage(baseline: Baseline) -> Iterator[str]:
         yield "no steps were found"
     elif len(steps.steady) < 2:
         yield "only one step could be replayed"
+    if baseline.graph.loader and baseline.graph.loader.is_guess:
+        yield "the loader's pace is a guess from one wait"
     if steps.kinds:
         usual, *others = steps.kinds
         rest = ", ".join(counted(len(kind.members), f"{kind.name} step") for kind in others)

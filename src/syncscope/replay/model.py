@@ -154,6 +154,8 @@ class Replay:
         shortens_work = is_estimate or (edit and edit.work)
         new_overlap = self._guesses and not shortens_work and speedup > if_in_turns * (1 + _NEW_OVERLAP)
         low = min(low, if_in_turns) if new_overlap else low
+        if (loader := self.script.graph.loader) and loader.is_guess:
+            low = min(low, speedup * baseline.fed_ns / baseline.replayed_ns)  # If its one wait never comes back
         low = low if edit else max(low, 1)
         guessed = self._guessed_on_path(keys) if self._guesses and traced else 0
         doubts, confidence = weigh(baseline, low, high, guessed, new_overlap=bool(new_overlap), is_estimate=is_estimate)

@@ -54,11 +54,15 @@ class AllocatorRelease(SyncRule):
                 empty_cache.KEEP_THE_CACHE(instead="lower the batch size instead")
                 if is_expandable
                 else empty_cache.KEEP_THE_CACHE(),
+                problem=f"{'It looks as if ' * (not site.place.stack)}empty_cache() makes the host wait for the GPU",
+                action="take it out of the loop",
             )
         return Advice(
             f"The allocator calls {site.api} by itself, and each call waits for the whole GPU. The place shown is only "
             "the most frequent one.",
             waits.RELIEVE_ALLOCATOR(),
+            problem="The allocator keeps handing memory back, which waits for the GPU",
+            action="let it keep its cache",
         )
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:

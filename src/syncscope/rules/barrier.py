@@ -44,7 +44,7 @@ class Barrier(TraceRule):
             each_step = graph.steps.count(graph.syncs.start[symptom.syncs]).mean()
             if each_step and _is_users(symptom.place):
                 cause = (
-                    f"A barrier runs {counted(each_step, 'time')} {context.each_step}. The host waits in it until all "
+                    f"The loop has {counted(each_step, 'barrier')} {context.each_step}. The host waits there until all "
                     "queued GPU work is done, and for the other ranks."
                 )
                 yield cause_of(self, context, [symptom], Advice(cause, distributed_switches.DROP_BARRIER()), Remedy())

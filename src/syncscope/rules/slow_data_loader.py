@@ -121,7 +121,15 @@ def _on_late_workers(context: Context, baseline: Baseline, found: Diagnosis) -> 
         f"{ms(baseline.loader_ns / NS_PER_MS)} for each step, and the step itself {ms(baseline.fed_ns / NS_PER_MS)}."
     )
     more = f"The workers finish together, so the loop waits for one batch in {burst}. " if burst else ""
-    if baseline.loader_ns > baseline.fed_ns:
+    if context.graph.loader and context.graph.loader.is_guess:
+        more += (
+            "That is a guess from one long wait. Workers finish together, so such a wait usually comes back. To be "
+            "sure, record twice as many steps as there are workers."
+        )
+        found = replace(
+            found, advice=replace(found.advice, problem="One batch came late, so the loader is likely too slow")
+        )
+    elif baseline.loader_ns > baseline.fed_ns:
         more += "No other fix shortens the step until this one is made."
     else:
         found = _for_later(found)
