@@ -7,7 +7,10 @@ from syncscope.fixes.user_line import UserLine
     ("line", "kind", "words"),
     [
         ("running += loss.item() * len(y)", "sum-on-gpu", "running += loss.detach().double() * len(y)"),
-        ("hits = hits + (a == y).sum().cpu().item()", "sum-on-gpu", "hits + (a == y).sum().detach().double()"),
+        ("hits = hits + (a == y).sum().cpu().item()", "sum-on-gpu", "(a == y).sum().detach()`, starting from 0"),
+        ("tokens += (labels != 0).sum().item() * world", "sum-on-gpu", "int(tokens)"),
+        ("total += weights[index.item()]", "table-on-gpu", "weights[index[None]][0]"),
+        ("alpha = self.alphas[t] ** 0.5", "table-on-gpu", "If t is a GPU tensor"),
         ("stats['loss'] += float(loss)", "sum-on-gpu", "float(stats['loss'])"),
         ("losses.update(loss.item(), n)", "sum-on-gpu", "losses.update(loss.detach().double(), n)"),
         ("history.append(err.item())", "collect-on-gpu", "torch.stack(history).tolist()"),
@@ -35,7 +38,6 @@ def test_a_read_is_answered_in_the_users_own_names(line, kind, words):
 @pytest.mark.parametrize(
     "line",
     [
-        "total += weights[index.item()]",
         "total += int(x.sum())",
         "total += a.item() + math.log(b.item())",
         "bar.update(n.item())",

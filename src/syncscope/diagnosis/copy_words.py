@@ -1,7 +1,10 @@
-"""The sentence on a copy's time that the rules on copies share."""
+"""What the rules on copies share."""
+
+import numpy as np
 
 from syncscope.findings.units import ms, size
 from syncscope.graph import Graph
+from syncscope.graph.nesting import named
 from syncscope.graph.transfers import copy_times
 from syncscope.trace import NS_PER_MS, Ints
 
@@ -26,3 +29,12 @@ def copy_breakdown(graph: Graph, syncs: Ints) -> tuple[str, dict[str, float]]:
         text += " A timer around this line measures those kernels, not the copy."
     figures = {"waiting_ms": waiting, "staging_ms": staging, "copy_ms": copying, "bytes": nbytes, "gb_per_s": rate}
     return text, figures
+
+
+def makes_dense_copy(graph: Graph, syncs: Ints) -> bool:
+    """Whether the upload first clones its source, as it does with one that is not contiguous."""
+    call = int(graph.syncs.call[syncs[0]])
+    operator = int(graph.nesting.outer_op[call])
+    inner = np.arange(operator, call) if operator >= 0 else np.arange(0)
+    inner = inner[graph.nesting.outer_op[inner] == operator]
+    return bool(named(graph.trace, "aten::clone".__eq__, inner).any())

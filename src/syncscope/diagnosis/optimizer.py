@@ -5,13 +5,13 @@ from collections import Counter
 from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
+from syncscope.fixes.fused_optimizer import FUSABLE
 from syncscope.graph.nesting import named
 from syncscope.graph.phases import launched_in
 from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Factors
 from syncscope.trace import Ints
 
-_CAN_FUSE = ("Adam", "AdamW", "SGD")
 _CLIPPING = ("aten::_foreach_norm", "aten::linalg_vector_norm", "aten::_foreach_clamp_")
 _MANY_LAUNCHES = 40
 # What is left of the host's time and of the GPU's once it is fused. Fitted to benchmarks/settings.
@@ -52,7 +52,7 @@ def unfused_update(context: Context) -> Update | None:
     [(name, _)] = Counter(trace.name_of(label).partition("#")[2].removesuffix(".step") for label in labels).most_common(
         1
     )
-    can_fuse = name in _CAN_FUSE and not _lightning_clips(context, labels)
+    can_fuse = name in FUSABLE and not _lightning_clips(context, labels)
     return Update(name, labels, spans, rows, context.launches(single) >= _MANY_LAUNCHES, can_fuse)
 
 

@@ -1,20 +1,24 @@
 """Decides who can fix a sync. A rule knows how it blocks; only its place says what to do."""
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from syncscope.catalogue import Catalogue, Entry
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.machine import fix_for_scaler
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site, calling_library
-from syncscope.fixes import rare_logging
+from syncscope.fixes import rare_logging, trainer_graphs
 from syncscope.fixes.manual import copies, honest, reads, start_up
 from syncscope.fixes.recipe import Fix, Recipe
 from syncscope.fixes.user_line import UserLine
 from syncscope.graph.places import Place
 from syncscope.graph.syncs import SyncKind
 from syncscope.trace import Ints, Role
+
+_MASK_CHECKS = ("transformers/causal-mask", "transformers/padding-mask")
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,9 @@ def advise(rule: SyncRule, site: Site, context: Context, syncs: Ints) -> tuple[A
     if rule.identity(site) is None:
         return advice, None
     if entry := context.catalogue.match(site.place.stack, site.place.ops, _kind(site)):
-        return replace(
-            advice, title=entry.title, cause=entry.reason, fix=_known_fix(entry, site.place, site.library)
-        ), entry.library
+        fitted = fix_for_scaler(context) if entry.key.endswith("/grad-scaler") else None
+        fix = fitted or _known_fix(entry, site.place, site.library)
+        return replace(advice, title=entry.title, cause=entry.reason, fix=fix), entry.library
     if _is_final_read(site, context, syncs):
         return replace(advice, fix=copies.KEEP_FINAL_READ()), site.library
     if advice.fix.recipe is rare_logging.LOG_RARELY and 2 * len(syncs) < len(context.graph.steps):
@@ -85,6 +89,8 @@ def _kind(site: Site) -> str:
 
 
 def _known_fix(entry: Entry, place: Place, library: str | None) -> Fix:
+    if entry.key in _MASK_CHECKS and _is_called_by_trainer(place):
+        return trainer_graphs.SKIP_MASK_CHECK()
     parameters = {"entry": entry.key}
     if setting := entry.setting:
         parameters |= {"targets": " ".join(setting.targets), "keyword": setting.keyword or "", "value": setting.value}
@@ -98,6 +104,12 @@ def _known_fix(entry: Entry, place: Place, library: str | None) -> Fix:
     is_per_call = library is None and entry.owner == "user"
     shared = f"{entry.remedy} {place.location}" if is_per_call else entry.remedy
     return CatalogueFix(recipe, MappingProxyType(parameters), shared, entry.skips)
+
+
+def _is_called_by_trainer(place: Place) -> bool:
+    """Then the user's line is train(), and has no arguments of the model to change."""
+    inner = itertools.takewhile(lambda frame: frame is not place.location, reversed(place.stack))
+    return any(frame.file.replace("\\", "/").endswith("transformers/trainer.py") for frame in inner)
 
 
 def _is_final_read(site: Site, context: Context, syncs: Ints) -> bool:

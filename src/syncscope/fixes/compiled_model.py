@@ -52,7 +52,7 @@ CAPTURE_WITH_ACCUMULATION = Recipe(
         "`torch.compiler.cudagraph_mark_step_begin()` before each forward pass."
     ),
     defaults={"first": ""},
-    gives_up=f"{ROUNDING} A parameter that gets no gradient is updated with zeros.",
+    gives_up=f"{ROUNDING} A parameter that gets no gradient is updated with zeros. It needs torch 2.2.",
     example=Example(
         setup=_MODEL,
         once=f"{_COMPILE}\nfor parameter in model.parameters():\n    parameter.grad = torch.zeros_like(parameter)",

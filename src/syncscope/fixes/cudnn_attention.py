@@ -17,7 +17,7 @@ CUDNN_ATTENTION_OFF = Recipe(
         "no plan. Or pad every batch to one of a few lengths (pad_to_multiple_of=64)."
     ),
     owner="setting",
-    gives_up="The last bits of attention's results differ.",
+    gives_up="The last bits of attention's results differ. The switch came with torch 2.3.",
     example=Example(
         setup="from torch.nn.functional import scaled_dot_product_attention",
         once="torch.backends.cuda.enable_cudnn_sdp(False)",

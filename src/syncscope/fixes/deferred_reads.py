@@ -23,8 +23,8 @@ _SUM = Example(
 RUNNING_SUM = Recipe(
     kind="sum-on-gpu",
     sentence=(
-        "Add on the GPU: `{line}`, and call `float({total})` where you print it. The .double() matters: a sum in 16 "
-        "bits soon stops growing."
+        "Add on the GPU: `{line}`, and call `float({total})` wherever you use it. The .double() matters: a sum in 16 "
+        "bits soon stops growing. On Apple's GPUs, take .float()."
     ),
     defaults={"line": "total += loss.detach().double()", "total": "total"},
     example=_SUM,
@@ -32,7 +32,7 @@ RUNNING_SUM = Recipe(
 
 RUNNING_COUNT = Recipe(
     kind="sum-on-gpu",
-    sentence="Count on the GPU: `{line}`, and call `int({total})` where you use it.",
+    sentence="Count on the GPU: `{line}`, starting from 0 and not 0.0. Call `int({total})` where you use it.",
     defaults={"line": "count += (x > 0).sum()", "total": "count"},
     example=Example(
         setup="count = 0",
@@ -47,9 +47,18 @@ DEFER_READ = Recipe(
     kind="defer-read",
     sentence=(
         "If you log this value, keep it on the GPU (`total += loss.detach().double()`) and read the total every N "
-        "steps. If it is a size or an index, keep it as a Python number from the start."
+        "steps. If it is a size, keep it as a Python number from the start. If it indexes a table, put that on the GPU."
     ),
     example=_SUM,
+)
+
+DEFER_COUNT = Recipe(
+    kind="defer-read",
+    sentence=(
+        "This is a count. If you only add it up, keep it on the GPU (`count += (x > 0).sum()`), and call `int(count)` "
+        "where you use it. If it is a size, work it out on the host, from the batch before its upload."
+    ),
+    example=RUNNING_COUNT.example,
 )
 
 COLLECT_VALUES = Recipe(

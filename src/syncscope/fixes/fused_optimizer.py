@@ -1,6 +1,7 @@
 """An optimizer that updates all parameters at once."""
 
 import ast
+from dataclasses import replace
 
 from syncscope.fixes.change import Change
 from syncscope.fixes.program import arguments, devices, frameworks
@@ -39,6 +40,10 @@ FUSE_OPTIMIZER = _optimizer(
     "fused=True",
     "Create {optimizer} with `fused=True`, after the model is on the GPU, and pass no foreach=.",
 )
+FUSE_SGD = replace(
+    FUSE_OPTIMIZER,
+    gives_up=f"{_ROUNDING} It needs torch 2.3. With momentum under a gradient scaler, it can corrupt the weights.",
+)
 FOREACH_OPTIMIZER = _optimizer(
     "foreach-optimizer",
     "RMSprop",
@@ -73,18 +78,26 @@ FUSE_FOR_SCALER = Recipe(
         result="weight",
     ),
 )
+FUSE_FOR_FP16 = replace(
+    FUSE_FOR_SCALER,
+    sentence=(
+        "Create the optimizer with `fused=True` (Adam, AdamW, or SGD with no momentum). Trainer takes "
+        'optim="adamw_torch_fused". This GPU needs the scaler for 16 bits.'
+    ),
+)
 
 
+FUSABLE = ("Adam", "AdamW", "SGD")
 _FIRST_FUSED = {"Adam": "2.0", "AdamW": "2.0", "SGD": "2.3"}
 _FUSED_EVERYWHERE = "2.5"  # Before, only CUDA has the kernels.
-_LOOPING = (*_FIRST_FUSED, "RMSprop", "Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "Rprop", "ASGD")
+_LOOPING = (*FUSABLE, "RMSprop", "Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "Rprop", "ASGD")
 
 
 def _write_fused(request: Request) -> Change:
     change = Change("Fuse the optimizer", [], _ROUNDING)
     if request.finding is None and request.known.environment.device != "cuda":
         raise DeclinedError("the model is not on a GPU")
-    for name, maker, seen in _optimizers(request, tuple(_FIRST_FUSED)):
+    for name, maker, seen in _optimizers(request, FUSABLE):
         request.need("torch", _FIRST_FUSED[name])
         if seen and seen.defaults.get("fused"):
             continue

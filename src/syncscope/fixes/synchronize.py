@@ -13,8 +13,9 @@ from syncscope.source.python import file_of
 REMOVE_SYNCHRONIZE = Recipe(
     kind="remove-synchronize",
     sentence=(
-        "Remove it: work on one stream runs in order, and no copy is waiting to be read. If it is there for a timer, "
-        "time with torch.cuda.Event(enable_timing=True), and read the events later."
+        "Remove it: work on one stream runs in order, and no copy is waiting to be read. Keep it in any step that "
+        "downloads with non_blocking=True. If it is there for a timer, time with torch.cuda.Event(enable_timing=True), "
+        "and read the events later."
     ),
     example=Example(
         setup="sums = []",

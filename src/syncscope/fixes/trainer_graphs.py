@@ -90,6 +90,17 @@ COMPILE_UNDER = {
     ),
 }
 
+SKIP_MASK_CHECK = Recipe(
+    kind="trainer-compile",
+    sentence=(
+        "Trainer calls the model, so this line has no mask to change. Pass `torch_compile=True` to TrainingArguments: "
+        "a compiled model skips this check."
+    ),
+    owner="setting",
+    gives_up=ROUNDING,
+    one_edit=True,
+    example=_under_trainer("torch_compile=True"),
+)
 
 _MOST_SHAPES = 8
 
@@ -97,7 +108,7 @@ _MOST_SHAPES = 8
 def _write(request: Request) -> Change:
     """Lightning's training_step calls the model itself, so `compiled_model` writes that."""
     trainer = frameworks.find(request, "trainer")
-    kind = request.finding.fix_kind if request.finding else None
+    kind = next((each.fix_kind for each in request.report.findings if each.rule == "tiny-kernels"), None)
     if trainer is None and (request.facts or kind != CAPTURE_UNDER["trainer"].kind):
         raise DeclinedError("")
     is_graphed = True
@@ -107,7 +118,7 @@ def _write(request: Request) -> Change:
             raise DeclinedError("torch.compile needs Triton")
         is_graphed = trainer.settings.get("gradient_accumulation_steps", 1) == 1 and environment.world_size == 1
         is_graphed &= all(each.call.input_shapes <= _MOST_SHAPES for each in uses)
-        is_graphed &= request.finding is None or kind != graphs.FEWER_LAUNCHES.kind
+        is_graphed &= kind != graphs.FEWER_LAUNCHES.kind
     title = "Have Trainer compile the model" + " into CUDA graphs" * is_graphed
     change = Change(title, [], ROUNDING, redraws=True, may_cost=True, rung=Rung.COMPILE)
     frameworks.set_switch(change, request, "training-arguments", "torch_compile", True)
@@ -117,4 +128,4 @@ def _write(request: Request) -> Change:
     return change
 
 
-WRITER = Writer(_write, rules=["tiny-kernels"], unasked=True)
+WRITER = Writer(_write, [SKIP_MASK_CHECK], rules=["tiny-kernels"], unasked=True)

@@ -13,6 +13,7 @@ from syncscope.source import editing, scopes, syntax, values
 from syncscope.source.edits import DeclinedError, Edit
 from syncscope.source.python import text_of
 
+_WHERE_NOT = " Keep the wait on Apple's GPUs, and on a side stream that no other waits for."
 _SUMS = "sums = []"
 _LARGE = f"{_SUMS}\ndataset = torch.randn(8, 2048, 1024)"
 
@@ -21,6 +22,7 @@ PIN_AND_UPLOAD = Recipe(
     sentence=(
         "Upload from pinned memory without waiting: `{source}.pin_memory().to({device}, non_blocking=True)`. Pinning "
         "copies on the host, so do it in another thread if the tensor is large. If it never changes, upload it once."
+        + _WHERE_NOT
     ),
     defaults={"source": "batch", "device": '"cuda"'},
     example=Example(
@@ -39,7 +41,7 @@ PIN_LOADER_AND_UPLOAD = Recipe(
     kind="pin-loader-and-upload",
     sentence=(
         "If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it. Then "
-        "pass `non_blocking=True` here. It takes both."
+        "pass `non_blocking=True` here. It takes both." + _WHERE_NOT
     ),
     example=Example(
         setup=_LOADER,
@@ -63,7 +65,7 @@ UPLOAD_WITHOUT_WAITING = Recipe(
     sentence=(
         "Pass `non_blocking=True`; the source is pinned already. If you fill the same pinned buffer again, first wait "
         "for this copy: `sent = torch.cuda.current_stream().record_event()` after it, and `sent.synchronize()` before "
-        "you write."
+        "you write." + _WHERE_NOT
     ),
     example=Example(
         setup=f"{_SUMS}\npinned = torch.empty(256, 256).pin_memory()",

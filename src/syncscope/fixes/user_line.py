@@ -25,11 +25,10 @@ class UserLine:
     def __init__(self, text: str | None) -> None:
         self._statement = _parsed(text or "")
 
-    def for_read(self) -> Fix | None:
-        """For .item(), float() and the like."""
-        return (
-            self.needed() or self.for_branch() or self._summed() or self._collected() or self._logged() or self._size()
-        )
+    def for_read(self, *, is_count: bool = False) -> Fix | None:
+        """For .item(), float() and the like. `is_count` says that the trace shows a whole number."""
+        known = self.needed() or self.for_branch() or self._summed(is_count) or self._collected() or self._logged()
+        return known or self._size() or self._looked_up()
 
     def for_branch(self) -> Fix | None:
         statement = self._statement
@@ -50,7 +49,7 @@ class UserLine:
     def for_download(self) -> Fix | None:
         sources = [_receiver(call) for call in self._calls(lambda name: name.endswith((".cpu", ".tolist")))]
         later = copies.DOWNLOAD_LATER(source=_operand(sources[-1])) if sources else None
-        return self.needed() or self._logged() or later
+        return self.needed() or self._logged() or self._looked_up(".cpu") or later
 
     def needed(self) -> Fix | None:
         return copies.HIDE_NEEDED_WAIT() if any(self._calls(_ENVIRONMENT.search)) else None
@@ -83,7 +82,7 @@ class UserLine:
         recipe, node = (shapes.ASSIGN_WITH_WHERE, stored[0]) if stored else (shapes.KEEP_MASK, found[0])
         return recipe(x=_operand(node.value), mask=_operand(node.slice))
 
-    def _summed(self) -> Fix | None:
+    def _summed(self, is_count: bool) -> Fix | None:
         statement = self._statement
         if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add | ast.Sub):
             total, terms = ast.unparse(statement.target), _terms(statement.value)
@@ -97,6 +96,11 @@ class UserLine:
             )
         else:
             return None
+        counted = [tensor for each in terms if _name(each) != "float" and (tensor := _read_of(each))]
+        is_whole = not total.endswith(".avg") and not any(isinstance(each, ast.Div) for each in self._nodes())
+        if counted and is_whole and (is_count or all(map(_counts, counted))):
+            line = self._with_tensors(terms, "")
+            return deferred_reads.RUNNING_COUNT(line=line, total=total) if line else None
         line = self._with_tensors(terms, "double")
         return deferred_reads.RUNNING_SUM(line=line, total=total) if line else None
 
@@ -118,6 +122,21 @@ class UserLine:
         bounds += [each for call in self._calls("range".__eq__) for each in call.args]
         sizes = {ast.unparse(value) for each in bounds if each and (value := _read_of(each))}
         return reads.SIZE_ON_HOST(size=sizes.pop()) if len(sizes) == 1 else None
+
+    def _looked_up(self, *downloads: str) -> Fix | None:
+        """`table[index.item()]`; or `table[index]` in a line that reads nothing else."""
+        lookups = [each for each in self._nodes() if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load)]
+        for each in lookups:
+            index = _read_of(each.slice)
+            if isinstance(each.slice, ast.Call) and _name(each.slice).endswith(downloads):
+                index = _receiver(each.slice)
+            if index:
+                return reads.TABLE_ON_GPU(table=_operand(each.value), index=_operand(index))
+        named = [each for each in lookups if isinstance(each.slice, ast.Name)]
+        if len(named) != 1 or downloads or any(map(_read_of, self._nodes())):
+            return None
+        table, index = _operand(named[0].value), _operand(named[0].slice)
+        return reads.TABLE_ON_GPU(lead=f"If {index} is a GPU tensor, indexing reads it. ", table=table, index=index)
 
     def _python_reduction(self) -> Fix | None:
         """With an explicit read in the line, that is the sync, and Python's own functions get numbers."""
@@ -145,12 +164,13 @@ class UserLine:
 
     def _with_tensors(self, values: list[ast.expr], method: str) -> str | None:
         """The statement, with those of the values that are reads left on the GPU. None unless that leaves no read."""
-        found = [each for each in values if _read_of(each) and _name(each) != "int"]
+        found = [each for each in values if _read_of(each) and not (method and _name(each) == "int")]
         if self._statement is None or not found or len(found) != sum(bool(_read_of(each)) for each in self._nodes()):
             return None
         line = ast.unparse(self._statement)
         for read in found:
-            line = line.replace(ast.unparse(read), f"{_detached(_read_of(read) or read)}.{method}()", 1)
+            tensor = _detached(_read_of(read) or read)
+            line = line.replace(ast.unparse(read), f"{tensor}.{method}()" if method else tensor, 1)
         return line
 
     def _nodes(self) -> Iterator[ast.AST]:
@@ -194,6 +214,16 @@ def _read_of(node: ast.AST) -> ast.expr | None:
     return (
         node.args[0] if is_cast and not _read_of(node.args[0]) and not isinstance(node.args[0], ast.Constant) else None
     )
+
+
+def _counts(tensor: ast.expr) -> bool:
+    """As `(a == b).sum()` does."""
+    while isinstance(tensor, ast.Call) and _name(tensor).endswith((".cpu", ".detach")):
+        tensor = _receiver(tensor)
+    if not isinstance(tensor, ast.Call) or not _name(tensor).endswith(".sum"):
+        return _name(tensor).endswith(".count_nonzero")
+    summed = tensor.args[0] if _name(tensor) == "torch.sum" and tensor.args else _receiver(tensor)
+    return isinstance(summed, ast.Compare) or _name(summed).endswith((".eq", ".ne", ".long", ".int", ".bool"))
 
 
 def _detached(tensor: ast.expr) -> str:

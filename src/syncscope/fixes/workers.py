@@ -28,7 +28,8 @@ _WORKERS = Example(
 _NEEDS_GUARD = "On macOS, Windows and Python 3.14, the script's loop must stand under if __name__ == '__main__'."
 _SAMPLES_MAY_DIFFER = (
     "Random augmentations draw other numbers, and an IterableDataset must split itself between workers. Workers keep "
-    "their own copy of the data set, and do not see it change. " + _NEEDS_GUARD
+    "their own copy of the data set, and do not see it change. Clone any batch that you keep, or it holds a file "
+    "open. " + _NEEDS_GUARD
 )
 
 ADD_WORKERS = Recipe(

@@ -1,5 +1,5 @@
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.copy_words import copy_breakdown
+from syncscope.diagnosis.copy_words import copy_breakdown, makes_dense_copy
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
 from syncscope.fixes import uploads
@@ -39,6 +39,8 @@ class BlockingUpload(SyncRule):
             fix = uploads.UPLOAD_WITHOUT_WAITING()
         elif "view" in upload:
             fix = copies.UPLOAD_CONTIGUOUS(**upload)
+        elif makes_dense_copy(context.graph, syncs):
+            fix = copies.UPLOAD_CONTIGUOUS()
         else:
             fix = uploads.PIN_LOADER_AND_UPLOAD() if context.has_loader else uploads.PIN_AND_UPLOAD(**upload)
         return Advice(f".to(device) or .cuda() without non_blocking=True {stops}", fix, evidence)

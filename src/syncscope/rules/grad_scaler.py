@@ -1,8 +1,10 @@
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.machine import fix_for_scaler
 from syncscope.diagnosis.optimizer import unfused_update
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
 from syncscope.fixes import fused_optimizer, rare_logging
+from syncscope.fixes.manual import scalers
 from syncscope.replay.costs import Estimate, Remedy
 from syncscope.trace import Ints
 
@@ -16,7 +18,7 @@ class GradScaler(SyncRule):
 
     name = "grad-scaler"
     title = "GradScaler reads its overflow flag"
-    recipes = (fused_optimizer.FUSE_FOR_SCALER,)
+    recipes = (fused_optimizer.FUSE_FOR_SCALER, scalers.DROP_SCALER)
 
     def matches(self, site: Site) -> bool:
         if site.op != "aten::item":
@@ -34,7 +36,7 @@ class GradScaler(SyncRule):
         return Advice(
             "GradScaler.step reads from the GPU whether a gradient overflowed, so it waits for the whole backward "
             "pass.",
-            fused_optimizer.FUSE_FOR_SCALER(),
+            fix_for_scaler(context) or fused_optimizer.FUSE_FOR_SCALER(),
         )
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:

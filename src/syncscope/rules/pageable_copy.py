@@ -1,5 +1,5 @@
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.copy_words import copy_breakdown
+from syncscope.diagnosis.copy_words import copy_breakdown, makes_dense_copy
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.site import Site
 from syncscope.fixes import uploads
@@ -31,9 +31,14 @@ class PageableCopy(SyncRule):
             fix = copies.DOWNLOAD_TO_PINNED()
         elif "view" in upload:
             fix = copies.UPLOAD_CONTIGUOUS(**upload)
+        elif makes_dense_copy(context.graph, syncs):
+            fix = copies.UPLOAD_CONTIGUOUS()
         else:
             fix = uploads.PIN_LOADER() if context.has_loader else uploads.PIN_AND_UPLOAD(**upload)
         side = "source" if site.uploads else "destination"
+        if fix.recipe is copies.UPLOAD_CONTIGUOUS:
+            title = "A non_blocking copy blocks, because its source is not contiguous"
+            return Advice(f"PyTorch first makes a dense copy, in pageable memory.{breakdown}", fix, evidence, title)
         return Advice(
             f"The copy is asynchronous in name only: its {side} is pageable memory.{breakdown}", fix, evidence
         )

@@ -15,13 +15,15 @@ class PinnedAllocation(SyncRule):
 
     name = "pinned-allocation"
     title = "Allocating pinned memory waits for the GPU"
-    recipes = (copies.RELEASE_PINNED_TENSORS,)
+    recipes = (copies.REUSE_PINNED_BUFFER, copies.RELEASE_PINNED_TENSORS)
 
     def matches(self, site: Site) -> bool:
         return site.kind == SyncKind.PIN
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
+        # Otherwise it is the destination of a download, which PyTorch makes by itself.
+        is_asked_for = site.library is None and not site.within("to", "copy_")
         return Advice(
             f"No cached pinned block was free, and {site.api} returned only when the GPU's queued work was done.",
-            copies.RELEASE_PINNED_TENSORS(),
+            copies.REUSE_PINNED_BUFFER() if is_asked_for else copies.RELEASE_PINNED_TENSORS(),
         )

@@ -41,6 +41,7 @@ class ScalarRead(SyncRule):
         deferred_reads.COLLECT_VALUES,
         rare_logging.LOG_RARELY,
         reads.SIZE_ON_HOST,
+        reads.TABLE_ON_GPU,
         reads.GIVE_GROUP_COUNT,
         reads.PASS_A_NUMBER,
         reads.KEEP_TOKENS,
@@ -74,6 +75,9 @@ class ScalarRead(SyncRule):
         if related:
             return Advice(cause, reads.SIZE_ON_HOST(size="the pool size"))
         is_choice = site.previous_ops[:1] in (("aten::argmax",), ("aten::multinomial",))
-        return Advice(
-            cause, site.line.for_read() or (reads.KEEP_TOKENS() if is_choice else deferred_reads.DEFER_READ())
+        # A sum of whole numbers or of booleans has 8 bytes, and few programs compute in float64.
+        is_count = site.nbytes == 8 and site.previous_ops[:1] == ("aten::sum",)
+        fallback = (
+            reads.KEEP_TOKENS if is_choice else deferred_reads.DEFER_COUNT if is_count else deferred_reads.DEFER_READ
         )
+        return Advice(cause, site.line.for_read(is_count=is_count) or fallback())

@@ -34,7 +34,8 @@ class UnfusedOptimizer(TraceRule):
             f"{update.name} {how}: {launches:,.0f} launches {context.each_step}, which take the host {ms(time)} and "
             f"the GPU {ms(kernel_ms(context, update.work))}."
         )
-        recipe = fused_optimizer.FUSE_OPTIMIZER if update.can_fuse else fused_optimizer.FOREACH_OPTIMIZER
+        fused = fused_optimizer.FUSE_SGD if update.name == "SGD" else fused_optimizer.FUSE_OPTIMIZER
+        recipe = fused if update.can_fuse else fused_optimizer.FOREACH_OPTIMIZER
         title = "The optimizer loops over its parameters" if update.loops else None
         on_gpu = GPU_OF_LOOP if update.loops else GPU_OF_FOREACH
         yield Diagnosis(

@@ -1,7 +1,7 @@
 """Fixes for copies between the host and the GPU.
 
-None reuses a pinned buffer. PyTorch's cache of pinned memory hands a block out again only once its copy is done, so a
-fresh tensor for each copy is both cheap and safe.
+PyTorch's cache of pinned memory hands a block out again only once its copy is done, so a fresh tensor for each copy is
+safe. It is cheap too, until the cache has no free block.
 """
 
 from dataclasses import replace
@@ -13,14 +13,15 @@ _SUMS = "sums = []"
 UPLOAD_CONTIGUOUS = Recipe(
     kind="upload-contiguous",
     sentence=(
-        "A strided view such as {view} is copied through pageable memory, even if {source} is pinned. Pin a dense "
-        "copy: `{view}.contiguous().pin_memory().to({device}, non_blocking=True)`."
+        "{view} is not contiguous, so it goes through pageable memory even from a pinned tensor. Upload the whole "
+        "pinned tensor, with `{source}.to({device}, non_blocking=True)`, and take the view on the GPU. If the view is "
+        "a small part, store it as a contiguous tensor of its own."
     ),
-    defaults={"view": "pinned[:, :1024]", "source": "pinned", "device": '"cuda"'},
+    defaults={"view": "The source", "source": "pinned", "device": '"cuda"'},
     example=Example(
         setup=f"{_SUMS}\npinned = torch.randn(4096, 2048).pin_memory()",
-        before='sums.append(pinned[:, :1024].to("cuda", non_blocking=True).sum())',
-        after='sums.append(pinned[:, :1024].contiguous().pin_memory().to("cuda", non_blocking=True).sum())',
+        before='sums.append(pinned[:, :1024].to("cuda", non_blocking=True).sum(1))',
+        after='sums.append(pinned.to("cuda", non_blocking=True)[:, :1024].sum(1))',
         result="sums",
     ),
 )
@@ -145,6 +146,25 @@ RELEASE_PINNED_TENSORS = Recipe(
         setup=f"{_SUMS}\nkept = []",
         before="kept.append(batch.repeat(64, 1).pin_memory())\nsums.append(kept[-1].cuda(non_blocking=True).sum())",
         after="sums.append(batch.repeat(64, 1).pin_memory().cuda(non_blocking=True).sum())",
+        result="sums",
+    ),
+)
+
+REUSE_PINNED_BUFFER = Recipe(
+    kind="reuse-pinned-buffer",
+    sentence=(
+        "Do not pin new memory in each step. Make one buffer of the largest size, with `pin_memory=True`, and copy "
+        "into it. After each upload, take `sent = torch.cuda.current_stream().record_event()`, and call "
+        "`sent.synchronize()` before you fill the buffer again."
+    ),
+    example=Example(
+        setup=f"{_SUMS}\nkept = []",
+        once="buffer, sent = torch.empty(256 * 64, 256, pin_memory=True), torch.cuda.Event()",
+        before="kept.append(batch.repeat(64, 1).pin_memory())\nsums.append(kept[-1].cuda(non_blocking=True).sum())",
+        after=(
+            "sent.synchronize()\nsums.append(buffer.copy_(batch.repeat(64, 1)).cuda(non_blocking=True).sum())\n"
+            "sent = torch.cuda.current_stream().record_event()"
+        ),
         result="sums",
     ),
 )

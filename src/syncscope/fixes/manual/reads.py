@@ -27,6 +27,22 @@ SIZE_ON_HOST = Recipe(
     ),
 )
 
+TABLE_ON_GPU = Recipe(
+    kind="table-on-gpu",
+    sentence=(
+        "{lead}Make {table} a GPU tensor once, and look up with `{table}[{index}[None]][0]`: an index with no "
+        "dimensions is still read. If the table holds text or objects, collect the indices and look them up later."
+    ),
+    defaults={"lead": "", "table": "table", "index": "index"},
+    example=Example(
+        setup="table = torch.linspace(0, 1, 256)",
+        once='table = table.to("cuda")',
+        before="index = x[0].argmax()\ny = x * table[index.item()]",
+        after="index = x[0].argmax()\ny = x * table[index[None]][0]",
+        result="y",
+    ),
+)
+
 GIVE_GROUP_COUNT = Recipe(
     kind="give-group-count",
     sentence="Pass the number of groups yourself: in PyTorch Geometric, size=batch.num_graphs or dim_size=.",

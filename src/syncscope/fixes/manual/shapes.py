@@ -40,7 +40,8 @@ STATIC_NONZERO = Recipe(
     kind="static-nonzero",
     sentence=(
         "Keep the mask and use torch.where(mask, a, b). If you need indices and know their greatest number, use "
-        "`torch.nonzero_static(mask, size=N)`; it pads with -1, which you must not use as an index."
+        "`torch.nonzero_static(mask, size=N)`; it pads with -1, which you must not use as an index. On a GPU it needs "
+        "torch 2.6."
     ),
     example=Example(
         before="mask = x[0] > 0\nrows = mask.nonzero()",
