@@ -11,6 +11,8 @@ import re
 import sys
 import traceback
 
+import pytest
+
 import syncscope.fixes
 from syncscope.fixes.recipe import Recipe
 
@@ -30,6 +32,8 @@ def all_recipes():
 
 RECIPES = all_recipes()
 EXAMPLES = {name: recipe.example for name, recipe in RECIPES.items() if recipe.example}
+# tests/jobs/test_remedies.py runs these on two ranks.
+FOR_RANKS = [name for name, example in EXAMPLES.items() if "init_device_mesh" in example.setup]
 
 
 def needs_gpu(example):
@@ -87,6 +91,8 @@ def result_of(example, is_fixed, device, delayed=None):
     """`delayed` is "current" or "side": that stream is kept busy before each turn."""
     import torch
 
+    if "import deepspeed" in example.setup:
+        pytest.importorskip("deepspeed")
     with settings_restored():
         loop = Loop(example, is_fixed, device)
         for step in range(TURNS):

@@ -10,6 +10,7 @@ from syncscope.analysis.questions import critical_path_answer
 from syncscope.findings.answers import CriticalPath, WhatIf
 from syncscope.findings.job import Job
 from syncscope.findings.report import Notice, TraceReport
+from syncscope.findings.world_size import WhatIfRanks
 from syncscope.render.formats import render
 
 if TYPE_CHECKING:
@@ -95,8 +96,19 @@ class Report:
         queue_depth: int | None = None,
     ) -> WhatIf:
         """Replay with findings fixed, and with host regions or kernels taking a factor of their time."""
-        words = [str(each) for each in ([fix] if isinstance(fix, int | str) else fix)]
-        return self._analysis.answer(words, host or {}, kernels or {}, queue_depth)
+        return self._analysis.answer(_words(fix), host or {}, kernels or {}, queue_depth)
+
+    def on_ranks(
+        self,
+        ranks: int | Iterable[int] = (),
+        *,
+        gb_per_s: float | None = None,
+        latency_us: float | None = None,
+        fix: int | str | Iterable[int | str] = (),
+    ) -> WhatIfRanks:
+        """Predict the step and the throughput on other numbers of ranks, or over another link."""
+        sizes = [ranks] if isinstance(ranks, int) else list(ranks)
+        return self._analysis.on_ranks(sizes, gb_per_s, latency_us, _words(fix), {}, {}, None)
 
     def critical_path(self, step: int | None = None) -> CriticalPath:
         """Of a step, counted from 0; by default of a typical one."""
@@ -113,6 +125,10 @@ class Report:
         # A frame keeps the page's styles and scripts apart from the notebook's.
         page = html.escape(self.render("html"))
         return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:760px;border:0"></iframe>'
+
+
+def _words(fix: int | str | Iterable[int | str]) -> list[str]:
+    return [str(each) for each in ([fix] if isinstance(fix, int | str) else fix)]
 
 
 def analyze(path: _Path | Iterable[_Path], *, workers: int | None = None, scheduler: str | None = None) -> Report:

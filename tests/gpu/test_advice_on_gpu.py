@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from examples import EXAMPLES, RECIPES, assert_same, result_of
+from examples import EXAMPLES, FOR_RANKS, RECIPES, assert_same, result_of
 from programs import python
 
 from syncscope.rules import SYNC_RULES
 
 # Fewer calls still wait; a pinned allocation waits only when the driver chooses to; and the last needs its variable.
 NOT_BY_STOPWATCH = {"CALL_ON_WHOLE_BATCH", "RELEASE_PINNED_TENSORS", "UNSET_LAUNCH_BLOCKING"}
+ON_ONE_RANK = [name for name in EXAMPLES if name not in FOR_RANKS]
 FOR_SYNCS = [name for name in EXAMPLES if any(RECIPES[name] in rule.recipes for rule in SYNC_RULES)]
 
 
@@ -25,13 +26,13 @@ def outcomes_of(names, **environment):
 @pytest.fixture(scope="module")
 def outcomes():
     slow = [name for name, example in EXAMPLES.items() if "compile" in example.once or "generate" in example.after]
-    rest = [name for name in EXAMPLES if name not in slow]
+    rest = [name for name in ON_ONE_RANK if name not in slow]
     with ThreadPoolExecutor() as pool:
         parts = pool.map(outcomes_of, [*([name] for name in slow), rest[::2], rest[1::2]])
     return {name: outcome for part in parts for name, outcome in part.items()}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", ON_ONE_RANK)
 def test_the_fix_keeps_the_results_behind_a_delayed_stream(name, outcomes):
     assert not isinstance(outcomes[name], str), outcomes[name]
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
 from syncscope.findings.report import Finding, Notice, SuggestedEdit
+from syncscope.findings.world_size import WhatIfRanks
 from syncscope.read import find_traces, read_traces
 from syncscope.read.files.filenames import rank_in_name
 from syncscope.replay.model import Gain
@@ -74,6 +75,26 @@ class Analysis:
             raise SyncscopeError("a job can be replayed only with findings fixed; to scale times, ask about one rank")
         return what_if_answer(self.study().what_if(chosen, make_edit(self.study(), host, kernels, queue_depth)))
 
+    def on_ranks(
+        self,
+        ranks: Sequence[int],
+        gb_per_s: float | None,
+        latency_us: float | None,
+        fix: Iterable[str],
+        host: Mapping[str, float],
+        kernels: Mapping[str, float],
+        queue_depth: int | None,
+    ) -> WhatIfRanks:
+        from syncscope.analysis.world_size import predict_sizes
+        from syncscope.analysis.world_size.choosing import growth_of, pace_setter
+        from syncscope.analysis.world_size.links import OtherLink
+
+        job, link = self.report.job, OtherLink(gb_per_s, latency_us)
+        chosen = choose_findings(self.findings, fix, "the job" if job else self.files[0])
+        study = self.study(pace_setter(job))
+        edit = make_edit(study, host, kernels, queue_depth)
+        return predict_sizes(growth_of(job, self.joint, study, link, chosen, edit), ranks)
+
 
 def analyze_paths(
     paths: Sequence[str | os.PathLike[str]],
@@ -117,12 +138,12 @@ def _together(digests: list["Digest"], unreadable: list[Notice]) -> Analysis:
     alone: dict[str, Digest] = {}
     for launch in reversed(split_launches(digests)):
         if len(launch.ranks) > 1 or (launch.ranks and unreadable and not jobs):
-            job, joint = assemble_job(launch.cycles, launch.warnings)
+            job, joint, reports = assemble_job(launch.cycles, launch.warnings)
             for rank in job.ranks:
                 rank.trace += len(in_jobs)
             jobs.append(job)
             joints.append(joint)
-            in_jobs += launch.digests
+            in_jobs += [replace(each, report=own) for each, own in zip(launch.digests, reports, strict=True)]
         else:
             alone |= {each.file: each for each in (*launch.digests, *(extra for extra, _ in launch.duplicates))}
     others = [alone[digest.file] for digest in digests if digest.file in alone]

@@ -59,6 +59,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         kernel_classes=time_parts.kernel_classes(context),
         products=main_products(graph),
         memory=memory_curve(graph),
+        parallelism=list(context.splits),
         whole_run=RunWeights(context, usual.diagnoses, trusted).report(findings),
         dormant_rules=sorted({each.rule.name for each in usual.dormant.values()}),
         cuda_graph=cuda_graph,

@@ -42,6 +42,9 @@ def _factors(_context: click.Context, _parameter: click.Parameter, values: tuple
     help="Scale the time of kernels: by class, by name, or by what launches them.",
 )
 @click.option("--queue-depth", type=click.IntRange(min=1), help="Launches that the queue holds.")
+@click.option("--ranks", multiple=True, type=click.IntRange(min=1), metavar="N", help="Run the job on N ranks.")
+@click.option("--link", type=float, metavar="GB_PER_S", help="Another link's bus bandwidth, as nccl-tests prints it.")
+@click.option("--latency", type=float, metavar="MICROSECONDS", help="Another link's latency for each hop.")
 @format_option
 @output_option
 def command(
@@ -50,19 +53,24 @@ def command(
     host: dict[str, float],
     kernels: dict[str, float],
     queue_depth: int | None,
+    ranks: tuple[int, ...],
+    link: float | None,
+    latency: float | None,
     format_name: str,
     output: Path | None,
 ) -> None:
     """Predict the step time after a change.
 
     Options can be repeated and combined. NAME is part of a name or a glob, and '*' is everything. A FACTOR of 0.5
-    halves the time.
+    halves the time. --ranks predicts the step and the throughput, with the same batch for each rank and in all.
     """
     from syncscope.analysis import analyze_paths
     from syncscope.render.text_answers import what_if_text
+    from syncscope.render.text_world_size import world_size_text
 
-    if not (fix or host or kernels or queue_depth):
-        raise click.UsageError("Say what to change: --fix, --host, --kernels or --queue-depth.")
+    resizes = bool(ranks) or link is not None or latency is not None
+    if not (fix or host or kernels or queue_depth or resizes):
+        raise click.UsageError("Say what to change: --fix, --host, --kernels, --queue-depth, --ranks or --link.")
     refuse_overwrite(output, [path])
     with progress_bar() as progress:
         analysis = analyze_paths([path], progress)
@@ -70,4 +78,8 @@ def command(
         raise click.UsageError(
             f"{click.format_filename(path)} holds {len(analysis.files)} traces that are not one job; name one."
         )
-    emit_answer(analysis.answer(fix, host, kernels, queue_depth), what_if_text, format_name, output)
+    if resizes:
+        answer = analysis.on_ranks(ranks, link, latency, fix, host, kernels, queue_depth)
+        emit_answer(answer, world_size_text, format_name, output)
+    else:
+        emit_answer(analysis.answer(fix, host, kernels, queue_depth), what_if_text, format_name, output)

@@ -7,6 +7,8 @@ from syncscope.findings.report import Finding, with_symptoms
 
 _LATER_RULES = frozenset(
     {
+        *("reduction-every-pass", "repeated-gathers", "missed-overlap", "tensor-exchanges", "stage-waits"),
+        *("heavy-stage", "pipeline-bubble"),
         *("pinned-allocation", "shape-stall", "slow-step", "periodic-stall", "outside-graphs", "looped-average"),
         *("unfused-optimizer", "unfused-attention", "fp32-products", "layout-conversions"),
         *("gradient-checkpointing", "full-precision", "deterministic-fill", "zeroed-gradients", "needless-autograd"),

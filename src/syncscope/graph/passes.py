@@ -20,12 +20,21 @@ class Passes:
     backward: Spans  # One for each backward pass
     optimizer: Spans
     updates: Ints  # When the weights had been updated
+    has_optimizer: bool  # Without its label, each step is taken to update them once
 
     def in_forward(self, time: Ints) -> Mask:
         """From a pass's first layer until the backward pass or the optimizer starts."""
         ended = np.maximum(_last(self.backward.start, time), _last(self.updates, time))
         inside: Mask = (_last(self.layers, time) > ended) & ~self.optimizer.holds(time)
         return inside
+
+    def forward_is_next(self, time: Ints) -> Mask:
+        """Whether a layer runs before any node of a backward pass does."""
+        layer, node = (
+            np.append(each, NEVER)[np.searchsorted(each, time)] for each in (self.layers, self.backward.start)
+        )
+        comes_first: Mask = (layer < node) & ~self.backward.holds(time)
+        return comes_first
 
     def after_update(self, time: Ints) -> Mask:
         """From the start of the optimizer until the next layer."""
@@ -65,4 +74,4 @@ def find_passes(graph: Graph) -> Passes:
     start = trace.start[nodes]
     heads = np.flatnonzero(changes(np.searchsorted(layers, start), np.searchsorted(updates, start)))
     backward = Spans(start[heads], np.maximum.reduceat(trace.end[nodes], heads) if len(nodes) else start)
-    return Passes(layers, backward, optimizer, updates)
+    return Passes(layers, backward, optimizer, updates, len(labels) > 0)

@@ -59,14 +59,8 @@ class Parallelism(Struct, frozen=True):
         return is_wanted.take(self.strategy)
 
 
-def find_splits(graph: Graph, collectives: Collectives) -> tuple[Split, ...]:
-    """Empty for a program that is not distributed. A wrapper counts even on one rank, where it exchanges nothing."""
-    if not len(collectives) and graph.trace.world_size is None:
-        return ()
-    return find_parallelism(graph, collectives).splits
-
-
 def find_parallelism(graph: Graph, collectives: Collectives) -> Parallelism:
+    """A wrapper counts even on one rank, where it exchanges nothing."""
     exchanges, passes = find_exchanges(graph, collectives), find_passes(graph)
     judge = _Judge(graph, collectives, exchanges, passes)
     strategy = judge.strategies()
@@ -124,8 +118,9 @@ class _Judge:
             self._settle(own, library)
         if "ddp" in self._signs:
             self._settle(self._under("hook") & self._reduces, "ddp")
+        if ((messages := self._stage_messages()) & ~self._is_small).any():
+            self._settle(messages, "pipeline")
         self._settle(self._is_small, None)
-        self._settle(self._stage_messages(), "pipeline")
         # DDP broadcasts its buffers before each forward pass.
         self._settle(self._under("ddp") & self._is(Operation.BROADCAST), None)
         for _, members in groups(self._exchanges.group):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from syncscope.findings.document import Report
+from syncscope.findings.parallel import splits_in_words
 from syncscope.findings.report import HOST_SYNC, Finding, Item, SuggestedEdit, TraceReport, frame_of, rate_of
 from syncscope.findings.units import counted, rank_list
 from syncscope.gate.diff import Diff
@@ -57,7 +58,8 @@ def _report_blocks(report: Report) -> Iterator[str]:
 def _recording_blocks(report: Report) -> Iterator[str]:
     if job := report.job:
         ranks = counted(len({rank.rank for rank in job.ranks}), "rank")
-        yield f"**Job of {ranks}:** {prose(job.verdict.summary)}"
+        split = f" ({prose(splits_in_words(job.parallelism))})" * bool(job.parallelism)
+        yield f"**Job of {ranks}{split}:** {prose(job.verdict.summary)}"
         late = rank_list(job.straggler_ranks) or "none"
         row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.reachable_speedup), prose(late)]
         yield _table(["Limited by", "Step", "With your syncs fixed", "Straggler ranks"], [row])

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from syncscope.findings.document import Report
 from syncscope.findings.job import Job
+from syncscope.findings.parallel import splits_in_words
 from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import counted, ms
 from syncscope.findings.whole_run import RunReport
@@ -17,6 +18,7 @@ from syncscope.render.sections import breakdown_sections, evidence_sections, job
 from syncscope.render.sections.evidence import gpu_names, steps_text
 from syncscope.render.sections.headline import Headline, job_headline, trace_headline
 from syncscope.render.sections.idle import idle_causes
+from syncscope.render.sections.ranks import lanes_in_text
 from syncscope.render.sections.section import has_steps
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, line, to_string
 from syncscope.render.text_findings import FindingsText
@@ -44,7 +46,15 @@ def _verdict(verdict: Verdict) -> RenderableType:
 
 
 def _trace(trace: TraceReport, is_dated: bool, everything: bool) -> Iterator[RenderableType]:
-    facts = filter(None, [steps_text(trace), *gpu_names(trace), date_text(trace.recorded_at) * is_dated])
+    facts = filter(
+        None,
+        [
+            steps_text(trace),
+            *gpu_names(trace),
+            splits_in_words(trace.parallelism),
+            date_text(trace.recorded_at) * is_dated,
+        ],
+    )
     yield line((trace.path, "bold"), (f"  {', '.join(facts)}", "dim"))
     yield _verdict(trace.verdict)
 
@@ -105,12 +115,13 @@ def _job(report: Report, job: Job, name: str, everything: bool) -> Iterator[Rend
     cycles = len({rank.cycle for rank in job.ranks})
     size = counted(len({rank.rank for rank in job.ranks}), "rank")
     facts = filter(None, [name, f"{cycles} profiling cycles" * (cycles > 1)])
-    yield line((f"A job of {size}", "bold"), (f"  {', '.join(facts)}", "dim"))
+    split = f": {splits_in_words(job.parallelism)}" * bool(job.parallelism)
+    yield line((f"A job of {size}{split}", "bold"), (f"  {', '.join(facts)}", "dim"))
     yield _verdict(job.verdict)
     if rows := list(_step_rows("Step", job_headline(job))):
         yield fields(rows, indent=0)
     yield from FindingsText(job, everything).blocks()
-    yield from drawn(job_sections(report, job), everything)
+    yield from drawn([lanes_in_text(job), *job_sections(report, job)], everything)
     yield from _notes(job.warnings)
 
 

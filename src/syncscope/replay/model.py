@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from msgspec import Struct
@@ -60,6 +60,13 @@ class Replay:
     def unprofiled(self) -> Wiring:
         """The program that switches every remedy but the estimates."""
         return self._wiring(_Host(), Edit())
+
+    def edited(self, edit: Edit) -> Program:
+        return self._wiring(_Host(), edit).program
+
+    def outcomes(self, key: str) -> list[Program]:
+        """With one estimate applied: its likely, worst and best."""
+        return [self._program((key,), outcome, _Host(), None) for outcome in get_args(_Outcome)]
 
     def one_pass(self, keys: Scenario) -> Wiring:
         """With a node for each event."""

@@ -21,20 +21,25 @@ from syncscope.rules.fp32_products import Fp32Products
 from syncscope.rules.full_precision import FullPrecision
 from syncscope.rules.grad_scaler import GradScaler
 from syncscope.rules.gradient_checkpointing import GradientCheckpointing
+from syncscope.rules.heavy_stage import HeavyStage
 from syncscope.rules.host_constant import HostConstant
 from syncscope.rules.launch_blocking import LaunchBlocking
 from syncscope.rules.launch_queue_full import LaunchQueueFull
 from syncscope.rules.layout_conversions import LayoutConversions
 from syncscope.rules.linalg_check import LinalgCheck
 from syncscope.rules.looped_average import LoopedAverage
+from syncscope.rules.missed_overlap import MissedOverlap
 from syncscope.rules.needless_autograd import NeedlessAutograd
 from syncscope.rules.operator_sync import OperatorSync
 from syncscope.rules.outside_graphs import OutsideGraphs
 from syncscope.rules.pageable_copy import PageableCopy
 from syncscope.rules.periodic_stall import PeriodicStall
 from syncscope.rules.pinned_allocation import PinnedAllocation
+from syncscope.rules.pipeline_bubble import PipelineBubble
 from syncscope.rules.polling_loop import PollingLoop
 from syncscope.rules.rare_sync import RareSync
+from syncscope.rules.reduction_every_pass import ReductionEveryPass
+from syncscope.rules.repeated_gathers import RepeatedGathers
 from syncscope.rules.scalar_read import ScalarRead
 from syncscope.rules.serial_devices import SerialDevices
 from syncscope.rules.shape_stall import ShapeStall
@@ -42,8 +47,10 @@ from syncscope.rules.slow_data_loader import SlowDataLoader
 from syncscope.rules.slow_host_work import SlowHostWork
 from syncscope.rules.slow_launch import SlowLaunch
 from syncscope.rules.slow_step import SlowStep
+from syncscope.rules.stage_waits import StageWaits
 from syncscope.rules.straggler import Straggler
 from syncscope.rules.tensor_as_bool import TensorAsBool
+from syncscope.rules.tensor_exchanges import TensorExchanges
 from syncscope.rules.tensor_print import TensorPrint
 from syncscope.rules.tiny_kernels import TinyKernels
 from syncscope.rules.unfused_attention import UnfusedAttention
@@ -85,6 +92,11 @@ TRACE_RULES: tuple[TraceRule, ...] = (
     CopyOnComputeStream(),
     DataParallel(),
     SerialDevices(),
+    ReductionEveryPass(),
+    RepeatedGathers(),
+    MissedOverlap(),
+    TensorExchanges(),
+    StageWaits(),
     ExposedCommunication(),
     WarmUp(),
     SlowStep(),
@@ -109,4 +121,6 @@ TRACE_RULES: tuple[TraceRule, ...] = (
     CpuContention(),
 )
 
-RULES: dict[str, Rule] = {rule.name: rule for rule in (*SYNC_RULES, *TRACE_RULES, Straggler())}
+RULES: dict[str, Rule] = {
+    rule.name: rule for rule in (*SYNC_RULES, *TRACE_RULES, Straggler(), HeavyStage(), PipelineBubble())
+}

@@ -1,51 +1,91 @@
 from collections.abc import Iterator
 
+import numpy as np
+
+from syncscope.diagnosis.communication import (
+    ANY_LATE_RANK,
+    LEAST_SHARE,
+    UNLESS_LATE,
+    Communication,
+    costly_communication,
+    subject,
+)
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
+from syncscope.findings.parallel import DATA_PARALLEL, Split
 from syncscope.findings.units import ms
 from syncscope.fixes.manual import devices
-from syncscope.replay.idle import waiting_for_peers
-from syncscope.trace import Role
+from syncscope.fixes.manual.parallel import replicated, sharded, zero
+from syncscope.fixes.recipe import Recipe
+from syncscope.read.decoding.collectives import Operation
+from syncscope.replay.costs import Factors
+from syncscope.trace import Mask
 
-LEAST_SHARE = 0.10
+_IN_BF16 = {"ddp": replicated.COMPRESS, "fsdp2": sharded.FSDP2_BF16, "fsdp1": sharded.FSDP1_BF16}
+_HYBRID = {"fsdp2": sharded.FSDP2_HYBRID, "fsdp1": sharded.FSDP1_HYBRID, "zero3": zero.ZERO_HYBRID}
+_MOST_GPUS_IN_A_MACHINE = 8
+_Remedy = tuple[Recipe, str, Factors | None]  # With the verdict's words, and the factors on the collectives' time
 
 
 class ExposedCommunication(TraceRule):
     """A collective costs nothing while the GPU computes beside it. This rule counts the time in which it is all that
-    runs. One rank's trace cannot tell moving data from waiting for a late rank; the whole folder of ranks can.
+    runs, for the exchanges of data parallelism and for those whose purpose the trace does not show. One rank's trace
+    cannot tell moving data from waiting for a late rank; the whole folder of ranks can.
 
-    Exchange less, or less often: accumulate gradients under `no_sync()`, compress them, or give each rank a larger
-    batch. gloo moves GPU tensors through the host, so NCCL is much faster.
+    The remedy follows the strategy: send 16 bits in place of 32, keep the shards inside a machine, or compute more for
+    each exchange. gloo moves GPU tensors through the host, so NCCL is much faster.
     """
 
     name = "exposed-communication"
     title = "The step waits for communication"
     category = "communication"
-    recipes = (devices.EXCHANGE_LESS,)
+    recipes = (*_IN_BF16.values(), replicated.LARGER_BATCH, *_HYBRID.values())
     bound = "communication"
-    problem = "The GPU waits for other ranks"
-    action = "exchange less, or less often"
+    comes_last = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
-        graph, collectives = context.graph, context.collectives
-        if not len(collectives):
+        found = costly_communication(context)
+        if not found or found.share(which := ~found.parallelism.serving("tensor", "pipeline")) < LEAST_SHARE:
             return
-        exposed = waiting_for_peers(graph, collectives)
-        if context.share(exposed) < LEAST_SHARE:
-            return
-        evidence = {
-            "communication_ms": context.gpu_per_step_ms(collectives.running),
-            "exposed_ms": context.gpu_per_step_ms(exposed),
-        }
-        cause = (
-            f"Collectives run for {ms(evidence['communication_ms'])} {context.each_step}, and nothing computes beside "
-            f"them for {ms(evidence['exposed_ms'])}. That includes any wait for a late rank, which only all ranks' "
-            "traces together can show."
-        )
-        if not len(graph.trace.with_role(Role.BACKWARD)) and (collectives.work >= 0).all():
-            fix = devices.EXCHANGE_LESS_IN_INFERENCE()
-        elif (collectives.work < 0).all():
-            fix = devices.EXCHANGE_LESS(backend="Use the nccl backend: gloo moves GPU tensors through the host. ")
+        split = found.split(*(each for each in DATA_PARALLEL if each != "replicas"))
+        own = found.parallelism.serving(*DATA_PARALLEL)
+        if split and 2 * found.share(own) > found.share(which):
+            which = own
+            sharing = "gradients" if split.strategy in ("ddp", "data") else "weights and gradients"
+            cause = f"{subject(split.strategy)} exchanges the {sharing}. {found.cost_in_words(which, 'collective')}"
+            exchanges = f"the exchange of {sharing}"
         else:
-            fix = devices.EXCHANGE_LESS()
-        yield Diagnosis(rule=self, advice=Advice(cause, fix, evidence), events=collectives.event, lost_ns=exposed.total)
+            split, exchanges = None, "collectives"
+            cause = f"{_chief_operation(found, which)} {found.cost_in_words(which, 'collective')}"
+        evidence = found.evidence(which)
+        if (hidden_ms := evidence["communication_ms"] - evidence["exposed_ms"]) > evidence["exposed_ms"] / 100:
+            cause += f" Another {ms(hidden_ms)} is hidden behind computation."
+        cause += ANY_LATE_RANK
+        recipe, action, factors = _remedy(found, split, which)
+        problem = f"The GPU waits for {exchanges} for {found.share(which):.0%} of the step{UNLESS_LATE}"
+        advice = Advice(cause, recipe(), evidence, problem=problem, action=action)
+        yield found.diagnosis(self, advice, which, [(which, factors)] if factors else [])
+
+
+def _chief_operation(found: Communication, which: Mask) -> str:
+    time = np.bincount(found.parallelism.exchanges.operation[which], found.duration[which])
+    if (operation := Operation(int(time.argmax()))) == Operation.ALL_TO_ALL:
+        return "Most of the time goes to all-to-alls, as with experts or with embedding tables on several ranks."
+    name = "other collective" if operation == Operation.OTHER else operation.name.lower().replace("_", "-")
+    return f"Most of the time goes to {name}s whose purpose the trace does not show."
+
+
+def _remedy(found: Communication, split: Split | None, which: Mask) -> _Remedy:
+    if (found.context.collectives.work[which] < 0).all():
+        return replicated.USE_NCCL, "use NCCL in place of gloo", None
+    if not found.trains and found.parallelism.passes.layers.size:
+        return devices.EXCHANGE_LESS_IN_INFERENCE, "split the model over fewer GPUs", None
+    if split is None:
+        return replicated.CHECK_THE_LINK, "check the link", None
+    if split.strategy in _IN_BF16 and (found.parallelism.exchanges.element_bytes[which & found.steady] == 4).all():
+        half = found.mean_factor(which, found.resized(which, of_bytes=0.5))
+        # The casts take time of their own.
+        return _IN_BF16[split.strategy], "send them as bf16", Factors(half * 1.05, half * 1.3, half)
+    if split.strategy in _HYBRID and (split.size or 0) > _MOST_GPUS_IN_A_MACHINE and not found.split("replicas"):
+        return _HYBRID[split.strategy], "shard inside each machine", None
+    return replicated.LARGER_BATCH, "double each rank's batch (the gain is for each sample)", Factors(0.5, 0.55, 0.5)

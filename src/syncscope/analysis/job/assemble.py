@@ -1,36 +1,48 @@
 """The report on a job."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
+from msgspec.structs import replace
+
+from syncscope.analysis.job.activity import on_one_clock
 from syncscope.analysis.job.digest import Digest
-from syncscope.analysis.job.joint import JointReplay, join_ranks
+from syncscope.analysis.job.joint import JointReplay
 from syncscope.analysis.job.lockstep import Cycle
-from syncscope.analysis.job.merging import Merged, merge_findings
-from syncscope.analysis.job.stragglers import STRAGGLER_ID
+from syncscope.analysis.job.merging import merge_findings
+from syncscope.analysis.job.stages import HEAVY_STAGE_ID
+from syncscope.analysis.job.verdicts import judge_job, other_reports, rank_reports
 from syncscope.analysis.prediction import rounded, to_ms
 from syncscope.findings.job import Job, RankSummary
-from syncscope.findings.report import WORTHWHILE, Notice, Verdict, by_gain
+from syncscope.findings.parallel import Split, Strategy
+from syncscope.findings.report import Finding, Notice, TraceReport, Verdict, by_gain
 from syncscope.findings.units import counted, rank_list
+from syncscope.graph.strategy import STRATEGIES
 
-_SYNCS_LIMIT = 1.12
 _MOST_RANKS, _MOST_LISTED = 1 << 22, 4096
 
 
-def assemble_job(digests: Sequence[Sequence[Digest]], warnings: list[Notice]) -> tuple[Job, JointReplay | None]:
-    """The findings and the verdict are those of the last cycle with the most ranks; stragglers come from all."""
+def assemble_job(
+    digests: Sequence[Sequence[Digest]], warnings: list[Notice]
+) -> tuple[Job, JointReplay | None, list[TraceReport]]:
+    """The findings and the verdict are those of the last cycle with the most ranks; stragglers come from all.
+
+    The ranks' reports come back in their order, revised to agree with the job's.
+    """
     cycles = [Cycle.of(each) for each in digests]
     main = max(reversed(cycles), key=lambda cycle: len(cycle.ranks))
-    joint = _joined(main)
+    joint = main.joined()
     merged = merge_findings(main, joint)
+    verdict, about = judge_job(main, merged)
+    clock, activity = on_one_clock(main.ranks)
     ranks: list[RankSummary] = []
+    reports: list[TraceReport] = []
     for number, cycle in enumerate(cycles):
-        ranks += _summaries(cycle, number, len(ranks))
+        ranks += _summaries(cycle, number, len(ranks), activity if cycle is main else [""] * len(cycle.ranks))
+        reports += rank_reports(main, verdict, about, merged.findings) if cycle is main else other_reports(cycle)
     every_sync, reachable = merged.every_sync, merged.reachable
     job = Job(
-        straggler_ranks=sorted({rank for cycle in cycles if cycle.lateness for rank in cycle.lateness.ranks}),
-        verdict=_with_losses(_verdict(main, merged), main, warnings),
+        straggler_ranks=_late_ranks(cycles, merged.findings),
+        verdict=_with_losses(verdict, main, warnings),
         step_ms=to_ms(every_sync.step_ns * every_sync.speedup) if every_sync else None,
         fixed_step_ms=to_ms(every_sync.step_ns) if every_sync else None,
         predicted_speedup=rounded(every_sync)[0] if every_sync else None,
@@ -41,19 +53,26 @@ def assemble_job(digests: Sequence[Sequence[Digest]], warnings: list[Notice]) ->
         items=merged.items,
         libraries=merged.libraries,
         warnings=[*warnings, *_doubts(main, joint), *_on_other_cycles(cycles, main)],
+        parallelism=_splits(main),
+        stages=main.pipeline.stages if main.pipeline else [],
+        clock=clock,
     )
-    return job, joint
+    return job, joint, reports
 
 
-def _joined(cycle: Cycle) -> JointReplay | None:
-    joint = join_ranks(cycle.ranks)
-    if (
-        joint
-        and cycle.late
-        and (punctual := join_ranks([rank for at, rank in enumerate(cycle.ranks) if at not in cycle.late]))
-    ):
-        return replace(joint, on_time=(STRAGGLER_ID, punctual))
-    return joint
+def _splits(cycle: Cycle) -> list[Split]:
+    """Each as the lowest rank that has it shows it."""
+    found: dict[Strategy, Split] = {}
+    for rank in cycle.ranks:
+        found = {split.strategy: split for split in rank.digest.report.parallelism} | found
+    if cycle.pipeline:
+        found["pipeline"] = replace(found["pipeline"], size=len(cycle.pipeline.stages))
+    return [found[each] for each in STRATEGIES if each in found]
+
+
+def _late_ranks(cycles: Sequence[Cycle], findings: Sequence[Finding]) -> list[int]:
+    late = {rank for cycle in cycles if cycle.lateness for rank in cycle.lateness.ranks}
+    return sorted(late.union(*(each.ranks for each in findings if each.id == HEAVY_STAGE_ID and not each.harmless)))
 
 
 def _on_other_cycles(cycles: list[Cycle], main: Cycle) -> list[Notice]:
@@ -70,7 +89,7 @@ def _on_other_cycles(cycles: list[Cycle], main: Cycle) -> list[Notice]:
     ]
 
 
-def _summaries(cycle: Cycle, number: int, first_trace: int) -> list[RankSummary]:
+def _summaries(cycle: Cycle, number: int, first_trace: int, activity: Sequence[str]) -> list[RankSummary]:
     clocks = [None if rank.offset_ns is None else rank.offset_ns + rank.digest.origin_ns for rank in cycle.ranks]
     reference = next((clock for clock in clocks if clock is not None), 0)
     return [
@@ -80,6 +99,7 @@ def _summaries(cycle: Cycle, number: int, first_trace: int) -> list[RankSummary]
             trace=first_trace + at,
             clock_offset_ms=None if clock is None else to_ms(clock - reference),
             steps=steps,
+            activity=activity[at],
         )
         for at, (rank, steps, clock) in enumerate(zip(cycle.ranks, cycle.steps, clocks, strict=True))
     ]
@@ -110,35 +130,6 @@ def _with_losses(verdict: Verdict, cycle: Cycle, warnings: Sequence[Notice]) -> 
     return Verdict(
         bound=verdict.bound, summary=f"{lost[0].upper()}{lost[1:]}{doubt}. Of what is there: {verdict.summary}"
     )
-
-
-def _verdict(cycle: Cycle, merged: Merged) -> Verdict:
-    straggler = next((each for each in merged.findings if each.id == STRAGGLER_ID), None)
-    gain = straggler.predicted_speedup if straggler else None
-    speedup = rounded(merged.reachable)[0] if merged.reachable else 1
-    if speedup >= _SYNCS_LIMIT and speedup >= 0.9 * (gain or speedup):
-        summary = f"A sync on one rank stalls them all: fix the syncs, and the job runs {speedup:.2f}x as fast."
-        return Verdict(bound="sync", summary=summary)
-    if cycle.lateness:
-        outcome = f"the job runs {gain:.2f}x as fast" if gain else "the others stop waiting"
-        return Verdict(bound="communication", summary=f"{cycle.lateness.problem}: remove that, and {outcome}.")
-    verdicts = [rank.digest.report.verdict for rank in cycle.ranks]
-    bound = Counter(verdict.bound for verdict in verdicts).most_common(1)[0][0]
-    if bound == "communication" and cycle.has_meetings:
-        share = (cycle.mean_ms("exposed_ms") + cycle.mean_ms("waiting_ms")) / cycle.mean_ms("duration_ms")
-        summary = (
-            f"The ranks wait for each other for {share:.0%} of the step, with no one always last: even out their work."
-            if cycle.takes_turns
-            else (
-                f"Collectives stall these ranks for {share:.0%} of the step, and none of them is later than the "
-                "others: exchange less, or less often."
-            )
-        )
-        return Verdict(bound=bound, summary=summary)
-    if bound == "sync" and merged.every_sync and (speedup >= WORTHWHILE or merged.every_sync.speedup < WORTHWHILE):
-        summary = f"Syncs hold up the ranks; through the collectives, fixing them makes the job {speedup:.2f}x as fast."
-        return Verdict(bound="sync" if speedup >= WORTHWHILE else "communication", summary=summary)
-    return next(verdict for verdict in verdicts if verdict.bound == bound)
 
 
 def _doubts(cycle: Cycle, joint: JointReplay | None) -> list[Notice]:

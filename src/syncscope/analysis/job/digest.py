@@ -5,27 +5,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from syncscope.analysis.job.activity import Samples, sample_computation
+from syncscope.analysis.job.rank_replay import RankReplay, replay_of_rank
 from syncscope.analysis.study import Study
+from syncscope.diagnosis.communication import UNLESS_LATE
 from syncscope.findings.report import TraceReport
-from syncscope.graph.arrays import look_up, pick
+from syncscope.graph.arrays import NONE, look_up
 from syncscope.graph.culprits import find_culprits, stack_hint
-from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
 from syncscope.graph.steps import step_number
-from syncscope.replay.engine import Program
 from syncscope.replay.idle import waiting_for_peers
-from syncscope.trace import CollectiveInfo, Ints, Role
+from syncscope.trace import CollectiveInfo, Ints, Mask, Role
 
 # The step's number, the process group, the operation, its turn in the step, and how many turns there are.
 CollectiveKey = tuple[int, str, str, int, int]
 
 
 @dataclass(frozen=True)
-class RankReplay:
-    program: Program
-    steps: tuple[int, ...]  # Step numbers
-    collective_node: Ints  # By collective; -1 outside those steps
-    findings: tuple[str | None, ...]  # By the program's fix number; None for a fix that it cannot switch
+class Mail:
+    """A pipeline stage's sends and receives, in the order of their calls."""
+
+    collective: Ints
+    is_send: Mask
+    peer: Ints  # Its rank in the job; -1 where the trace does not say
+    is_forward: Mask
+    step: Ints  # The step's number
+    is_steady: Mask
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,18 @@ class Digest:
     exposed: Spans
     compute_ns: float  # In a steady step
     culprits: str  # What the host does while the GPU waits for it
+    mail: Mail
+    computation: Samples
+    headlines: dict[str, str]  # By the id of a finding on communication or on a root cause, its words for a verdict
     replay: RankReplay | None
 
     @property
     def rank(self) -> int:
         return self.report.rank or 0
+
+    @property
+    def passes_host_ms(self) -> float:
+        return sum(part.host_ms for part in self.report.phases if part.name in ("forward", "backward", "optimizer"))
 
 
 def digest_study(file: str, study: Study) -> Digest:
@@ -57,6 +69,7 @@ def digest_study(file: str, study: Study) -> Digest:
     starved = (study.idle.caused_by("host-work") | study.idle.caused_by("sync")) & graph.steady
     culprits = find_culprits(graph, starved) if len(collectives) else []
     names = ", ".join(culprit.name for culprit in culprits)
+    mail = _mail(study, numbers)
     return Digest(
         file=file,
         report=study.report,
@@ -64,13 +77,16 @@ def digest_study(file: str, study: Study) -> Digest:
         step_numbers=numbers,
         steady=graph.steps.steady,
         finished=graph.finished,
-        keys=_keys(study, numbers),
+        keys=_keys(study, numbers, mail),
         arrived=collectives.arrived,
         done=collectives.done,
         exposed=waiting_for_peers(graph, collectives),
         compute_ns=compute.total / len(graph.steps.steady),
         culprits=f"{names}.{stack_hint(graph, culprits)}" if names else "",
-        replay=_replay(study, numbers),
+        mail=mail,
+        computation=sample_computation(study),
+        headlines=_headlines(study),
+        replay=replay_of_rank(study, numbers, is_stage=len(mail.collective) > 0),
     )
 
 
@@ -84,7 +100,7 @@ def _step_numbers(study: Study) -> tuple[int, ...]:
     return numbers if len(set(numbers)) == len(steps) else tuple(range(len(steps)))
 
 
-def _keys(study: Study, numbers: tuple[int, ...]) -> tuple[CollectiveKey | None, ...]:
+def _keys(study: Study, numbers: tuple[int, ...], mail: Mail) -> tuple[CollectiveKey | None, ...]:
     trace, collectives = study.trace, study.collectives
     kinds: list[tuple[int, str, str] | None] = []
     for event, step in zip(collectives.event.tolist(), study.graph.steps.at(collectives.issued).tolist(), strict=True):
@@ -92,7 +108,11 @@ def _keys(study: Study, numbers: tuple[int, ...]) -> tuple[CollectiveKey | None,
         operation = info.operation or trace.name_of(event).partition("(")[0]
         # A send meets a receive on one other rank, not its own like on all.
         matchable = step >= 0 and operation.lower() not in ("send", "recv", "gloo:send", "gloo:recv")
+        # With no group to go by, one stage's replicas would be matched with another's.
+        matchable &= bool(info.group or info.group_ranks) or not len(mail.collective)
         kinds.append((numbers[step], f"{info.group}{hash(info.group_ranks)}", operation) if matchable else None)
+    for at in mail.collective.tolist():
+        kinds[at] = None
     totals = Counter(kinds)
     turns: Counter[object] = Counter()
     keys: list[CollectiveKey | None] = []
@@ -102,16 +122,34 @@ def _keys(study: Study, numbers: tuple[int, ...]) -> tuple[CollectiveKey | None,
     return tuple(keys)
 
 
-def _replay(study: Study, numbers: tuple[int, ...]) -> RankReplay | None:
-    if study.predictions is None or study.report.step_ms is None:
-        return None
-    replay, collectives = study.predictions.replay, study.collectives
-    script, wiring = replay.script, replay.unprofiled
-    done = np.flatnonzero(script.host.kind == Row.DONE)
-    on_host = pick(wiring.host_node, look_up(script.host.event[done], done, collectives.event))
-    on_gpu = look_up(script.device.work, wiring.device_node, collectives.work)
-    steps = numbers[script.steps.start : script.steps.stop]
-    findings = tuple(
-        None if remedy.estimate and not len(remedy.syncs) else key for key, remedy in replay.remedies.items()
-    )
-    return RankReplay(wiring.program.bare(), steps, np.maximum(on_host, on_gpu), findings)
+def _mail(study: Study, numbers: tuple[int, ...]) -> Mail:
+    graph, parallelism = study.graph, study.context.parallelism
+    if parallelism is None or not (serving := parallelism.serving("pipeline")).any():
+        return Mail(NONE, NONE > 0, NONE, NONE > 0, NONE, NONE > 0)
+    exchanges, passes = parallelism.exchanges, parallelism.passes
+    step = graph.steps.at(parallelism.asked[exchanges.messages.collective])
+    kept = serving[exchanges.messages.collective] & (step >= 0)
+    collective, is_send = exchanges.messages.collective[kept], exchanges.messages.is_send[kept]
+    # A peer has its number in the process group.
+    members = [exchanges.groups[group] for group in exchanges.group[collective].tolist()]
+    peers = [
+        group.ranks[peer] if 0 <= peer < len(group.ranks) else peer if group.size == graph.trace.world_size else -1
+        for group, peer in zip(members, exchanges.messages.peer[kept].tolist(), strict=True)
+    ]
+    asked = parallelism.asked[collective]
+    is_forward = np.where(is_send, passes.in_forward(asked), passes.forward_is_next(asked))
+    steps = np.array(numbers)[step[kept]]
+    return Mail(collective, is_send, np.array(peers, dtype=np.int64), is_forward, steps, graph.steady.holds(asked))
+
+
+def _headlines(study: Study) -> dict[str, str]:
+    words = {
+        key: (each.advice.problem or each.rule.problem, each.advice.action or each.rule.action)
+        for key, each in study.diagnoses.items()
+        if each.rule.category == "communication" or each.is_root_cause
+    }
+    return {
+        key: f"{problem.removesuffix(UNLESS_LATE)}: {action}"
+        for key, (problem, action) in words.items()
+        if problem and action
+    }

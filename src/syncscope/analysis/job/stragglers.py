@@ -8,14 +8,12 @@ import numpy as np
 
 from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.matching import Matched
-from syncscope.analysis.prediction import rounded
+from syncscope.analysis.job.own_findings import JobFinding
 from syncscope.diagnosis.ids import Signature
 from syncscope.findings.job import RankStep
-from syncscope.findings.report import Finding
+from syncscope.findings.report import Bound
 from syncscope.findings.units import ms, rank_list
 from syncscope.fixes.manual import devices
-from syncscope.fixes.recipe import Fix
-from syncscope.replay.model import Gain
 from syncscope.rules.straggler import Straggler
 from syncscope.trace import NS_PER_MS
 
@@ -27,6 +25,7 @@ _FIXES = {
     "GPU idle time after syncs": devices.FIX_RANKS_SYNCS,
     "GPU work": devices.BALANCE_GPU_WORK,
 }
+_BOUNDS: dict[str, Bound] = dict(zip(_FIXES, ("host", "input", "sync", "gpu"), strict=True))
 STRAGGLER_ID = Signature(Straggler.name).stem
 
 
@@ -85,45 +84,7 @@ def _excess(digest: Digest, usual: _Usual) -> tuple[str, float, float]:
     return chief, sum(extra.values()), extra[chief]
 
 
-@dataclass(frozen=True)
-class Lateness:
-    """The diagnosis of a cycle's stragglers."""
-
-    ranks: list[int]
-    problem: str
-    consequence: str
-    fix: Fix
-    steps: int
-    extra_ms: float
-    waited_ms: float
-
-    @property
-    def cause(self) -> str:
-        return f"{self.problem} that the others do not have. {self.consequence}"
-
-    def finding(self, number: int, gain: Gain | None) -> Finding:
-        speedup, span = rounded(gain) if gain else (None, None)
-        return Finding(
-            id=STRAGGLER_ID,
-            rule=Straggler.name,
-            category=Straggler.category,
-            title=Straggler.title,
-            cause=self.cause,
-            fix=self.fix.sentence,
-            count=self.steps,
-            count_per_step=1,
-            steps_seen=self.steps,
-            blocked_ms=round(self.waited_ms * self.steps, 6),
-            predicted_speedup=speedup,
-            speedup_range=span,
-            evidence={"extra_ms": round(self.extra_ms, 4), "others_wait_ms": round(self.waited_ms, 4)},
-            ranks=self.ranks,
-            number=number,
-            fix_kind=self.fix.kind,
-        )
-
-
-def diagnose_lateness(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]], late: Sequence[int]) -> Lateness:
+def diagnose_lateness(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]], late: Sequence[int]) -> JobFinding:
     others = [at for at in range(len(ranks)) if at not in late]
     usual = _usual([ranks[at].digest for at in others])
     worst = max((ranks[at].digest for at in late), key=lambda digest: _excess(digest, usual)[1])
@@ -133,12 +94,16 @@ def diagnose_lateness(ranks: Sequence[Matched], steps: Sequence[Sequence[RankSte
     subject = f"Rank {numbers[0]} is" if len(numbers) == 1 else f"Ranks {rank_list(numbers)} are"
     about = f"{extra:.0f} ms" if extra >= 10 else ms(extra)
     doing = f" That time goes to {worst.culprits}" if what == "host work" and worst.culprits else ""
-    return Lateness(
-        ranks=numbers,
-        problem=f"{subject} late because of about {about} of {what} a step",
-        consequence=f"They wait {ms(waited)} a step in collectives.{doing}",
+    problem = f"{subject} late because of about {about} of {what} a step"
+    return JobFinding(
+        rule=Straggler(),
+        headline=f"{problem}: remove that",
+        cause=f"{problem} that the others do not have. They wait {ms(waited)} a step in collectives.{doing}",
         fix=_FIXES[what](),
+        ranks=numbers,
         steps=len(worst.steady),
-        extra_ms=extra,
-        waited_ms=waited,
+        lost_ms=waited,
+        evidence={"extra_ms": extra, "others_wait_ms": waited},
+        bound="communication",
+        own_bound=_BOUNDS[what],
     )

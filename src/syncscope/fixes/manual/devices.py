@@ -41,24 +41,6 @@ PIPELINE = Recipe(
     ),
 )
 
-EXCHANGE_LESS = Recipe(
-    kind="exchange-less",
-    sentence=(
-        "{backend}Give each rank more to compute for each exchange (a larger batch, or gradient accumulation under "
-        "`no_sync()`), or send less (a bf16 compression hook, which rounds the gradients)."
-    ),
-    defaults={"backend": ""},
-    example=Example(
-        setup=f"{_ONE_RANK}\nmodel = torch.nn.parallel.DistributedDataParallel(model)",
-        before="for part in x.chunk(4):\n    model(part).mean().backward()",
-        after=(
-            "*early, final = x.chunk(4)\nwith model.no_sync():\n    for part in early:\n"
-            "        model(part).mean().backward()\nmodel(final).mean().backward()"
-        ),
-        result="model.module.weight.grad",
-    ),
-)
-
 EXCHANGE_LESS_IN_INFERENCE = Recipe(
     kind="exchange-less-in-inference",
     sentence=(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from syncscope.findings.job import Job
+from syncscope.findings.parallel import splits_in_words
 from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import ms, rank_list
 from syncscope.render.page.words import Json, badge, range_text
@@ -38,8 +39,13 @@ def rank_summary(trace: TraceReport, job: Job, rank: int) -> Json:
 def job_summary(job: Job, warnings: Sequence[Notice], per: str) -> Json:
     late = rank_list(job.straggler_ranks)
     facts = [("Ranks", f"{len({each.rank for each in job.ranks}):,}"), *([("Late", f"Rank {late}")] if late else [])]
-    summary = _summary(job.verdict, facts, [*warnings, *job.warnings], bool(warnings))
+    summary = _summary(job.verdict, [*_split(job), *facts], [*warnings, *job.warnings], bool(warnings))
     return summary | {"gain": _gain(job_headline(job), per)}
+
+
+def _split(part: TraceReport | Job) -> list[Fact]:
+    words = splits_in_words(part.parallelism)
+    return [("Split", words[0].upper() + words[1:])] if words else []
 
 
 def _summary(verdict: Verdict, facts: list[Fact], warnings: Sequence[Notice], doubtful: bool) -> Json:
@@ -54,6 +60,7 @@ def _summary(verdict: Verdict, facts: list[Fact], warnings: Sequence[Notice], do
 
 def _facts(trace: TraceReport) -> Iterator[Fact]:
     headline = trace_headline(trace)
+    yield from _split(trace)
     if headline.busy:
         yield "GPU busy", headline.busy
     if headline.busy_while_profiled not in (None, headline.busy):

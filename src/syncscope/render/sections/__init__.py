@@ -46,7 +46,7 @@ def top_sections(trace: TraceReport) -> list[Section]:
 
 
 def job_sections(report: Report, job: Job) -> list[Section]:
-    return _filled([ranks.rank_times(report, job)])
+    return _filled([ranks.splits(job), ranks.stages(job), ranks.rank_times(report, job)])
 
 
 def _filled(sections: Iterable[Section | None]) -> list[Section]:
