@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from jobs.built_ranks import MB, ddp, pipeline, tensor, write_ranks
-from syncscope.read.decoding.collectives import Operation
 
 import syncscope
 from syncscope.cli import main
+from syncscope.read.decoding.collectives import Operation
 from syncscope.replay.network import Network, fit_network
 
 
