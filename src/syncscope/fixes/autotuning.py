@@ -1,6 +1,9 @@
 """cuDNN's autotuning, which searches again for each new size."""
 
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import switches
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
 
 _CONVOLVE = "y = layer(x[None, None, : 64 + step])"
 
@@ -17,3 +20,12 @@ AUTOTUNING_OFF = Recipe(
         result="y",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    change = Change("Turn cuDNN's autotuning off", [], AUTOTUNING_OFF.gives_up or "")
+    switches.turn_off(change, request, "cudnn.benchmark", under_lightning="benchmark")
+    return change
+
+
+WRITER = Writer(_write, [AUTOTUNING_OFF])

@@ -1,6 +1,13 @@
 """Two habits of distributed programs that make every step wait."""
 
+import ast
+import re
+
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import statements
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.writing import Request, Writer
+from syncscope.source import syntax
 
 _ONE_RANK = (
     "import torch.distributed as dist\n\nif not dist.is_initialized():\n"
@@ -43,3 +50,19 @@ FREEZE_UNUSED = Recipe(
         result="model.module.weight.grad",
     ),
 )
+
+
+def _write(request: Request) -> Change:
+    statement = request.statement
+    change = Change("Remove a barrier", [statements.removal(statement, "torch.distributed.barrier")])
+    loop = next(iter(syntax.loops_around(statement)), syntax.scope_of(statement))
+    shares_files = bool(re.search(r"(?i)save|load(?!er)|open\(|checkpoint", ast.unparse(loop)))
+    is_in_each_step = syntax.parent(statement) is loop
+    change.doubt(
+        "A rank no longer waits here for another one, which may still be writing a file that it reads.",
+        display_only=shares_files or not is_in_each_step,
+    )
+    return change
+
+
+BARRIER_WRITER = Writer(_write, [DROP_BARRIER])

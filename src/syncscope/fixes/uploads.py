@@ -214,6 +214,26 @@ def _write_for_trainer(request: Request) -> Change:
     return change
 
 
+def _write_for_accelerate(request: Request) -> Change:
+    request.need("accelerate", "0.30")
+    accelerator = frameworks.find(request, "accelerator")
+    if accelerator is None or {"dataloader_config", "split_batches", "dispatch_batches"} & {
+        *accelerator.origin.arguments
+    }:
+        raise DeclinedError("the recording shows no Accelerator that leaves its loaders' options at their defaults")
+    call = request.call_at(accelerator.origin.stack)
+    configuration = f"accelerate.DataLoaderConfiguration(non_blocking={devices.ON_CUDA})"
+    edits = [*editing.importing(call, "torch"), *editing.importing(call, "accelerate")]
+    change = Change(
+        "Upload without waiting", [*edits, editing.add_argument(call, f"dataloader_config={configuration}")]
+    )
+    loader = loaders.feeding(request)
+    if not loader.settings.get("pin_memory"):
+        _pin(change, request, loader)
+    return change
+
+
+ACCELERATE_WRITER = Writer(_write_for_accelerate, entries=["accelerate/batch-upload"])
 WRITER = Writer(
     _write,
     [PIN_AND_UPLOAD, PIN_LOADER_AND_UPLOAD, PIN_LOADER, UPLOAD_WITHOUT_WAITING],

@@ -2,9 +2,11 @@
 
 import ast
 
+from syncscope.fixes.change import Change
+from syncscope.fixes.program import frameworks
 from syncscope.fixes.writing import Request
 from syncscope.source import editing, scopes, syntax
-from syncscope.source.edits import Edit
+from syncscope.source.edits import DeclinedError, Edit
 
 
 def at_start(request: Request, code: str) -> list[Edit]:
@@ -18,6 +20,17 @@ def at_start(request: Request, code: str) -> list[Edit]:
         for name in getattr(each, "names", ())
     )
     return [added] if knows_torch else [editing.after_imports(tree, "import torch"), added]
+
+
+def turn_off(change: Change, request: Request, name: str, *, under_lightning: str) -> None:
+    """Wherever the source or Lightning's Trainer turns it on. Declines if nothing does."""
+    change.edits += [
+        editing.replace(each, "False") for each in values_given(request, name) if syntax.literal(each) is True
+    ]
+    if (trainer := frameworks.find(request, "lightning")) and trainer.origin.arguments.get(under_lightning):
+        frameworks.set_switch(change, request, "lightning", under_lightning, False)
+    if not change.edits and not change.options:
+        raise DeclinedError(f"no line of the project gives {name} a plain True")
 
 
 def values_given(request: Request, *names: str) -> list[ast.expr]:
