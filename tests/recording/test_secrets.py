@@ -1,6 +1,6 @@
 import pytest
 
-from syncscope.inside.masking import mask, mask_source
+from syncscope.support.masking import mask, mask_source
 from syncscope.running import Command
 
 

@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from programs import content_of, only_trace
+from programs import content_of, only_trace, report_of
 
 torch = pytest.importorskip("torch")
 
@@ -216,14 +216,14 @@ def test_a_step_that_a_scaler_leaves_out_still_counts(find_steps):
 
 
 @pytest.mark.parametrize(("threads", "steps"), [(1, 14), (3, 14), (1, 9)])
-def test_steps_on_worker_threads(find_steps, threads, steps):
+def test_steps_on_worker_threads(find_steps, tmp_path, threads, steps):
     def program():
         model, workers = torch.nn.Linear(2, 2), [ThreadPoolExecutor(1) for _ in range(threads)]
         for step in range(steps):
             workers[step % threads].submit(model, torch.ones(2)).result()
 
     assert find_steps(program)["aten::linear"] == 1
-    assert not torch.autograd._profiler_enabled()
+    assert report_of(only_trace(tmp_path)).steps == 2
 
 
 def test_a_window_that_a_finished_thread_left_open_is_kept(tmp_path):

@@ -1,6 +1,6 @@
 """The report, as plain data. It is also the JSON format: add fields with defaults, and never remove one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Literal
 
 from msgspec import Struct
@@ -292,7 +292,8 @@ class TraceReport(Struct, kw_only=True):
     shows_syncs: bool = False  # False where the recording could not have shown one, so that 0 means nothing
     has_stacks: bool = False
     host_syncs: int = 0
-    host_syncs_per_step: float = 0.0
+    host_syncs_per_step: float = 0.0  # As `syncs_per_step` counts them
+    traced_syncs_per_step: float | None = None  # In the traced steps alone
     gpu_busy_ms: float = 0.0
     gpu_idle_share: float | None = None
     recorded_step_ms: float | None = None
@@ -336,3 +337,17 @@ class TraceReport(Struct, kw_only=True):
     launch: int = 0  # Traces with one number are one job or one process's cycles; counted in time order
     parallelism: list[Split] = []  # How the job is split, as this rank shows it
     cuda_graph: CudaGraph | None = None  # None where the trace cannot tell
+
+
+def syncs_per_step(trace: TraceReport, accepted: Set[str] = frozenset()) -> float:
+    """The one count, for reports and gates. A site's rate over the whole run replaces that in the few traced steps."""
+    findings = with_symptoms(trace.findings)
+    by_run = [each for each in findings if each.run_count_per_step is not None]
+    left_out = sum(
+        each.count_per_step for each in findings if each.id in accepted or each.run_count_per_step is not None
+    )
+    # The first release's reports have the traced count under the other name.
+    traced = trace.host_syncs_per_step if trace.traced_syncs_per_step is None else trace.traced_syncs_per_step
+    steps = max(trace.steps, 1)
+    in_trace = max(round((traced - left_out) * steps), 0) / steps
+    return round(in_trace + sum(rate_of(each) for each in by_run if each.id not in accepted), 6)

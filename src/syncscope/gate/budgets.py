@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import TraceReport, rate_of, with_symptoms
+from syncscope.findings.report import syncs_per_step
 from syncscope.findings.units import counted
 from syncscope.gate.result import Check, outcome_of
 from syncscope.gate.settings import Settings
@@ -15,7 +15,7 @@ _ROUNDING = 1e-3  # So that a budget of 0.333 allows one sync in three steps
 
 def sync_budget(report: Report, limit: float, accepted: Set[str], *, is_whole: bool) -> Check:
     """`accepted` holds the ids of the findings that do not count."""
-    counts = [_syncs_per_step(trace, accepted) for trace in report.traces]
+    counts = [syncs_per_step(trace, accepted) for trace in report.traces]
     if not counts:
         return _unknown(SYNC_BUDGET, "The number of syncs", limit)
     count = max(counts)
@@ -43,18 +43,6 @@ def time_budgets(report: Report, settings: Settings, *, is_whole: bool) -> list[
         for name, subject, limit, shares in budgets
         if limit is not None
     ]
-
-
-def _syncs_per_step(trace: TraceReport, accepted: Set[str]) -> float:
-    """A rate over the whole run, where there is one, takes the place of that in the few traced steps."""
-    findings = with_symptoms(trace.findings)
-    by_run = [each for each in findings if each.run_count_per_step is not None]
-    left_out = sum(
-        each.count_per_step for each in findings if each.id in accepted or each.run_count_per_step is not None
-    )
-    steps = max(trace.steps, 1)
-    in_trace = max(round((trace.host_syncs_per_step - left_out) * steps), 0) / steps
-    return in_trace + sum(rate_of(each) for each in by_run if each.id not in accepted)
 
 
 def _share_budget(name: str, subject: str, limit: float, shares: list[float | None]) -> Check:

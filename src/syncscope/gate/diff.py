@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import HOST_SYNC, Finding, Verdict
+from syncscope.findings.report import syncs_per_step, HOST_SYNC, Finding, Verdict
 from syncscope.gate.evidence import gaps_in, has_steps
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match
@@ -207,7 +207,7 @@ def _side(report: Report) -> Side:
         verdict=whole.verdict if whole else None,
         step_ms=whole.step_ms if whole else None,
         recorded=_step_time(report),
-        host_syncs_per_step=max((trace.host_syncs_per_step for trace in traces if trace.shows_syncs), default=None),
+        host_syncs_per_step=max((syncs_per_step(trace) for trace in traces if trace.shows_syncs), default=None),
         gpu_idle_share=max(
             (trace.gpu_idle_share for trace in traces if trace.gpu_idle_share is not None), default=None
         ),

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from syncscope.errors import FileError, SyncscopeError
-from syncscope.inside.masking import mask_words, secrets_in
+from syncscope.support.masking import mask_words, secrets_in
 
 Sources = Mapping[Path, str | bytes | None]  # What the program finds in place of these files. None is no file.
 
@@ -95,6 +95,11 @@ class Command:
         words = " ".join(map(_quote, mask_words(self.words)))
         version = f"{self.revision}:{words}" if self.revision else f"{words} (edited)" if self.sources else words
         return " ".join([*assigned, version])
+
+    @property
+    def masked_words(self) -> tuple[str, ...]:
+        """With the variables first. `parse` takes them, or a command line does."""
+        return tuple(mask_words([*(f"{name}={value}" for name, value in self.variables.items()), *self.words]))
 
     @property
     def secrets(self) -> set[str]:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.inside import workspace
-from syncscope.inside.masking import mask
+from syncscope.support.masking import mask
 from syncscope.running import outside, scratch
 from syncscope.running.command import Command, encoded
 from syncscope.running.environment import environment_of

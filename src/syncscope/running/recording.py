@@ -34,6 +34,8 @@ class Outcome:
 
 
 def record(command: Command, settings: Settings, step_on: str, *, stop: bool, protected: bool) -> Outcome:
+    launcher = ("torchrun", "--nproc-per-node", str(ranks)) if (ranks := local_ranks.count()) > 1 else ()
+    settings = replace(settings, command=(*launcher, *command.masked_words))
     new_folder = tempfile.TemporaryDirectory if sys.platform == "win32" else scratch.new_folder
     with new_folder() as name:
         folder = Path(name).resolve()

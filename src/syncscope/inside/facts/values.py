@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from syncscope.inside.masking import is_secret_name, mask
+from syncscope.support.masking import is_secret_name, mask
 
 _PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z_.:-]{0,23}(\d{1,2}[A-Za-z_-]{0,12})?|\d{1,2}(-[a-z]+)?|")
 _SHORT = 16

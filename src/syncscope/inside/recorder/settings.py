@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from syncscope.errors import FileError, SyncscopeError, missing_extra
 
@@ -34,9 +34,10 @@ class Settings:
     adapts: bool = False  # A later window may take the first one's place.
     stop: bool = False  # The recording is over as soon as its trace is good enough.
     waits_for_cuda: bool = False
+    command: tuple[str, ...] = ()  # What the user would type after `syncscope fix`, with secrets masked
 
     @classmethod
-    def chosen(cls, directory: Path, steps: Steps, skip: int | None, timed: int | None, **options: bool) -> "Settings":
+    def chosen(cls, directory: Path, steps: Steps, skip: int | None, timed: int | None, **options: Any) -> "Settings":
         """From the user's arguments. Any of `steps`, `skip` and `timed` fixes the window."""
         return cls(
             directory,

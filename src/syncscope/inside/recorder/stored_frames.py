@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from syncscope.inside.masking import mask_source, without_literals
+from syncscope.support.masking import mask_source, without_literals
 from syncscope.inside.recorder.paths import PortablePaths
 
 Frame = tuple[str, int, str]  # File, line, function

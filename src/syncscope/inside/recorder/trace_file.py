@@ -14,7 +14,7 @@ import struct
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +32,7 @@ _QUICK_COMPRESSION = 3
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _STEP_NAME = b'"ProfilerStep#'
 _STEP_EVENT = re.compile(rb'"ph": *"X"(,\s*"cat": *"\w+",\s*"name": *"ProfilerStep#)')
+_STEP_THREAD = re.compile(rb'("user_annotation",\s*"name": *"syncscope::step#\d+",\s*"pid": *\d+,\s*"tid": *)\d+')
 _TRAILER = struct.Struct("<II")
 
 
@@ -53,13 +54,18 @@ class TraceFile:
         self._recording: dict[str, Any] = {}
         self._events: _Events | None = None
 
-    def write(self, export: Callable[[str], object], recording: dict[str, Any], unfinished_step: str | None) -> None:
-        """`unfinished_step` is renamed, so that no tool takes the tail after a loop for a step."""
+    def write(
+        self, export: Callable[[str], object], recording: dict[str, Any], unfinished_step: str | None, threads: Set[int]
+    ) -> None:
+        """`unfinished_step` is renamed, so that no tool takes the tail after a loop for a step.
+
+        Where a pool's `threads` took turns at the steps, all labels go on one of them, which is where tools look.
+        """
         with tempfile.TemporaryDirectory() as scratch, Path(scratch, "deflated").open("w+b") as deflated:
             exported = Path(scratch, "trace.json")
             export(str(exported))
             with exported.open("rb") as source:
-                events = _deflate(source, deflated, unfinished_step)
+                events = _deflate(source, deflated, unfinished_step, threads)
             deflated.seek(0)
             self._put_together(recording, events, deflated)
 
@@ -101,16 +107,25 @@ def _compressor() -> Any:
     return zlib.compressobj(_QUICK_COMPRESSION, wbits=-zlib.MAX_WBITS)
 
 
-def _deflate(source: IO[bytes], target: IO[bytes], unfinished_step: str | None) -> _Events:
+def _deflate(source: IO[bytes], target: IO[bytes], unfinished_step: str | None, threads: Set[int]) -> _Events:
     compressor, size, checksum = _compressor(), 0, 0
     chunk = source.read(_CHUNK_BYTES).partition(b"{")[2]
     while chunk := chunk + source.readline():
+        if len(threads) > 1:
+            chunk = _STEP_THREAD.sub(rb"\g<1>%d" % min(threads), chunk + _rest_of_event(source))
         chunk = _with_step_names(chunk, unfinished_step)
         size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
         target.write(compressor.compress(chunk))
         chunk = source.read(_CHUNK_BYTES)
     target.write(compressor.flush())
     return _Events(size, checksum, target.tell())
+
+
+def _rest_of_event(source: IO[bytes]) -> bytes:
+    lines = [source.readline()]
+    while lines[-1] and b"}" not in lines[-1]:
+        lines.append(source.readline())
+    return b"".join(lines)
 
 
 def _with_step_names(chunk: bytes, unfinished_step: str | None) -> bytes:

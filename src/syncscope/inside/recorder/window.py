@@ -33,6 +33,8 @@ class Window:
     def __init__(self, settings: Settings, timings: Timings) -> None:
         self.timings = timings
         self.is_detached = False
+        self._command = settings.command if settings.source_text else ()
+        self._step_threads: set[int] = set()
         self._stacks = SyncStacks()
         self._edges_ns: list[int] = []
         self._clock: list[int] = []
@@ -72,6 +74,7 @@ class Window:
         self._edges_ns.append(perf_counter_ns())
         self._step = record_function(f"{STEP}{number}")
         self._step.__enter__()
+        self._step_threads.add(threading.get_native_id())
 
     def close(self, mid_step: bool, is_last: bool) -> None:
         """Restores everything. With `is_last`, the process is about to end."""
@@ -89,6 +92,7 @@ class Window:
 
     def write(self, file: TraceFile, sources: Sources, more: dict[str, Any]) -> None:
         recording = {
+            "command": self._command,
             "clock": self._clock,
             "unprofiled_step_ns": self.timings.step_ns,
             "timed_after_profiler": self.timings.follows_profiler,
@@ -97,7 +101,7 @@ class Window:
             **more,
         }
         unfinished = self._step.name if self._is_mid_step and self.host_ns else None
-        file.write(self._profiler.export_chrome_trace, recording, unfinished)
+        file.write(self._profiler.export_chrome_trace, recording, unfinished, self._step_threads)
 
     def _start(self) -> None:
         self._profiler.start_trace()

@@ -38,6 +38,7 @@ class MarkedRecording(Recording):
     clock: tuple[int, ...] = ()  # Reading N was taken inside the annotation "syncscope::clock#N"
     threads: tuple[ThreadMarks, ...] = ()
     timed_after_profiler: bool = False  # Then `unprofiled_step_ns` includes what a stopped profiler adds to launches.
+    command: tuple[str, ...] = ()
     run: WatchedRun | None = None
     run_is_damaged: bool = False
     stored_facts: object = None  # Decoded JSON. Only edits need it, so `facts_in` parses it on demand.
@@ -64,6 +65,7 @@ class _Stored(msgspec.Struct):
     involuntary_switches: Count | None = None
     environment: dict[str, str] = {}
     timed_after_profiler: bool = False
+    command: tuple[str, ...] = ()
     run: object = None  # Parsed apart, so that damage to it costs no exact line
     facts: object = None
 
@@ -93,6 +95,7 @@ def parse_recording(value: object) -> Recording | None:
         clock=stored.clock,
         threads=stored.threads,
         timed_after_profiler=stored.timed_after_profiler,
+        command=stored.command,
         run=run,
         run_is_damaged=run is None and stored.run is not None,
         stored_facts=stored.facts,

@@ -16,6 +16,8 @@ _Steps = Annotated[tuple[Count, ...], Meta(max_length=256)]
 _Stack = Annotated[list[Count], Meta(max_length=1024)]
 _FEW, _MANY = Meta(max_length=512), Meta(max_length=2048)
 
+_LONGEST_TEXT = 4000
+
 
 class StoredFrame(msgspec.Struct):
     file: str
@@ -26,9 +28,13 @@ class StoredFrame(msgspec.Struct):
     statement_line: Count = 0
 
     def parsed(self) -> SourceFrame:
-        if self.statement and 0 <= self.line - self.statement_line <= self.statement.count("\n"):
-            return StatementFrame(self.file, self.line, self.function, self.text, self.statement, self.statement_line)
-        return SourceFrame(self.file, self.line, self.function, self.text)
+        """The first release's recorder masked no secrets."""
+        from syncscope.support.masking import mask_source
+
+        text, statement = (each and mask_source(each[:_LONGEST_TEXT]) for each in (self.text, self.statement))
+        if statement and 0 <= self.line - self.statement_line <= statement.count("\n"):
+            return StatementFrame(self.file, self.line, self.function, text, statement, self.statement_line)
+        return SourceFrame(self.file, self.line, self.function, text)
 
 
 class _Slow(msgspec.Struct):
