@@ -235,9 +235,12 @@ def test_stop_ends_a_shell_script_and_changes_nothing_but_the_traces(tmp_path):
     (tmp_path / "train.sh").write_text("export PYTHONPATH=.\npython train.py\necho next line\n")
     (tmp_path / "out").mkdir()
     (tmp_path / "out/final.pt").write_text("a week")
-    result = python("-m", "syncscope", "run", "-o", "out", "--stop", "--steps", "3", "train.sh", cwd=tmp_path)
+    result = python(
+        "-m", "syncscope", "run", "-o", "out", "--stop", "--steps=3", "train.sh", "--token", "a", cwd=tmp_path
+    )
     assert result.returncode == 0, result.stderr
     assert "3 steps" in result.stdout
+    assert report_of(next((tmp_path / "out").glob("*.gz"))).command == ["train.sh", "--token", "***"]
     assert "uploaded" not in result.stdout
     assert "next line" not in result.stdout
     assert f"recorded 3 steps in {tmp_path / 'out'}" in result.stderr

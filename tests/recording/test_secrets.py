@@ -1,7 +1,7 @@
 import pytest
 
-from syncscope.support.masking import mask, mask_source
 from syncscope.running import Command
+from syncscope.support.masking import mask, mask_source
 
 
 @pytest.mark.parametrize(

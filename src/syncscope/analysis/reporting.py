@@ -14,7 +14,15 @@ from syncscope.analysis.products import main_products
 from syncscope.analysis.ranking import library_waits
 from syncscope.analysis.run_weights import RunWeights
 from syncscope.analysis.step_causes import first_step, with_causes
-from syncscope.findings.report import HOST_SYNC, PlanStep, StepKindReport, TraceReport, by_gain, with_symptoms
+from syncscope.findings.report import (
+    HOST_SYNC,
+    PlanStep,
+    StepKindReport,
+    TraceReport,
+    by_gain,
+    syncs_per_step,
+    with_symptoms,
+)
 from syncscope.graph.steps import StepKind
 from syncscope.graph.unseen import MISSING_CALLS
 
@@ -32,7 +40,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
     start_up_ns, shutdown_ns = graph.outside_the_steps
     kinds = zip(steps.kinds, (usual, *others), strict=False)
     cuda_graph = graph_report(usual)
-    return TraceReport(
+    report = TraceReport(
         path=displayed(trace.source),
         rank=rank_in_job(trace),
         recorded_at=recorded_at(trace),
@@ -44,7 +52,8 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         shows_syncs=len(graph.work.linked) > 0 and trace.vendor != "other" and (has_syncs or not lacks_calls),
         has_stacks=has_stacks,
         host_syncs=len(counted),
-        host_syncs_per_step=round(int(steps.count(counted).sum()) / len(steps), 6),
+        command=list(getattr(trace.recording, "command", ())),
+        traced_syncs_per_step=round(int(steps.count(counted).sum()) / len(steps), 6),
         gpu_busy_ms=to_ms(graph.work.busy.total),
         gpu_idle_share=round(1 - context.share(graph.work.busy), 4) if len(graph.work) else None,
         recorded_step_ms=to_ms(recorded_ns),
@@ -76,6 +85,10 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         top_kernels=breakdown.top_kernels(graph),
         **(_predicted_fields(trusted, usual.diagnoses) if trusted else {}),
     )
+    report.host_syncs_per_step = syncs_per_step(report)
+    if report.whole_run and report.whole_run.counts_syncs:
+        report.whole_run.syncs_per_step = report.host_syncs_per_step
+    return report
 
 
 def _predicted_fields(predictions: Predictions, diagnoses: Diagnoses) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from syncscope.findings.document import Report
-from syncscope.findings.report import syncs_per_step, HOST_SYNC, Finding, Verdict
+from syncscope.findings.report import HOST_SYNC, Finding, Verdict, syncs_per_step
 from syncscope.gate.evidence import gaps_in, has_steps
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match

@@ -18,12 +18,12 @@ from typing import TYPE_CHECKING, Any
 
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.inside import workspace
-from syncscope.support.masking import mask
 from syncscope.running import outside, scratch
 from syncscope.running.command import Command, encoded
 from syncscope.running.environment import environment_of
 from syncscope.running.keeper.plan import Plan
 from syncscope.running.output import SHOWN_LINES, main_stack, tail
+from syncscope.support.masking import mask
 
 if TYPE_CHECKING:
     import psutil

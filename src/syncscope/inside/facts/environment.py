@@ -16,9 +16,9 @@ import torch
 from syncscope.inside.devices import gpu_in_use
 from syncscope.inside.facts import SETTINGS_SUFFIXES
 from syncscope.inside.facts.places import Places
-from syncscope.support.masking import mask_words
 from syncscope.inside.patching import cuda
 from syncscope.support.cores import usable_cores
+from syncscope.support.masking import mask_words
 
 _LIBRARIES = (
     "torch", "torchvision", "torchmetrics", "numpy", "lightning", "pytorch_lightning", "transformers", "accelerate",

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from syncscope.support.masking import mask_source, without_literals
 from syncscope.inside.recorder.paths import PortablePaths
+from syncscope.support.masking import mask_source, without_literals
 
 Frame = tuple[str, int, str]  # File, line, function
 
