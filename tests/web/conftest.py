@@ -170,21 +170,36 @@ def trace_with_markup(traces, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def browser():
-    """Chromium, or with SYNCSCOPE_TEST_FIREFOX set, the Firefox at that path."""
+def driver():
     playwright = pytest.importorskip("playwright.sync_api")
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    firefox = os.environ.get("SYNCSCOPE_TEST_FIREFOX")
-    if not (program or firefox):
-        pytest.skip("needs Chromium on PATH")
     playwright.expect.set_options(timeout=30_000)
-    with playwright.sync_playwright() as driver:
-        if firefox:
-            launched = driver.firefox.launch(channel="moz-firefox", executable_path=firefox)
-        else:
-            launched = driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-        yield launched
-        launched.close()
+    with playwright.sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def firefox(driver):
+    program = next(filter(None, map(shutil.which, ["firefox-esr", "firefox"])), None)
+    if program is None:
+        pytest.skip("needs Firefox on PATH")
+    launched = driver.firefox.launch(channel="moz-firefox", executable_path=program)
+    yield launched
+    launched.close()
+
+
+@pytest.fixture(scope="session")
+def chromium(driver):
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if program is None:
+        pytest.skip("needs Chromium on PATH")
+    launched = driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+    yield launched
+    launched.close()
+
+
+@pytest.fixture
+def browser(request):
+    return request.getfixturevalue(os.environ.get("SYNCSCOPE_TEST_BROWSER", "chromium"))
 
 
 @pytest.fixture

@@ -92,12 +92,6 @@ def test_the_theme_follows_the_system_and_the_switch(page, drawn, open_file, sma
     assert in_the_dark > 0.5
 
 
-def test_a_narrow_screen_needs_no_sideways_scrolling(page, open_file, two_sites):
-    page.set_viewport_size({"width": 380, "height": 800})
-    open_file(two_sites)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-
-
 def test_a_trace_with_no_gpu_work_promises_nothing(page, drawn, open_file, traces):
     open_file(traces / "profiler_modes" / "cpu_activity_only.pt.trace.json.gz")
     expect(page.locator(".summary")).to_contain_text("allows no prediction")

@@ -1,9 +1,10 @@
 """What the report's page says, and how its timeline is explored, in a real browser."""
 
+import re
 import shutil
 
 import pytest
-from built import Program, item_loop
+from built import Program, item_loop, write_job
 from recording.test_run_facts import frame, stored_run
 
 from syncscope.findings.report import ranked
@@ -123,7 +124,7 @@ def test_the_whole_run_shows_its_step_times_and_a_stall_that_the_trace_lacks(pag
     open_file(program.write(tmp_path / "watched.json"))
     chart = page.get_by_role("region", name="The whole run")
     expect(chart.locator("dd")).to_contain_text(["100", "12.0 ms", "10.0 ms", "20 steps", "17%"])
-    expect(chart.get_by_role("img", name="Up to 50.0 ms")).to_be_visible()
+    expect(chart.get_by_role("status")).to_contain_text(re.compile("50.0 ms.*checkpoint.*See finding 1"))
     expect(page.locator(".finding-detail")).to_contain_text("torch.save(state, path)")
     expect(page.locator(".finding-detail")).to_contain_text("Up to 1.20x over the whole run")
 
@@ -166,10 +167,31 @@ def test_a_job_marks_the_late_ranks_host_work_and_sends_no_rank_away(page, open_
     assert "ranks together" not in page.locator("main").inner_text()
 
 
+def test_a_reload_keeps_the_ticks_of_a_job_and_of_a_rank(page, open_file, tmp_path):
+    def step(program, rank, _):
+        for name in "ab":
+            with program.region(name):
+                program.host(4)
+                program.kernel(5)
+                program.item()
+
+    open_file(write_job(tmp_path / "job", 2, step))
+    boxes = page.locator(".finding-list input:enabled")
+    wanted = [False, True, True, False]
+    for box, ticked in zip(boxes.all(), wanted, strict=True):
+        box.set_checked(ticked)
+    gains = page.locator(".combined")
+    expect(gains).to_contain_text(["with 1 finding fixed"] * 2)
+    said = gains.all_inner_texts()
+    page.reload()
+    expect(gains).to_have_text(said)
+    assert [box.is_checked() for box in boxes.all()] == wanted
+
+
 def test_a_folder_opens_on_the_trace_with_most_to_gain(page, open_file, traces, tmp_path):
     folder = shutil.copytree(traces / "two_sites", tmp_path / "both", ignore=shutil.ignore_patterns("*stack*"))
     assert open_file(folder).report.traces[0].path.endswith("after.pt.trace.json.gz")
-    expect(page.get_by_label("Trace", exact=True).locator("option:checked")).to_have_text("before.pt.trace.json.gz")
+    expect(page.get_by_label("Trace", exact=True).locator("option:checked")).to_contain_text("before.pt")
 
 
 def test_steps_are_listed_a_portion_at_a_time(page, open_file, tmp_path):

@@ -114,6 +114,30 @@ def test_the_tab_under_a_prefix_with_files_that_come_later(tensorboard, page, tm
         page.goto("about:blank")
 
 
+def test_the_run_survives_a_visit_to_the_profile_tab_and_a_reload(tensorboard, page, tmp_path, small):
+    from playwright.sync_api import expect
+
+    pytest.importorskip("xprof")
+    for run in "ab":
+        write(tmp_path / run, "worker", 1, small.read_bytes())
+    page.expected.append("")  # The other tab's own
+    page.context.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
+    with tensorboard("--logdir", tmp_path) as board:
+        page.goto(f"{board.url}/#syncscope")
+        run = page.frame_locator("iframe[src*=syncscope]").get_by_label("Run", exact=True)
+        run.select_option("b")
+        page.wait_for_url("**syncscope.run=b**")
+        page.locator("plugin-selector-component mat-select").click()
+        page.get_by_role("option", name="profile", exact=True).click()
+        expect(page.locator("iframe[src*='name=profile']")).to_be_visible()
+        page.evaluate("history.replaceState(null, '', '#profile')")  # As xprof does once it shows a run
+        page.get_by_role("tab", name="syncscope").click()
+        page.wait_for_url("**syncscope.run=b**")
+        page.reload()
+        expect(run).to_have_value("b")
+        page.goto("about:blank")
+
+
 def test_a_bad_trace_breaks_nothing_and_the_other_profiler_tab_stays(tensorboard, tmp_path, small, eventually):
     pytest.importorskip("torch_tb_profiler")
     write(tmp_path / "bad", "worker", 1, b"[this is no trace]", suffix="")

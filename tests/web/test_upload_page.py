@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from urllib.parse import urlsplit
 
 import pytest
@@ -75,6 +76,17 @@ def test_downloads_bear_the_name_of_the_upload_which_can_be_changed(page, server
     page.wait_for_url(f"**/traces/{key}")
     names = [saved(page, control).suggested_filename for control in buttons_of_footer(page)]
     assert names == ["基线.report.html", "基线.report.json", "基线.perfetto.json.gz"]
+
+
+@pytest.mark.usefixtures("chromium_only")
+def test_a_download_waits_for_a_report_that_has_to_be_made_again(page, server, small):
+    key = server.upload(("uncached.json.gz", small.read_bytes()))
+    server.report(key)
+    page.goto(server.url)
+    (cache,) = (server.data / "cache").glob(f"*/{key}")
+    shutil.rmtree(cache)
+    report = saved(page, page.get_by_label("JSON uncached"))
+    assert json.loads(report.path().read_bytes())["traces"][0]["path"] == "uncached.json.gz"
 
 
 def buttons_of_footer(page):

@@ -161,7 +161,7 @@ class Arranger:
         bounds = np.maximum.accumulate(bounds + np.interp(bounds, recorded[order], shift[order]).astype(np.int64))
         shown = np.flatnonzero(np.bincount(steps.at(trace.start[main]) + 1, minlength=len(steps) + 1)[1:])
         if len(shown):
-            names = self._named(*(f"Step {step}" for step in shown))
+            names = self._named(*(f"Step {self._study.report.first_step + step:,}" for step in shown))
             yield Line("Steps", [Slices("step", bounds[shown], bounds[shown + 1], names)])
 
     def _host_lines(self, events: Ints, times: Times) -> Iterator[Line]:

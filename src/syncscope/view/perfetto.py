@@ -83,7 +83,7 @@ class _Tracks:
                 for (on_gpu, event), alike in groupby(self._study.critical_path(step), lambda s: (s.on_gpu, s.event)):
                     parts = list(alike)
                     name = self._trace.name_of(event) if event >= 0 else "end of the step"
-                    notes = {"step": step, "waits_for": parts[-1].link.name.lower()}
+                    notes = {"step": self._study.report.first_step + step, "waits_for": parts[-1].link.name.lower()}
                     yield parts[0].start, parts[-1].end, f"{'GPU' if on_gpu else 'Host'}: {name}", notes
 
     def recorded(self) -> Iterator[Json]:

@@ -21,9 +21,9 @@ def idle_card(trace: TraceReport) -> Json | None:
         "causes": idle_causes(trace),
         "whole": _row(name, trace.recorded_step_ms, busy_ms, ((each.cause, each.ms) for each in usual_idle(trace))),
         "steps": [
-            _row(f"Step {number}", step.duration_ms, step.gpu_busy_ms, ((each.cause, each.ms) for each in step.idle))
+            _row(f"Step {number:,}", step.duration_ms, step.gpu_busy_ms, ((each.cause, each.ms) for each in step.idle))
             | {"start_ms": step.start_ms}
-            for number, step in enumerate(steps)
+            for number, step in enumerate(steps, start=trace.first_step)
         ],
     }
 

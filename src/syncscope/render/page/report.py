@@ -14,8 +14,8 @@ from syncscope.render.labels import (
 )
 from syncscope.render.page.charts import idle_card, memory_chart
 from syncscope.render.page.findings import Gains, finding_list, plan_steps
+from syncscope.render.page.step_chart import step_chart
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
-from syncscope.render.page.whole_run import run_chart
 from syncscope.render.page.words import Json
 from syncscope.render.sections import advice_sections, breakdown_sections, evidence_sections, job_sections
 from syncscope.render.sections.section import has_steps, per_step
@@ -52,7 +52,7 @@ def _trace(report: Report, trace: TraceReport, label: Label) -> Json:
         "gains": Gains(trace).reported,
         "advice": advice_sections(trace),
         "idle": idle_card(trace),
-        "run": run_chart(trace.whole_run) if trace.whole_run and trace.whole_run.series else None,
+        "run": step_chart(trace),
         "breakdown": [*breakdown_sections(trace), *([memory_chart(trace.memory)] if trace.memory else [])],
         "evidence": evidence_sections(trace),
     }
@@ -81,6 +81,7 @@ def _job(report: Report, job: Job, own: Label, labels: list[Label]) -> Json:
             for each in job.ranks
         ],
         "has_steps": has_steps(first),
+        "first_step": first.first_step,
     }
 
 

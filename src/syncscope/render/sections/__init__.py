@@ -18,6 +18,7 @@ def advice_sections(trace: TraceReport) -> list[Section]:
 def breakdown_sections(trace: TraceReport) -> list[Section]:
     return _filled(
         [
+            time_parts.step_times(trace),
             evidence.step_kinds(trace),
             time_parts.phases(trace),
             time_parts.modules(trace),

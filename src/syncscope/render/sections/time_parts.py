@@ -15,6 +15,17 @@ _HOW_TO_RECORD_MODULES = (
     "This trace does not show modules. To see their times, record with `syncscope run --with-stack SCRIPT`, or pass "
     "`with_stack=True` to `torch.profiler.profile`."
 )
+_HOW_TO_RECORD_STEPS = (
+    "This trace has the times of its own steps only. To chart every step of a run, record with `syncscope run SCRIPT`, "
+    "or with `syncscope.capture` around the loop."
+)
+
+
+def step_times(trace: TraceReport) -> Section | None:
+    """Stands in for the chart of the whole run."""
+    if (trace.whole_run and trace.whole_run.series) or trace.framework != "torch":
+        return None
+    return Section(title="The whole run", text=[_HOW_TO_RECORD_STEPS], brief=0)
 
 
 def phases(trace: TraceReport) -> Section:
@@ -24,7 +35,7 @@ def phases(trace: TraceReport) -> Section:
 
 
 def modules(trace: TraceReport) -> Section:
-    if not trace.modules and not trace.functions and trace.phases and trace.framework == "torch":
+    if not trace.modules and not trace.functions and trace.framework == "torch":
         return Section(title="Modules", text=[_HOW_TO_RECORD_MODULES], brief=0)
     hint = "Each with those inside it and its backward pass, without the profiler."
     return _parts("Modules", hint, "Class", trace.modules, _ROWS * (trace.verdict.bound in ("host", "gpu")))

@@ -11,7 +11,7 @@ export function titled(title, suffix) {
 
 /** A name that may be long, with a button for all of it. */
 export function longName(name) {
-  const [brief, node] = [briefName(name), el("span")];
+  const [brief, node] = [briefName(name), el("span.long-name")];
   if (brief.length <= LONGEST_NAME) return fill(node, brief);
   const whole = button("Show all", () => fill(node, name), { class: "link" });
   return fill(node, `${brief.slice(0, LONGEST_NAME)}… `, whole);
@@ -23,7 +23,8 @@ function sectionTable({ columns, rows, text_columns, long_names }) {
   const hasWords = text_columns.some((at) => at > 0 && isLong(at));
   const column = (heading, at) => {
     if (rows[0][at].colour) return [heading, (row) => bar([row[at]]), "spark"];
-    if (at === 0) return [heading, ([name]) => (long_names ? longName(name) : name), hasWords && !isLong(0) ? "label" : "name"];
+    if (at === 0)
+      return [heading, ([name]) => (long_names ? longName(name) : name), hasWords && !isLong(0) ? "label" : "name"];
     return [heading, (row) => row[at] && prose(row[at]), kindOf(at)];
   };
   const drawn = columns.map(column);

@@ -80,7 +80,10 @@ class Tab {
     };
     const latest = this.choices.find(({ run }) => run === this.chosen?.run);
     const isOld = !lost.length && !this.baseline && latest?.key && latest.launch !== this.chosen.launch;
-    const newer = isOld && [`This run has a later launch: ${latest.launch_label}. `, button("Show it", () => this.pick(latest), { class: "link" })];
+    const newer = isOld && [
+      `This run has a later launch: ${latest.launch_label}. `,
+      button("Show it", () => this.pick(latest), { class: "link" }),
+    ];
     fill(this.notice, lost.map(item), newer && el("p.warning", { role: "status" }, newer));
   }
 

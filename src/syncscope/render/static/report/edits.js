@@ -4,7 +4,8 @@ import { diffView, patchButtons } from "../common/patch.js";
 import { plural } from "../common/words.js";
 
 const CLASH = "Two of these edits change the same code, so they make no patch together. Untick one.";
-const NOT_STORED = "This file holds no patch for this set. `syncscope fix --from RECORDING` prints one with every edit.";
+const NOT_STORED =
+  "This file holds no patch for this set. `syncscope fix --from RECORDING` prints one with every edit.";
 
 function numbersFor({ edits }, entries) {
   const ids = new Set(entries.flatMap((entry) => entry.findings));
@@ -12,7 +13,12 @@ function numbersFor({ edits }, entries) {
 }
 
 function timing({ lacks_arguments }, { command }) {
-  return el("p.hint", "To time it, run ", el("code", command), lacks_arguments ? " with your script's arguments." : ".");
+  return el(
+    "p.hint",
+    "To time it, run ",
+    el("code", command),
+    lacks_arguments ? " with your script's arguments." : ".",
+  );
 }
 
 export function editBlocks(patches, entry) {

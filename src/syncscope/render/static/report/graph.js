@@ -15,7 +15,12 @@ function box(node, onname) {
   const tell = () => onname(node.name, about);
   const content = el(
     node.subject ? "button.node.picked" : "button.node",
-    { onclick: tell, onfocus: tell, title: node.name, style: { "border-color": `var(--${node.subject ? "wait" : node.style})` } },
+    {
+      onclick: tell,
+      onfocus: tell,
+      title: node.name,
+      style: { "border-color": `var(--${node.subject ? "wait" : node.style})` },
+    },
     el("b.clipped", briefName(node.name)),
     el("small.clipped", about),
   );
@@ -85,10 +90,14 @@ export function graphCard({ lanes, nodes, edges }) {
     nodes.map((node) => box(node, (name, about) => tell(name, `${about} · ${lanes[node.lane]}`))),
   ]);
   const inferred = edges.some((edge) => !edge.exact) && " A dashed one is inferred from timing.";
+  const frame = el(".graph", { tabindex: 0, role: "group", "aria-label": "Dependency graph" }, picture);
+  const more = el("p.hint", { hidden: true }, "Scroll sideways for the rest →");
+  new ResizeObserver(() => (more.hidden = frame.scrollWidth <= frame.clientWidth)).observe(frame);
   return card(
     "What waits for what",
     ["Around the chosen finding. An arrow points at what has to wait.", inferred],
-    el(".graph", { tabindex: 0, role: "group", "aria-label": "Dependency graph" }, picture),
+    frame,
+    more,
     details,
     legend([...kinds]),
   );

@@ -31,7 +31,7 @@ function rankGrid(job, onrank) {
     return el("tr", el("th", { scope: "row" }, opener, late), rank.steps.slice(0, shown).map(cell));
   };
   const head = Array.from({ length: shown }, (_, index) =>
-    el("th", { scope: "col" }, job.has_steps ? `Step ${index}` : "Whole trace"),
+    el("th", { scope: "col" }, job.has_steps ? `Step ${job.first_step + index}` : "Whole trace"),
   );
   const body = el("tbody");
   const more = inPortions(body, job.ranks, row, 64);

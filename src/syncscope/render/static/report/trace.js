@@ -3,18 +3,19 @@ import { toAddress } from "../common/address.js";
 import { button, card, el, fill, problem, prose } from "../common/dom.js";
 import { sectionCard } from "../common/sections.js";
 import { Timeline } from "../timeline/timeline.js";
-import { chartCard } from "./chart.js";
 import { Combiner } from "./combined-gain.js";
 import { FindingList, planCard } from "./findings.js";
 import { graphCard } from "./graph.js";
 import { idleCard } from "./idle.js";
+import { memoryCard } from "./memory.js";
+import { stepChart } from "./step-chart.js";
 
 const TICKED = "ticked"; // In the address
 const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
 const NO_VIEW = "This file holds the timelines of a few traces only. `syncscope serve` shows all of them.";
 
 function grid(parts) {
-  const cards = parts.map((part) => (part.points ? chartCard(part) : sectionCard(part)));
+  const cards = parts.map((part) => (part.points ? memoryCard(part) : sectionCard(part)));
   return el(".pair", cards);
 }
 
@@ -46,11 +47,17 @@ export class Explorer {
       this.pick(entries[0]);
     };
     const onstep = ({ start_ms, ms }) => this.reveal({ start: start_ms * 1e6, end: (start_ms + ms) * 1e6 });
+    const onfinding = (id) => {
+      this.pick(id);
+      this.list.rows.get(this.list.chosen.id).opener.focus();
+      this.list.node.scrollIntoView({ block: "nearest" });
+    };
     return [
       trace.entries.length > 0 && el("section.card", { "aria-label": "Findings" }, this.list.node),
       planCard(trace, onplan),
       trace.advice.map((each) => sectionCard(each)),
-      trace.run && chartCard(trace.run),
+      trace.run &&
+        stepChart(trace.run, { entryOf: this.list.entryOf, onfinding, onwindow: (window) => this.reveal(window) }),
       this.timelineCard,
       this.graph,
       grid(trace.breakdown),

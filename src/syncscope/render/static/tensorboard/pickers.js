@@ -42,7 +42,12 @@ export class Pickers {
     const ids = new Set(listed.map(choiceId));
     const gone = [chosen, baseline]
       .filter((place) => place && !ids.has(choiceId(place)))
-      .map((place) => ({ launch_label: "Gone", worker_label: place.worker || "All workers", ...place, cycle_label: "Gone" }));
+      .map((place) => ({
+        launch_label: "Gone",
+        worker_label: place.worker || "All workers",
+        ...place,
+        cycle_label: "Gone",
+      }));
     const choices = [...listed, ...gone];
     Object.assign(this, { choices, chosen, baseline });
 
@@ -51,7 +56,10 @@ export class Pickers {
     const others = choices.filter((each) => choiceId(each) === baselineId || (each.key && choiceId(each) !== chosenId));
     const field = (name) => (choice) => choice[name];
     this.run.offer(options(choices, field("run")), chosen.run);
-    this.launch.offer(options(this.inRun, (choice) => choice.launch ?? "", field("launch_label")), chosen.launch ?? "");
+    this.launch.offer(
+      options(this.inRun, (choice) => choice.launch ?? "", field("launch_label")),
+      chosen.launch ?? "",
+    );
     this.worker.offer(options(this.inLaunch, field("worker"), field("worker_label")), chosen.worker);
     this.cycle.offer(options(cycles, choiceId, field("cycle_label")), chosenId);
     this.before.offer([["", "Nothing"], ...options(others, choiceId, choiceName)], baselineId);

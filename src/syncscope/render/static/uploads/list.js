@@ -56,14 +56,21 @@ class UploadList {
   }
 
   actions({ id, name, state }) {
-    const files = el("a", { href: `/api/traces/${id}/download`, download: "", "aria-label": `Download ${name}` }, "Download");
+    const files = el(
+      "a",
+      { href: `/api/traces/${id}/download`, download: "", "aria-label": `Download ${name}` },
+      "Download",
+    );
     const action = (label, onclick) => button(label, onclick, { class: "link", "aria-label": `${label} ${name}` });
     // After an upgrade the report has to be made again, so a plain link would save the server's "wait".
     const save = () => {
       fill(this.status, el("p.hint", { role: "status" }, `Preparing the report on ${name}…`));
       remoteSource(`/internal/traces/${id}`)
         .download("json")
-        .then(() => fill(this.status), (error) => this.fail(error));
+        .then(
+          () => fill(this.status),
+          (error) => this.fail(error),
+        );
     };
     const rename = () => {
       const wanted = prompt("A new name for this upload", name);
@@ -71,16 +78,17 @@ class UploadList {
     };
     const remove = () =>
       confirm(`Delete ${name}? Its link will stop working.`) && this.change(id, { method: "DELETE" });
-    return [
-      state === "done" && action("JSON", save),
-      files,
-      action("Rename", rename),
-      action("Delete", remove),
-    ];
+    return [state === "done" && action("JSON", save), files, action("Rename", rename), action("Delete", remove)];
   }
 
   fail(error) {
-    fill(this.status, problem(error.message, button("Dismiss", () => fill(this.status))));
+    fill(
+      this.status,
+      problem(
+        error.message,
+        button("Dismiss", () => fill(this.status)),
+      ),
+    );
   }
 
   async change(id, options) {

@@ -1,14 +1,13 @@
-// A value over time or over steps, as a filled outline.
+// Memory over a step, as a filled outline.
 import { card, el, svg } from "../common/dom.js";
-import { factList } from "./summary.js";
 
 const [WIDTH, HEIGHT] = [1000, 100];
 
-/** Each of the [x, y] points holds until the next. A y above `top` is cut off. */
-export function chartCard({ title, hint, facts, points, top, top_label, ends }) {
+/** Each of the [x, y] points holds until the next. */
+export function memoryCard({ title, hint, points, top, top_label, ends }) {
   const [first, last] = [points[0][0], points.at(-1)[0]];
   const x = (value) => (WIDTH * (value - first)) / (last - first || 1);
-  const y = (value) => HEIGHT * (1 - Math.min(1, value / (top || 1)));
+  const y = (value) => HEIGHT * (1 - value / (top || 1));
   const outline = points.map(([at, value]) => `H${x(at).toFixed(1)}V${y(value).toFixed(1)}`).join("");
   const picture = svg(
     "svg",
@@ -21,12 +20,7 @@ export function chartCard({ title, hint, facts, points, top, top_label, ends }) 
     svg("path", { d: `M0 ${HEIGHT}${outline}H${WIDTH}V${HEIGHT}z` }),
   );
   const axis = ends.map((label) => el("small", label));
-  const node = card(
-    title,
-    hint,
-    facts && factList(facts),
-    el(".chart", el("small", top_label), picture, el(".row", axis)),
-  );
+  const node = card(title, hint, el(".chart", el("small", top_label), picture, el(".row", axis)));
   node.classList.add("full-width");
   return node;
 }
