@@ -27,8 +27,8 @@ def test_ddp_reduces_after_every_accumulated_pass(tmp_path):
     finding = only(report.job.findings, rule="reduction-every-pass")
     assert (finding.number, finding.fix_kind, finding.predicted_speedup) == (1, "no-sync", about(44 / 20))
     assert only(report.job.findings, fix_kind="compress-gradients").predicted_speedup == about(44 / (12 + 16 * 1.05))
-    assert report.render().startswith("A job of 2 ranks: DDP over 2 ranks")
-    assert "DDP over 2 ranks" in report.render("markdown")
+    assert report.render().startswith("A job of 2 ranks: DDP\n")
+    assert "Job of 2 ranks (DDP)" in report.render("markdown")
 
 
 def test_ranks_of_which_none_is_late_have_the_jobs_verdict(tmp_path):

@@ -36,10 +36,13 @@ class Split(Struct, kw_only=True, frozen=True):
     bytes_per_step: int | None = None
 
 
-def splits_in_words(splits: Sequence[Split]) -> str:
-    """Such as "FSDP2 over 4 ranks, and tensor parallelism over 2 ranks"."""
+def splits_in_words(splits: Sequence[Split], said: int | None = None) -> str:
+    """Such as "FSDP2 over 4 ranks, and tensor parallelism over 2 ranks". `said` is a size that needs no repeating."""
     known = [each for each in splits if each.strategy != "unknown"]
-    words = [NAMES[each.strategy] + (f" over {each.size} ranks" if (each.size or 0) > 1 else "") for each in known]
+    words = [
+        NAMES[each.strategy] + (f" over {each.size} ranks" if each.size not in (None, 1, said) else "")
+        for each in known
+    ]
     if len(known) < len(splits):
         words.append("other exchanges, whose strategy cannot be told" if known else "the strategy cannot be told")
     return ", and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -21,7 +21,7 @@ from syncscope.graph.arrays import distinct, groups
 from syncscope.graph.collectives import Collectives
 from syncscope.graph.exchanges import Exchanges, find_exchanges
 from syncscope.graph.passes import Passes, find_passes
-from syncscope.read.decoding.collectives import Operation, is_custom_kernel
+from syncscope.read.decoding.collectives import MESSAGE_OPERATORS, Operation, is_custom_kernel
 from syncscope.trace import Ints, Mask, Role
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
@@ -34,7 +34,7 @@ _LABELS = re.compile(
     r"|(?P<hook>autograd::engine::evaluate_function: torch::autograd::AccumulateGrad)"
     r"|(?P<tensor>Redistribute$|_?(?:ReduceFromModel|ReduceScatterToSequence)ParallelRegion|RowParallel$)"
     r"|(?P<ddp>DistributedDataParallel\.forward|torch(?:::|\.)distributed(?:::|\.ddp\.)reducer::)"
-    r"|(?P<zero3>(?:PreBackwardFunctionForModule|PostBackwardFunctionModule|LinearFunctionForZeroStage3)"
+    r"|(?P<zero3>(?:PreBackwardFunctionForModule|PostBackwardFunctionModule)"
     r"|.*deepspeed/runtime/zero/(?:stage3|partitioned_param_coordinator)\.py)"
     r"|(?P<zero>.*deepspeed/runtime/zero/stage_1_and_2\.py)"
     r"|(?P<other_fsdp2>FSDP::)|(?P<other_fsdp1>FullyShardedDataParallel\.)"
@@ -64,8 +64,11 @@ def find_parallelism(graph: Graph, collectives: Collectives) -> Parallelism:
     exchanges, passes = find_exchanges(graph, collectives), find_passes(graph)
     judge = _Judge(graph, collectives, exchanges, passes)
     strategy = judge.strategies()
-    splits = _splits(graph, collectives, exchanges, strategy)
-    idle = [each for each in judge.wrappers if all(split.strategy != each for split in splits)]
+    # gloo's sends and receives leave nothing but their operators.
+    on_host = graph.trace.backend == "gloo" and any(name in graph.trace.names for name in MESSAGE_OPERATORS)
+    splits = _splits(graph, collectives, exchanges, strategy, may_be_alone=not on_host)
+    signs: list[Strategy] = [*judge.wrappers, "pipeline"] if on_host else judge.wrappers
+    idle = [each for each in signs if all(split.strategy != each for split in splits)]
     splits += [Split(strategy=each, size=1 if graph.trace.world_size == 1 else None) for each in idle]
     return Parallelism(tuple(splits), exchanges, passes, strategy, judge.asked, judge.in_backward)
 
@@ -181,7 +184,9 @@ class _Judge:
         return bool((in_one_pass & (np.diff(layer) != 0)).any())
 
 
-def _splits(graph: Graph, collectives: Collectives, exchanges: Exchanges, strategy: Ints) -> list[Split]:
+def _splits(
+    graph: Graph, collectives: Collectives, exchanges: Exchanges, strategy: Ints, may_be_alone: bool
+) -> list[Split]:
     steady = graph.steady.holds(collectives.issued)
     weight = (collectives.done - collectives.arrived) * steady
     kinds = [(number, rows[steady[rows]]) for number, rows in groups(strategy) if number != INCIDENTAL]
@@ -198,7 +203,7 @@ def _splits(graph: Graph, collectives: Collectives, exchanges: Exchanges, strate
         splits.append(
             Split(
                 strategy=STRATEGIES[number],
-                size=group.size or (graph.trace.world_size if is_alone else None),
+                size=group.size or (graph.trace.world_size if is_alone and may_be_alone else None),
                 ranks=group.ranks,
                 exchanges_per_step=round(len(rows) / steps, 2),
                 bytes_per_step=round(nbytes.sum(dtype=float) / steps) if (nbytes >= 0).all() else None,

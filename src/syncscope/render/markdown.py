@@ -57,8 +57,8 @@ def _report_blocks(report: Report) -> Iterator[str]:
 
 def _recording_blocks(report: Report) -> Iterator[str]:
     if job := report.job:
-        ranks = counted(len({rank.rank for rank in job.ranks}), "rank")
-        split = f" ({prose(splits_in_words(job.parallelism))})" * bool(job.parallelism)
+        ranks = counted(count := len({rank.rank for rank in job.ranks}), "rank")
+        split = f" ({prose(splits_in_words(job.parallelism, count))})" * bool(job.parallelism)
         yield f"**Job of {ranks}{split}:** {prose(job.verdict.summary)}"
         late = rank_list(job.straggler_ranks) or "none"
         row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.reachable_speedup), prose(late)]

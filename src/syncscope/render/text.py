@@ -113,9 +113,9 @@ def _whole_run(run: RunReport) -> Iterator[tuple[str, Text]]:
 
 def _job(report: Report, job: Job, name: str, everything: bool) -> Iterator[RenderableType]:
     cycles = len({rank.cycle for rank in job.ranks})
-    size = counted(len({rank.rank for rank in job.ranks}), "rank")
+    size = counted(ranks := len({rank.rank for rank in job.ranks}), "rank")
     facts = filter(None, [name, f"{cycles} profiling cycles" * (cycles > 1)])
-    split = f": {splits_in_words(job.parallelism)}" * bool(job.parallelism)
+    split = f": {splits_in_words(job.parallelism, ranks)}" * bool(job.parallelism)
     yield line((f"A job of {size}{split}", "bold"), (f"  {', '.join(facts)}", "dim"))
     yield _verdict(job.verdict)
     if rows := list(_step_rows("Step", job_headline(job))):
