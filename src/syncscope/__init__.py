@@ -30,6 +30,11 @@ _HOMES = {
 }
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext syncscope` calls this, which adds the cell magic `%%syncscope`."""
+    importlib.import_module("syncscope.notebook").register(shell)
+
+
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'syncscope' has no attribute {name!r}")

@@ -1,7 +1,7 @@
 """Each program runs in a process of its own, since a fault here is a crash or a hang."""
 
 import pytest
-from programs import python, write_script
+from programs import only_trace, python, report_of, run_script, syncs_in, write_script
 
 PROGRAM = """
     import gzip, json, os, sys, threading, torch, syncscope
@@ -54,3 +54,21 @@ PROGRAM = """
 def test_windows_and_the_programs_own_profiler_follow_a_teardown(tmp_path, kind):
     result = python(write_script(tmp_path, PROGRAM), kind, cwd=tmp_path)
     assert result.returncode == 0, result.stderr[-2000:]
+
+
+def test_steps_on_a_pool_of_threads_have_their_kernels_and_lines(tmp_path):
+    source = """
+        import torch
+        from concurrent.futures import ThreadPoolExecutor
+
+        model, workers = torch.nn.Linear(8, 8).cuda(), [ThreadPoolExecutor(1) for _ in range(3)]
+        def answer():
+            return model(torch.ones(8, device="cuda")).tolist()
+        for step in range(30):
+            workers[step % 3].submit(answer).result()
+    """
+    result = run_script(tmp_path, source, "--steps", "6")
+    assert result.returncode == 0, result.stderr[-2000:]
+    report = report_of(only_trace(tmp_path / "out"))
+    assert (report.steps, report.host_syncs) == (6, 6)
+    assert {each.location.line for each in syncs_in(report)} == {7}

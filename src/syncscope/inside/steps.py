@@ -5,6 +5,7 @@ annotations that torch puts around the first two, so that the steps nest properl
 """
 
 import functools
+import gc
 import sys
 import threading
 from collections import Counter
@@ -101,6 +102,14 @@ class StepFinder:
 
     def listen(self, listener: StepListener) -> None:
         self._listeners.append(listener)
+
+    def follow_earlier_optimizers(self) -> None:
+        """In a notebook, an earlier cell may have made the optimizer, and torch wraps a class's step only once."""
+        optimizers = [each for each in gc.get_objects() if issubclass(type(each), torch.optim.Optimizer)]
+        for kind in {type(each) for each in optimizers}:
+            self._hook(kind, "step", "optimizer", lambda optimizer, *_, **__: optimizer)
+        for optimizer in (each for each in optimizers if "step" in vars(each)):  # A scheduler's
+            self._hook(optimizer, "step", "optimizer", lambda *_, _owner=optimizer, **__: _owner)
 
     def close(self) -> None:
         self._is_closed = True

@@ -41,10 +41,12 @@ class PortablePaths(dict[str, str | None]):
 
     def is_in_project(self, file: str) -> bool:
         """The user's own, and not a library that is installed from its checkout."""
-        return self.is_users(file) and _real(file).is_relative_to(_WORKING_DIRECTORY)
+        return self.is_users(file) and (_real(file).is_relative_to(_WORKING_DIRECTORY) or bool(_cell_name(file)))
 
     def _portable(self, file: str) -> str | None:
         """None for the files that only start or record the program."""
+        if cell := _cell_name(file):
+            return cell
         if file.startswith("<"):
             return None if file == "<frozen runpy>" else file
         # Not resolved yet: some installers fill site-packages with links into a cache.
@@ -65,3 +67,9 @@ class PortablePaths(dict[str, str | None]):
             if path.is_relative_to(root):
                 return path.relative_to(root).as_posix()
         return path.as_posix()
+
+
+def _cell_name(file: str) -> str | None:
+    """As a notebook's tracebacks have it: "Cell In[3]"."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return " ".join(getattr(shell and shell.compile, "format_code_name", lambda _: None)(file) or ()) or None
