@@ -17,6 +17,8 @@ TRACE = Path(__file__).parents[2] / "traces/two_sites/before.stack.pt.trace.json
 _DOCUMENTS = {
     "findings.document": ["Report"],
     "findings.answers": ["WhatIf", "CriticalPath", "Scaling"],
+    "findings.bench": ["Bench"],
+    "findings.fixes": ["Fixed"],
     "gate.result": ["GateResult"],
     "gate.diff": ["Diff"],
     "gate.settings": ["Settings"],

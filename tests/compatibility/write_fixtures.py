@@ -1,7 +1,7 @@
 """Has a release store what its users would, for the tests here to open with today's code. Needs torch and ../shared.
 
 git worktree add ../released COMMIT
-PYTHONPATH=../released/src:tests python tests/compatibility/write_fixtures.py COMMIT
+PYTHONPATH=../released/src:../released/tests python tests/compatibility/write_fixtures.py COMMIT
 """
 
 import gzip
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import requests
 import torch
-from compatibility import renamed, surface
+from compatibility import surface
 
 import syncscope
 
@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "syncscope"]
 SMALL = ROOT / "traces/harmless_item/before.pt.trace.json.gz"
 RANKS = [ROOT / f"traces/ddp_straggler/rank{rank}.pt.trace.json.gz" for rank in (0, 1)]
-SHARED = [f"../shared/{name}" for name in ("captures", "everyday", "programs", "cases")]
+SHARED = [f"../shared/{name}" for name in ("captures", "everyday", "programs", "cases", "projects")]
 
 
 def traces_in(*folders):
@@ -44,21 +44,13 @@ def write_reports(target, paths):
             file.write(json.dumps([path, report], separators=(",", ":")).encode() + b"\n")
 
 
-def write_renamed(folder):
-    folder.mkdir()
-    with tempfile.TemporaryDirectory() as plain:
-        for name, program in renamed.programs():
-            content = program.write(Path(plain, name)).read_bytes()
-            (folder / f"{name}.json.gz").write_bytes(gzip.compress(content, mtime=0))
-
-
 def write_recording(target):
     script = """
 import sys, warnings, torch, syncscope
 def log(loss):
     warnings.warn("called a synchronizing CUDA operation")  # As sync debug mode does on a GPU
 with syncscope.capture("out", steps=3) as recording:
-    for _ in range(12):
+    for _ in range(40):
         log(torch.ones(2).sum().item())
         recording.step()
 """
@@ -99,6 +91,52 @@ def write_watched(folder):
     subprocess.run([*COMMAND, "watch", ".", "--once", "--format", "json"], cwd=folder, check=True)
 
 
+def write_answers(folder):
+    """The JSON of each command that has any, with the arguments that gave it."""
+    slow = """
+import time, torch
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(100_000):
+    loss = model(torch.ones(2)).sum()
+    loss.backward()
+    optimizer.step()
+    torch.cuda.empty_cache()
+    time.sleep(0.01)
+"""
+    (folder / "train.py").write_text(slow)
+    before, after = (f"two_sites/{name}.pt.trace.json.gz" for name in ("before.stack", "item_fixed"))
+    (folder / "two_sites").symlink_to(ROOT / "traces/two_sites")
+    lines = [
+        ["check", before, "--baseline", after, "--max-syncs-per-step", "1"],
+        ["diff", before, after],
+        ["what-if", before, "--fix", "scalar-read"],
+        ["path", before],
+        ["bench", "--budget", "90", "--max-slowdown", "50%", "--after-env", "A=1", "train.py"],
+        ["fix", "--budget", "90", "train.py"],
+    ]
+    for name, *arguments in lines:
+        done = subprocess.run([*COMMAND, name, "--format", "json", *arguments], cwd=folder, stdout=subprocess.PIPE)
+        yield [name, *arguments], json.loads(done.stdout.replace(bytes(folder), b"/project"))
+
+
+def write_settings(folder):
+    """A user's own catalogue entry and accepted finding. The release's entries stand for all that a file may hold."""
+    shutil.copytree(Path(syncscope.__file__).parent / "catalogue", folder / "entries", ignore=_all_but_entries)
+    (folder / "ours.toml").write_text(
+        'library = "ours"\nversions = "1"\n[entry.count]\nat = [{ op = "aten::nonzero" }]\ntitle = "Our count"\n'
+        'reason = "It counts."\nfix = "Pass count=False."\nowner = "setting"\n'
+    )
+    report = syncscope.analyze(ROOT / "traces/two_sites/before.stack.pt.trace.json.gz")
+    accepted = [each.id for each in report.traces[0].findings if each.category == "host-sync"]
+    entries = "".join(f'[[tool.syncscope.accept]]\nid = "{each}"\nreason = "kept"\n' for each in accepted)
+    (folder / "pyproject.toml").write_text(f'[tool.syncscope]\ncatalogue = ["ours.toml"]\n{entries}')
+
+
+def _all_but_entries(_folder, names):
+    return [name for name in names if name.endswith((".py", "__pycache__"))]
+
+
 def main(release):
     os.environ["PYTHONPATH"] = str(Path(syncscope.__file__).parents[1])
     os.chdir(ROOT)
@@ -106,14 +144,15 @@ def main(release):
     out.mkdir()
     facts = sorted({fact for part in surface.PARTS.values() for fact in part()})
     (out / "surface.txt").write_text("\n".join([*facts, ""]))
-    write_renamed(out / "renamed")
+    with tempfile.TemporaryDirectory() as folder:
+        (out / "answers.json.gz").write_bytes(gzip.compress(json.dumps([*write_answers(Path(folder))]).encode(), mtime=0))
     write_recording(out / "recording.pt.trace.json.gz")
-    bundled = traces_in("traces", "tests/recording/recordings", out)
+    bundled = traces_in("traces", "tests/recording/recordings", "tests/compatibility/a469a05/renamed")
     write_reports(out / "reports.jsonl.gz", [*bundled, "traces/ddp_straggler"])
     copied = {Path(path).read_bytes() for path in bundled}
     others = [path for path in traces_in(*SHARED) if Path(path).read_bytes() not in copied]
     write_reports(out / "shared-reports.jsonl.gz", others)
-    for name, write in {"server": write_server, "watched": write_watched}.items():
+    for name, write in {"server": write_server, "watched": write_watched, "settings": write_settings}.items():
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder))
             shutil.make_archive(out / name, "gztar", folder)  # Unlike git, it keeps times and empty folders.

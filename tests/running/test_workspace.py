@@ -129,7 +129,10 @@ def test_a_data_set_is_not_copied_and_looks_as_usual(project, route):
     with open("shard.bin", "wb") as file:
         file.truncate(100 << 30)
     command = script("""
-        import os, pathlib, shutil
+        import numpy, os, pathlib, shutil
+        tokens = numpy.memmap("shard.bin", shape=8)
+        tokens[0] = 7
+        assert tokens[:2].tolist() == [7, 0]
         open("data/index", "w").close()
         shutil.rmtree("old_run")
         print(len(list(pathlib.Path("data").rglob("*"))), sum(len(names) for *_, names in os.walk(".")))

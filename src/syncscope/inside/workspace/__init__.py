@@ -19,6 +19,7 @@ class Layout(TypedDict):
     sources: list[str]  # The real paths of edited files
     shared: list[str]
     own_ports: bool
+    began_ns: int
 
 
 def layout() -> Layout | None:
@@ -29,7 +30,7 @@ def layout() -> Layout | None:
 def boot() -> None:
     if not (here := layout()):
         return
-    from syncscope.inside.workspace import bytecode, edited, hub, imports, mirrored, ports, renames
+    from syncscope.inside.workspace import bytecode, edited, hub, imports, mapped, mirrored, ports, renames
 
     with contextlib.suppress(OSError):
         dump = os.open(f"{here['folder']}/{STACKS}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -38,6 +39,7 @@ def boot() -> None:
         ports.keep_apart(f"{here['folder']}/{PORTS}")
     if here["route"] != "none":
         renames.allow_across_layers()
+        mapped.spare_data_sets(here["began_ns"])
     elif here["sources"]:
         edited.show(here["sources"], f"{here['folder']}/{EDITED}")
     if bytecode.VARIABLE in os.environ:

@@ -58,7 +58,7 @@ def main() -> None:
             workspace = importlib.import_module(f"syncscope.running.keeper.route_{plan.route}").build(plan)
             cleanup.callback(workspace.release)
             began_ns = _file_clock(plan)
-            process = _spawn(plan, workspace)
+            process = _spawn(plan, workspace, began_ns)
         except Unavailable as cause:
             tell(unavailable=str(cause))
             return
@@ -87,7 +87,7 @@ def _file_clock(plan: Plan) -> int:
     return os.stat(plan.scratch).st_mtime_ns
 
 
-def _spawn(plan: Plan, workspace: Workspace) -> "subprocess.Popen[bytes]":
+def _spawn(plan: Plan, workspace: Workspace, began_ns: int) -> "subprocess.Popen[bytes]":
     def enter() -> None:
         if sys.platform == "linux":
             libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -105,6 +105,7 @@ def _spawn(plan: Plan, workspace: Workspace) -> "subprocess.Popen[bytes]":
         sources=list(plan.sources),
         shared=plan.shared,
         own_ports=not plan.is_attached,
+        began_ns=began_ns,
     )
     environment = {**workspace.environment, inside.VARIABLE: json.dumps(layout)}
     with open(f"{plan.scratch}/stdout", "ab") as stdout, open(f"{plan.scratch}/stderr", "ab") as stderr:
