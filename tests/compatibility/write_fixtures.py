@@ -145,7 +145,9 @@ def main(release):
     facts = sorted({fact for part in surface.PARTS.values() for fact in part()})
     (out / "surface.txt").write_text("\n".join([*facts, ""]))
     with tempfile.TemporaryDirectory() as folder:
-        (out / "answers.json.gz").write_bytes(gzip.compress(json.dumps([*write_answers(Path(folder))]).encode(), mtime=0))
+        (out / "answers.json.gz").write_bytes(
+            gzip.compress(json.dumps([*write_answers(Path(folder))]).encode(), mtime=0)
+        )
     write_recording(out / "recording.pt.trace.json.gz")
     bundled = traces_in("traces", "tests/recording/recordings", "tests/compatibility/a469a05/renamed")
     write_reports(out / "reports.jsonl.gz", [*bundled, "traces/ddp_straggler"])
