@@ -104,7 +104,7 @@ def test_a_job_shows_its_ranks_by_step_and_opens_the_late_one(page, drawn, open_
     expect(page.locator(".headline strong")).to_have_text(f"{job.findings[0].predicted_speedup:.2f}x")
     expect(page.locator(".ranks tbody th")).to_have_text(["Rank 0", "Rank 1", "Rank 2late", "Rank 3"])
     expect(page.get_by_label("Trace", exact=True)).to_have_value("rank2")
-    page.get_by_role("button", name="Rank 1", exact=True).click()
+    page.get_by_role("button", name="Rank 1", exact=True).first.click()
     expect(page.get_by_label("Trace", exact=True)).to_have_value("rank1")
     assert drawn(page, "Recorded", "step") > 0.5
 

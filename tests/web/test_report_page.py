@@ -161,7 +161,7 @@ def test_a_job_marks_the_late_ranks_host_work_and_sends_no_rank_away(page, open_
     page.get_by_role("button", name="Open rank 2").click()
     assert drawn(page, "Recorded", "mark") > 0.4
     expect(page.locator(".panel.lacking")).to_contain_text("allows no prediction")
-    page.get_by_role("button", name="Rank 0", exact=True).click()
+    page.get_by_role("button", name="Rank 0", exact=True).first.click()
     page.reload()
     expect(page.locator("h2.sentence")).to_contain_text("waits for rank 2")
     assert "ranks together" not in page.locator("main").inner_text()

@@ -129,7 +129,7 @@ def test_a_reload_shows_the_same_rank_worker_and_comparison(logs, page):
     logs.job("b", late=2, process=300)
     logs.open()
     logs.picker("Run").select_option("b")
-    logs.tab.get_by_role("button", name="Rank 1", exact=True).click()
+    logs.tab.get_by_role("button", name="Rank 1", exact=True).first.click()
     page.reload()
     expect(logs.shown_in("Trace")).to_have_text("Rank 1")
 

@@ -14,6 +14,7 @@ from syncscope.render.labels import (
 )
 from syncscope.render.page.charts import idle_card, memory_chart
 from syncscope.render.page.findings import Gains, finding_list, plan_steps
+from syncscope.render.page.one_clock import one_clock
 from syncscope.render.page.step_chart import step_chart
 from syncscope.render.page.summary import job_summary, rank_summary, trace_summary
 from syncscope.render.page.words import Json
@@ -33,8 +34,8 @@ def overview_of(report: Report, name: str) -> Json:
 
 
 def _trace(report: Report, trace: TraceReport, label: Label) -> Json:
-    if label.job is not None and label.rank is not None:
-        summary = rank_summary(trace, report.jobs[label.job], label.rank)
+    if label.job is not None:
+        summary = rank_summary(trace)
     else:
         summary = trace_summary(trace, [] if report.job else report.warnings)
     per = per_step(trace)
@@ -80,6 +81,7 @@ def _job(report: Report, job: Job, own: Label, labels: list[Label]) -> Json:
             }
             for each in job.ranks
         ],
+        "clock": one_clock(job, [each.name for each in labels]),
         "has_steps": has_steps(first),
         "first_step": first.first_step,
     }

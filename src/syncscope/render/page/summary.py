@@ -25,15 +25,9 @@ def trace_summary(trace: TraceReport, warnings: Sequence[Notice]) -> Json:
     return summary | {"gain": gain, "doubts": headline.doubts and f"Doubts: {headline.doubts}."}
 
 
-def rank_summary(trace: TraceReport, job: Job, rank: int) -> Json:
-    """A rank leaves the gain to its job, and what the job knows replaces what one trace can only suspect."""
-    verdict = trace.verdict
-    if rank in job.straggler_ranks:
-        verdict = Verdict(bound=verdict.bound, summary="This rank is late, and the others wait for it.")
-    elif verdict.bound == "communication":
-        whom = f"rank {rank_list(job.straggler_ranks)}" if job.straggler_ranks else "the other ranks"
-        verdict = Verdict(bound=verdict.bound, summary=f"This rank waits for {whom}. The job's findings say why.")
-    return _summary(verdict, list(_facts(trace)), trace.warnings, trace.confidence == "low")
+def rank_summary(trace: TraceReport) -> Json:
+    """A rank leaves the gain to its job."""
+    return _summary(trace.verdict, list(_facts(trace)), trace.warnings, trace.confidence == "low")
 
 
 def job_summary(job: Job, warnings: Sequence[Notice], per: str) -> Json:

@@ -20,11 +20,10 @@ export function longName(name) {
 function sectionTable({ columns, rows, text_columns, long_names }) {
   const isLong = (at) => rows.some((row) => row[at].length > LONGEST_LABEL);
   const kindOf = (at) => (text_columns.includes(at) ? isLong(at) && "words" : "number");
-  const hasWords = text_columns.some((at) => at > 0 && isLong(at));
   const column = (heading, at) => {
     if (rows[0][at].colour) return [heading, (row) => bar([row[at]]), "spark"];
     if (at === 0)
-      return [heading, ([name]) => (long_names ? longName(name) : name), hasWords && !isLong(0) ? "label" : "name"];
+      return [heading, ([name]) => (long_names ? longName(name) : name), long_names || isLong(0) ? "name" : "label"];
     return [heading, (row) => row[at] && prose(row[at]), kindOf(at)];
   };
   const drawn = columns.map(column);

@@ -4,6 +4,7 @@ import { sectionCard } from "../common/sections.js";
 import { duration } from "../common/words.js";
 import { Combiner } from "./combined-gain.js";
 import { FindingList } from "./findings.js";
+import { oneClockCard } from "./one-clock.js";
 import { summaryCard } from "./summary.js";
 
 const PARTS = [
@@ -38,7 +39,7 @@ function rankGrid(job, onrank) {
   return card(
     job.has_steps ? "Ranks by step" : "Ranks",
     [
-      "The rank that waits least is the one that the others wait for.",
+      "With the profiler on. The rank that waits least is the one that the others wait for.",
       shown < steps && ` The first ${shown} of ${steps} steps.`,
     ],
     el(".scrolls.ranks", el("table", el("thead", el("tr", el("td"), head)), body)),
@@ -69,5 +70,11 @@ function jobFindings(job, { traces, patches }, ask, onrank) {
 /** `ask` replays a set of findings. `onrank` gets the index of a trace to open, and perhaps a finding in it. */
 export function jobCards(job, overview, ask, onrank) {
   const sections = job.sections.map((each) => sectionCard(each));
-  return [summaryCard(job.summary), jobFindings(job, overview, ask, onrank), rankGrid(job, onrank), sections];
+  return [
+    summaryCard(job.summary),
+    jobFindings(job, overview, ask, onrank),
+    oneClockCard(job.clock, onrank),
+    rankGrid(job, onrank),
+    sections,
+  ];
 }
