@@ -60,7 +60,7 @@ def _loads_with_experts(request: Request) -> list[arguments.Maker]:
     mixtures = [each for each in request.known.models if any(name.endswith("Experts") for name in each.layers)]
     stacks = [stack for each in mixtures for stack in (each.origin.stack, *(child.stack for child in each.children))]
     calls = dict.fromkeys(request.node_at(stack[-1]) for stack in stacks if stack)
-    loads = [each for each in calls if syntax.method(each) in ("from_pretrained", "from_config")]
+    loads = [each for each in calls if each and syntax.method(each) in ("from_pretrained", "from_config")]
     return [
         arguments.Maker(each)
         for each in loads

@@ -135,8 +135,8 @@ class UserLine:
         named = [each for each in lookups if isinstance(each.slice, ast.Name)]
         if len(named) != 1 or downloads or any(map(_read_of, self._nodes())):
             return None
-        table, index = _operand(named[0].value), _operand(named[0].slice)
-        return reads.TABLE_ON_GPU(lead=f"If {index} is a GPU tensor, indexing reads it. ", table=table, index=index)
+        table, name = _operand(named[0].value), _operand(named[0].slice)
+        return reads.TABLE_ON_GPU(lead=f"If {name} is a GPU tensor, indexing reads it. ", table=table, index=name)
 
     def _python_reduction(self) -> Fix | None:
         """With an explicit read in the line, that is the sync, and Python's own functions get numbers."""

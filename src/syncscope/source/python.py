@@ -80,7 +80,7 @@ class PythonFile:
         return start, end
 
     def indent_of(self, statement: ast.stmt) -> str:
-        line = self._lines[statement.lineno - 1]
+        line: str = self._lines[statement.lineno - 1]
         return line[: len(line) - len(line.lstrip(" \t"))]
 
     def _offset(self, line: int, byte: int) -> int:

@@ -85,7 +85,7 @@ def name_of(node: ast.AST) -> str:
     node = node.func if isinstance(node, ast.Call) else node
     path: list[str] = []
     while isinstance(node, ast.Attribute):
-        node, path = node.value, [node.attr, *path]
+        path, node = [node.attr, *path], node.value
     if not isinstance(node, ast.Name):
         return ""
     imported = _imports(file_of(node).tree).get(node.id)

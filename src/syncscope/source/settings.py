@@ -45,7 +45,7 @@ def _in_yaml(path: Path, text: str, table: Key, name: str, value: Value) -> Edit
     import yaml
 
     try:
-        node = yaml.compose(text.replace("\t", " ") if path.suffix == ".json" else text, yaml.SafeLoader)
+        node: Any = yaml.compose(text.replace("\t", " ") if path.suffix == ".json" else text, yaml.SafeLoader)
         for part in table:
             is_list = isinstance(node, yaml.SequenceNode)
             node = node.value[part] if is_list else {key.value: each for key, each in node.value}[str(part)]
