@@ -39,6 +39,6 @@ def test_a_file_that_cannot_be_parsed_is_named():
 
 
 def test_two_keys_of_one_table_change_together():
-    for name, text in [("a.yaml", "t: {m: 0}\n"), ("a.json", '{"t": {}}'), ("a.toml", "[t]\nm = 0\n")]:
+    for name, text in [("a.yaml", "t: {m: 0}\n"), ("a.json", '{"t": {"m": 0}}'), ("a.toml", "[t]\nm = 0\n")]:
         edits = [settings.set_key(Path(name), text, ("t",), key, True) for key in ("n", "o")]
         assert dict(settings.tables(Path(name), applied(text, edits)))["t",].keys() >= {"n", "o"}

@@ -103,7 +103,9 @@ def _is_placed(tensor: ast.expr) -> bool:
     if not isinstance(tensor, ast.Call):
         return False
     device = devices.target_of(tensor) or syntax.keyword(tensor, "device")
-    return syntax.method(tensor) == "cuda" or bool(device and "dev" in text_of(device) and not devices.is_host(device))
+    return syntax.method(tensor) == "cuda" or bool(
+        device and re.search("(?i)dev|cuda", text_of(device)) and not devices.is_host(device)
+    )
 
 
 def _indexed(name: ast.AST) -> ast.expr | None:

@@ -93,4 +93,4 @@ def _logs_of(metric: ast.expr) -> list[ast.Call]:
     return [call for call in calls if ast.unparse(metric) in map(ast.unparse, call.args)]
 
 
-WRITER = Writer(_write, entries=["torchmetrics/batch-value"], unasked=True)
+WRITER = Writer(_write, entries=["torchmetrics/batch-value"], rules=["costly-metrics"], unasked=True)

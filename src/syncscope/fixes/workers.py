@@ -104,6 +104,7 @@ def _workers_advised(request: Request, present: int) -> int:
 
 def _write_by_source(request: Request) -> Change:
     calls = loaders.in_source(request)
+    calls = [each for each in calls if syntax.literal(syntax.keyword(each, "shuffle")) is True] or calls
     if len(calls) != 1:
         raise DeclinedError("this recording does not say which DataLoader it is; record it with syncscope run")
     present = syntax.literal(syntax.keyword(calls[0], "num_workers") or ast.Constant(0))

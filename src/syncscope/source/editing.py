@@ -136,7 +136,11 @@ def define(user: ast.AST, code: str) -> Edit:
     tree = file_of(user).tree
     line = syntax.position(user)[0]
     imports = [each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom) and each.lineno < line]
-    return insert_after(imports[-1], f"{code}\n") if imports else after_imports(tree, f"{code}\n", line)
+    if not imports:
+        return after_imports(tree, f"{code}\n\n", line)
+    following = file_of(user).text[file_of(user).lines_span(imports[-1])[1] :]
+    blank_lines = following[: len(following) - len(following.lstrip())].count("\n")
+    return insert_after(imports[-1], code + "\n" * (2 - blank_lines))
 
 
 def code_for(value: object) -> str:

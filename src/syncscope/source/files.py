@@ -49,6 +49,9 @@ def write_edits(original: Mapping[Path, str], edited: Mapping[Path, str]) -> Non
     for path in edited:
         if read_source(path) != original[path] if path in original else os.path.lexists(path):
             raise FileError(str(path), "it changed meanwhile, so no file was written; apply the diff with git apply")
+        # root may write to any file, but should not to one that is marked so.
+        if path in original and not path.stat().st_mode & 0o222:
+            raise FileError(str(path), "it is read-only, so no file was written; make it writable, and try again")
     written: list[Path] = []
     try:
         # All new files are written out before any takes an old one's place.

@@ -61,7 +61,7 @@ def _in_yaml(path: Path, text: str, table: Key, name: str, value: Value) -> Edit
 
     entry = f"{json.dumps(name) if path.suffix == '.json' else name}: {written}"
     if not node.value:
-        return Edit(path, node.end_mark.index - 1, node.end_mark.index - 1, (entry,))
+        return Edit(path, node.start_mark.index, node.end_mark.index, (f"{{{entry}}}",))
     key, last = node.value[-1]
     newline = "\r\n" if "\r\n" in text else "\n"
     margin = text[text.rfind("\n", 0, key.start_mark.index) + 1 : key.start_mark.index]

@@ -68,7 +68,7 @@ class Holder:
             if re.search(r"\.append\(|\+=", line) and ".item()" not in line:
                 self.change.doubt(f"What line {other.lineno} adds to `{self.name}` must be a number too.")
         whole: list[ast.expr] = []
-        item = scopes.unused_name(self.target, "value")
+        item = "each" if self.name == "value" else "value"
         for use in filter(self._is_use, self._mentions):
             part = syntax.parent(use)
             if self._base is self.target and isinstance(part, ast.Subscript) and part.value is use:
