@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from syncscope import timing
 from syncscope.api import Report
 from syncscope.errors import SyncscopeError
 from syncscope.findings import document
@@ -19,8 +20,8 @@ from syncscope.gate.settings import Settings, find_settings, load_settings
 from syncscope.render import changes_text, csv, junit, markdown, sarif
 from syncscope.render.bench import render_bench
 from syncscope.render.changes import render_json
-from syncscope.timing import versions
-from syncscope.timing.rounds import compare
+from syncscope.running import Command
+from syncscope.timing.versions import version_named
 
 _Path = str | os.PathLike[str]
 _Recording = Report | _Path | Iterable[_Path]
@@ -80,15 +81,15 @@ def bench(
     after_env: Mapping[str, object] | None = None,
     module: bool = False,
     budget: float | None = None,
-    precision: float = versions.Settings.precision,
+    precision: float = timing.Settings.precision,
     max_slowdown: float | None = None,
     steps: int | None = None,
     step_on: str = "auto",
-    timeout: float = versions.Settings.timeout,
+    timeout: float = timing.Settings.timeout,
     seed: bool = True,
     write_checkpoints: bool = False,
 ) -> BenchResult:
-    """Time two scripts against each other in fresh processes, as `syncscope bench` does. `after` defaults to `before`.
+    """Time two scripts or commands against each other, as `syncscope bench` does. `after` defaults to `before`.
 
     Raises SyncscopeError, with the script's own error, if one crashes or hangs. Ctrl-C after the first round returns
     what there is.
@@ -96,16 +97,16 @@ def bench(
     if any(isinstance(each, str) for each in (args, before_args, after_args)):
         raise SyncscopeError("give arguments as a list, such as ['--epochs', 3]")
 
-    def version(script: _Path, own: Sequence[object], variables: Mapping[str, object] | None) -> versions.Version:
+    def version(script: _Path, own: Sequence[object], variables: Mapping[str, object] | None) -> Command:
         texts = {name: str(value) for name, value in (variables or {}).items()}
-        return versions.Version.named(os.fspath(script), [str(each) for each in (*args, *own)], texts, module)
+        return version_named(os.fspath(script), [str(each) for each in (*args, *own)], texts, module)
 
-    settings = versions.Settings(budget, precision, steps, step_on, timeout, max_slowdown, seed, not write_checkpoints)
+    settings = timing.Settings(budget, precision, steps, step_on, timeout, max_slowdown, seed, not write_checkpoints)
     old, new = (
         version(before, before_args, before_env),
         version(before if after is None else after, after_args, after_env),
     )
-    return BenchResult(**msgspec.structs.asdict(compare(old, new, settings)))
+    return BenchResult(**msgspec.structs.asdict(timing.compare(old, new, settings)))
 
 
 def diff(before: _Recording, after: _Recording) -> DiffResult:

@@ -1,8 +1,9 @@
 """`syncscope bench`: time two versions of a script against each other."""
 
 import math
+import os
 import shlex
-import signal
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from syncscope.cli.interrupts import terminating_as_interrupt
 from syncscope.cli.output import emit, output_option, refuse_overwrite, terminal_style
-from syncscope.timing.versions import STEP_CHOICES, Settings, Version
+from syncscope.timing import STEP_CHOICES, ScriptError, Settings
 
 if TYPE_CHECKING:
-    from syncscope.timing.rounds import Progress
+    from syncscope.running import Command
+    from syncscope.timing import Progress
 
 _EXIT_CODES = {"passed": 0, "failed": 1, "cannot-tell": 3}
 _INTERRUPTED = 130
@@ -54,7 +57,9 @@ def _variables(ctx: click.Context, param: click.Parameter, values: tuple[str, ..
 @click.option("--before-env", metavar="NAME=VALUE", multiple=True, callback=_variables, help="A variable for BEFORE.")
 @click.option("--after-env", metavar="NAME=VALUE", multiple=True, callback=_variables, help="A variable for AFTER.")
 @click.option("-m", "is_module", is_flag=True, help="BEFORE and AFTER are modules, as with python -m.")
-@click.option("--budget", metavar="SECONDS", type=float, help="In all.  [default: 120 to 600, as the scripts need]")
+@click.option(
+    "--budget", metavar="SECONDS", type=float, help="In all.  [default: about 60, and up to 600 for slow programs]"
+)
 @click.option(
     "--precision",
     metavar="SHARE",
@@ -81,40 +86,40 @@ def _variables(ctx: click.Context, param: click.Parameter, values: tuple[str, ..
     help="A script that takes no step for so long has hung.",
 )
 @click.option("--no-seed", is_flag=True, help="Do not seed the random generators of scripts that set no seeds.")
-@click.option("--write-checkpoints", is_flag=True, help="Let torch.save write where the script says.")
+@click.option("--write-checkpoints", is_flag=True, help="Let the programs write your files for real.")
 @click.option(
     "--format", "format_name", type=click.Choice(["text", "json", "markdown"]), default="text", show_default=True
 )
 @output_option
 @click.argument("before")
-@click.argument("rest", metavar="AFTER [ARG]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument("rest", metavar="[AFTER] [ARG]...", nargs=-1, type=click.UNPROCESSED)
 def command(before: str, rest: tuple[str, ...], format_name: str, output: Path | None, **options: Any) -> None:
-    """Time two versions of a script against each other, and compare what they compute.
+    """Time two versions of a program against each other, and compare what they compute.
 
-    Each runs several times for a few seconds, so its side effects repeat. Options come first: all that follows AFTER
-    goes to both scripts. REVISION:SCRIPT names a script in git.
+    Each runs several times for a few seconds, in a workspace that protects your files. Options come first: all that
+    follows AFTER goes to both. REVISION:SCRIPT names a script in git.
 
     \b
         syncscope bench train.py faster.py --epochs 3
         syncscope bench --max-slowdown 5% main:train.py train.py
-        syncscope bench --after-args "--workers 8" train.py
+        syncscope bench --after-args "--workers 8" torchrun --nproc-per-node 2 train.py
+        syncscope bench "accelerate launch old.py" "accelerate launch new.py"
 
     Exits with 1 if the gate fails, 2 on bad input or if a script fails, and 3 if the gate cannot tell.
     """
     from syncscope.render.bench import render_bench
     from syncscope.render.plain import printable
-    from syncscope.timing.rounds import compare
-    from syncscope.timing.trial import ScriptError
+    from syncscope.timing import compare
 
     old, new = _versions(before, rest, options)
     settings = Settings(
         seed=not options.pop("no_seed"), keep_checkpoints=not options.pop("write_checkpoints"), **options
     )
-    refuse_overwrite(output, [old.script, new.script])
+    refuse_overwrite(output, [str(each.script) for each in (old, new) if each.script])
     for misplaced in {"--format", "--budget", "--max-slowdown", "--step-on"}.intersection(rest):
         click.echo(f"syncscope: {misplaced} goes to the scripts; if it is for bench, put it before them", err=True)
     try:
-        with _terminating_as_interrupt(), _progress_bar() as progress:
+        with terminating_as_interrupt(), _progress_bar() as progress:
             result = compare(old, new, settings, progress)
     except ScriptError as error:
         click.echo("\n    ".join(map(printable, [f"Error: {error.summary}", *error.output])), err=True)
@@ -131,35 +136,44 @@ def command(before: str, rest: tuple[str, ...], format_name: str, output: Path |
     raise SystemExit(_EXIT_CODES[result.gate.outcome] if result.gate else 0)
 
 
-def _versions(before: str, rest: tuple[str, ...], options: dict[str, Any]) -> list[Version]:
+def _versions(before: str, rest: tuple[str, ...], options: dict[str, Any]) -> list["Command"]:
     """Takes the options that describe them out of `options`."""
+    from syncscope.timing.versions import version_named
+
     sides = [(options.pop(f"{side}_args"), options.pop(f"{side}_env")) for side in ("before", "after")]
-    if rest and not rest[0].startswith("-"):
+    is_module = options.pop("is_module")
+    if rest and _names_a_second_version(before, rest[0], is_module, sides_differ=sides[0] != sides[1]):
         after, shared = rest[0], rest[1:]
     elif sides[0] != sides[1]:
         after, shared = before, rest
     else:
-        raise click.UsageError("Name a second script after the first, or tell two runs apart with --after-args.")
-    is_module = options.pop("is_module")
+        raise click.UsageError(
+            "Name a second script after the first, or give two commands, each in quotes, or tell two runs of one "
+            "command apart with --after-args or --after-env."
+        )
     shared = shared[1:] if shared[:1] == ("--",) else shared
     return [
-        Version.named(name, [*shared, *arguments], variables, is_module)
+        version_named(name, [*shared, *arguments], variables, is_module)
         for name, (arguments, variables) in zip((before, after), sides, strict=True)
     ]
 
 
-@contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _names_a_second_version(before: str, word: str, is_module: bool, sides_differ: bool) -> bool:
+    """If not, `word` is the first argument of the only command, as in `accelerate launch` or `train.py 100`."""
+    if word.startswith("-"):
+        return False
+    if is_module:
+        return "=" not in word and (not sides_differ or all(map(str.isidentifier, word.rpartition(":")[2].split("."))))
+    if " " in before.strip() and not os.path.exists(before):
+        return True
+    if shutil.which(before) and not before.endswith((".py", ".sh")):
+        return not sides_differ and bool(shutil.which(word)) and not word.endswith((".py", ".sh"))
+    return not sides_differ or word.endswith((".py", ".sh"))
 
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
-    """In a log, a line for each round."""
+    """In a log, a line for each stage and each new estimate."""
     from rich import console, progress
 
     from syncscope.render.bench import speedup_with_range
@@ -171,10 +185,10 @@ def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
 
     def show(state: "Progress") -> None:
         so_far = state.so_far
-        known = f"{speedup_with_range(so_far)} after round {so_far.rounds}" if so_far else "finding the steps to time"
+        known = state.stage + (f": {speedup_with_range(so_far)} so far" if so_far and so_far.speedup_range else "")
         if sys.stderr.isatty():
             bar.start()
-            bar.update(task, completed=state.done, description=f"{state.side:6}  {known}", refresh=True)
+            bar.update(task, completed=state.done, description=known, refresh=True)
         elif known not in logged:
             logged.add(known)
             click.echo(f"syncscope: {known}", err=True)

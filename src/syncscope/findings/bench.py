@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Sameness = Literal["identical", "within-variation", "rounding", "unknown", "different"]  # The worst last
+Envelope = Literal["reruns", "rounding", "seeds"]  # How the further runs of the first version differed
 Ending = Literal["narrow", "budget", "interrupt"]
 
 
@@ -19,10 +20,22 @@ class Compared(Struct, kw_only=True):
     rounding: float  # The most that is put down to rounding
 
 
+class Difference(Struct, kw_only=True):
+    what: str
+    step: int  # 0 is before the first update.
+    before: str
+    after: str
+    rank: int | None = None
+
+
 class Agreement(Struct, kw_only=True):
     status: Sameness
     message: str
     compared: list[Compared] = []
+    envelope: Envelope = "reruns"
+    first_difference: Difference | None = None
+    covered: list[str] = []  # What the runs reached
+    not_seen: list[str] = []
 
 
 class Timed(Struct, kw_only=True):
@@ -35,6 +48,7 @@ class Timed(Struct, kw_only=True):
     first_startup_s: float | None  # The same in the first process, whose caches may be cold
     peak_gpu_bytes: int | None  # In tensors
     peak_gpu_reserved_bytes: int | None  # Held by torch's allocator
+    rank_step_ms: list[float] = []  # With several ranks, the mean step of each. The slowest counts.
 
 
 class TimedSteps(Struct, kw_only=True):

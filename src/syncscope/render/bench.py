@@ -95,10 +95,11 @@ def _figures(bench: Bench) -> list[tuple[str, str, str]]:
 
 
 def _column(side: Timed, unit: str) -> dict[str, str]:
-    means = side.process_step_ms
+    means, ranks = side.process_step_ms, side.rank_step_ms
     return {
         unit: _time(side.step_ms),
         "Fastest and slowest process": f"{_time(min(means))} to {_time(max(means))}" if len(means) > 1 else "",
+        "Fastest and slowest rank": " to ".join(_time(pick(ranks)) for pick in (min, max) if ranks),
         "Start-up and warm-up": _seconds(side.startup_s),
         "The same, in the first run": _seconds(side.first_startup_s) if len(means) > 1 else "",
         "Peak GPU memory, in tensors": size(side.peak_gpu_bytes) if side.peak_gpu_bytes else "",
@@ -112,8 +113,17 @@ def _remarks(bench: Bench) -> list[tuple[str, str]]:
         periods = f", {counted(steps.count // steps.period, 'period')} of {steps.period}" if steps.period > 1 else ""
         span = f"Steps {steps.first} to {steps.first + steps.count - 1}{periods}"
         remarks.append(("Timed", f"{span}. A step ends where the {steps.source} returns."))
-    ran = f"{counted(bench.rounds, 'round')} of one process each in {bench.elapsed_s:.0f} s"
-    remarks.append(("Ran", f"{ran}, {_ENDINGS[bench.ended_by]}."))
+    ran = f"{counted(bench.rounds, 'run')} of each version in {bench.elapsed_s:.0f} s"
+    remarks.append(("Ran", f"{ran}, {_ENDINGS[bench.ended_by]}." if bench.rounds > 1 or bench.steps else f"{ran}."))
+    results = bench.results
+    for label, parts in (
+        ("Compared", [each.name for each in results.compared]),
+        ("Covered", results.covered),
+        ("Not seen", results.not_seen),
+    ):
+        if parts:
+            text = ", ".join(parts)
+            remarks.append((label, f"{text[0].upper()}{text[1:]}."))
     return remarks + [("Note", note) for note in (*_break_even(bench), *bench.notes)]
 
 

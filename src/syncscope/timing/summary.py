@@ -1,156 +1,244 @@
-"""Turns the trials of two versions into a result."""
+"""All that the runs have shown, and the result that follows from it."""
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Literal
 
-from syncscope.findings.bench import Bench, Ending, SlowdownGate, Timed, TimedSteps
-from syncscope.findings.units import counted, ms
-from syncscope.timing.agreement import judge
-from syncscope.timing.interval import Estimate, estimate
-from syncscope.timing.trial import Trial
-from syncscope.timing.versions import Settings, Version
-from syncscope.timing.window import Window, rhythm_of
+import numpy as np
 
-_SIDES = ("before", "after")
-_DRIFT = 1.15  # Between earlier steps and later ones
-_UNTIMED_SECONDS = 3
+from syncscope.errors import SyncscopeError
+from syncscope.findings.bench import Agreement, Bench, Ending, SlowdownGate, Timed, TimedSteps
+from syncscope.timing import doubts
+from syncscope.timing.agreement import Runs, Variation, judge, variation_for
+from syncscope.timing.interval import Estimate, estimate
+from syncscope.timing.measured import SIDES, Measured
+from syncscope.timing.settings import Settings
+from syncscope.timing.timetable import Timetable
+from syncscope.timing.window import AFTER_COMPILING, FEWEST_STEPS, Window, choose_window, has_shown_its_rhythm
+
+_WARM_UP_STEPS = 5  # Lazy initialization, and the allocator's growth
+
+Outcome = Literal["passed", "failed", "cannot-tell"]
 
 
 class Measurements:
-    def __init__(self, versions: list[Version], settings: Settings, first: list[Trial], window: Window | None) -> None:
-        self.trials = [first]  # A pair for each round
-        self.window = window
-        self._versions = versions
-        self._settings = settings
+    def __init__(self, labels: dict[str, str], settings: Settings, clock: Callable[[], float]) -> None:
+        self.labels = labels
+        self.settings = settings
+        self.runs: list[Measured] = []
+        self.timetable = Timetable()
+        self.variation: Variation | None = None
+        self.agreement = Agreement(status="unknown", message="The results were not yet compared.")
+        self._clock = clock
 
-    def add(self, pair: list[Trial]) -> None:
-        self.trials.append(pair)
+    @property
+    def elapsed(self) -> float:
+        return self._clock()
+
+    @property
+    def has_result(self) -> bool:
+        first = [self.first_run(side) for side in SIDES]
+        return all(each and (any(each.step_ms.values()) or each.has_ended) for each in first)
 
     @property
     def rounds(self) -> int:
         return len(self._timed_pairs())
 
-    def is_conclusive(self) -> bool:
-        found = self._estimate()
-        gate = self._gate(found)
-        if gate and gate.outcome == "cannot-tell":
-            return found.is_narrow(0)
-        return found.is_narrow(self._settings.precision)
+    @property
+    def unsteady_steps(self) -> int:
+        """Of the timed ones. Loaders got ahead while the steps were observed, and compiling may go on."""
+        judged = [record for run in self.runs for record in run.records.values()]
+        ahead = max((value["ahead"] for record in judged for _, _, value in record.events["pass"]), default=0)
+        compiled = max((step for run in self.runs for step in run.compiled), default=-AFTER_COMPILING)
+        return max(min(ahead, 64), min(compiled + AFTER_COMPILING - self.timetable.warm_until, 256), 0)
 
-    def summary(self, elapsed_s: float, ending: Ending) -> Bench:
-        found, window, source = self._estimate(), self.window, self.trials[0][0].source
-        steps = None
-        if window and source:
-            steps = TimedSteps(source=source, first=window.skip + 2, count=window.count, period=window.period)
+    def first_run(self, side: str) -> Measured | None:
+        return next((each for each in self.runs if (each.side, each.round) == (side, 0)), None)
+
+    def revise_variation(self) -> None:
+        original, edited = (self.first_run(side) for side in SIDES)
+        if original and edited:
+            self.variation = variation_for(list(zip(original.records.values(), edited.records.values(), strict=False)))
+
+    def revise(self) -> None:
+        self.revise_variation()
+        if (original := self.first_run("before")) and self.has_result:
+            judged = [each for each in self.runs if each.is_judged and each.records and each is not original]
+            self.agreement = judge(
+                Runs(
+                    original=original.records,
+                    edited=[each.records for each in judged if each.side == "after"],
+                    disturbed=[each.records for each in judged if each.side == "before" and each.is_disturbed],
+                    undisturbed=[each.records for each in judged if each.side == "before" and not each.is_disturbed],
+                    variation=self.variation,
+                )
+            )
+
+    def plan_for_a_short_program(self) -> None:
+        """If it ended before enough steps were timed, further runs time it from an earlier step."""
+        table, ended = self.timetable, [each.last_step for each in self.runs if each.has_ended and not each.has_failed]
+        if table.times_whole_runs or not ended or min(ended) - table.warm_until >= max(table.warm_until, FEWEST_STEPS):
+            return
+        table.warm_until, table.turns = min(_WARM_UP_STEPS, (min(ended) - FEWEST_STEPS + 1) // 2), []
+        for run in self.runs:
+            run.timed.clear()
+
+    def check_that_steps_were_timed(self) -> None:
+        latest = self.runs[-1]
+        if not self.timetable.times_whole_runs and not latest.timed:
+            raise SyncscopeError(
+                f"{self.labels[latest.side]} ended after {latest.last_step} steps, before those that are timed. "
+                "If it resumes from an earlier run, make it start afresh."
+            )
+
+    def seconds_for_a_round(self) -> float:
+        first = [each for side in SIDES if (each := self.first_run(side))]
+        if self.timetable.times_whole_runs:
+            return sum(each.wall_s or 0 for each in first)
+        steps = range(1, max(self.timetable.timed.stop, *(each.last_step for each in first if each.has_ended), 0))
+        return max(each.first_step_s for each in first) + sum(sum(each.times(steps)) for each in first) / 1000
+
+    def has_shown_its_rhythm(self, seconds: float) -> bool:
+        versions = [times for side in SIDES if (times := self._typical_times(side))]
+        slowest = max(map(sum, versions))
+        return all(has_shown_its_rhythm(each, self.unsteady_steps, seconds * sum(each) / slowest) for each in versions)
+
+    def is_conclusive(self) -> bool:
+        if self._gate_lacks_steps:
+            return True
+        return bool(self.rounds) and self._estimate().is_narrow(0 if self.gate_is_open() else self.settings.precision)
+
+    def gate_is_open(self) -> bool:
+        limit = self.settings.max_slowdown
+        return limit is not None and gate_outcome(self._estimate(), limit) == "cannot-tell"
+
+    def summary(self, ending: Ending) -> Bench:
+        found, window, original = self._estimate(), self._window(), self.first_run("before")
+        steps, gate, limit = None, None, self.settings.max_slowdown
+        if original and original.source and not self.timetable.times_whole_runs:
+            first = self.timetable.warm_until + 1 + window.skip if window else 2
+            count = window.count if window else original.last_step - 1
+            steps = TimedSteps(source=original.source, first=first, count=count, period=window.period if window else 1)
+        if limit is not None:
+            outcome = "cannot-tell" if self._gate_lacks_steps else gate_outcome(found, limit)
+            gate = SlowdownGate(max_slowdown=limit, outcome=outcome)
         return Bench(
             speedup=found.speedup,
             speedup_range=found.range,
             within_noise=abs(found.centre) <= found.margin,
-            results=judge(*([pair[side].computed for pair in self.trials] for side in (0, 1))),
-            before=self._timed(0, math.exp(found.before)),
-            after=self._timed(1, math.exp(found.after)),
+            results=self.agreement,
+            before=self._timed("before", math.exp(found.before)),
+            after=self._timed("after", math.exp(found.after)),
             steps=steps,
             rounds=found.rounds,
-            elapsed_s=elapsed_s,
+            elapsed_s=self.elapsed,
             ended_by=ending,
-            gate=self._gate(found),
-            notes=list(self._notes()),
+            gate=gate,
+            notes=self._notes(window),
         )
 
-    def _timed_pairs(self) -> list[list[Trial]]:
-        """The first round counts if it has all the timed steps, or is all there is. Whole runs need warm caches."""
-        first, *later = self.trials
-        is_usable = self.window is not None and all(len(trial.step_ms) >= self.window.end for trial in first)
-        return self.trials if is_usable or not later else later
+    @property
+    def _gate_lacks_steps(self) -> bool:
+        """A program that exits before its first step takes as long as any other that does."""
+        settings = self.settings
+        return settings.max_slowdown is not None and self.timetable.times_whole_runs and settings.step_on != "none"
 
-    def _times(self, trial: Trial) -> list[float]:
-        if self.window is None:
-            return [trial.wall_s * 1000]
-        return trial.step_ms[self.window.skip : self.window.end] or trial.step_ms[rhythm_of(trial).skip :]
+    def _was_timed(self, run: Measured) -> bool:
+        if self.timetable.times_whole_runs:
+            return run.is_whole_run_timed
+        timed = self.timetable.timed
+        return timed.start in run.timed and (timed[-1] in run.timed or run.has_ended) if timed else False
 
-    def _means(self, side: int) -> list[float]:
-        return [statistics.fmean(self._times(pair[side])) for pair in self._timed_pairs()]
+    def _timed_pairs(self) -> list[tuple[Measured, Measured]]:
+        before, after = (
+            {run.round: run for run in self.runs if run.side == side and self._was_timed(run)} for side in SIDES
+        )
+        return [(before[each], after[each]) for each in before if each in after]
+
+    def _typical_times(self, side: str) -> list[float]:
+        """The median over its processes, so that what disturbs one of them is not taken for the program's rhythm."""
+        runs = [run.times(self.timetable.timed) for run in self.runs if run.side == side and self._was_timed(run)]
+        steps = min(map(len, runs), default=0)
+        return list(np.median([times[:steps] for times in runs], 0)) if steps else []
+
+    def _window(self) -> Window | None:
+        if self.timetable.times_whole_runs or not self.rounds:
+            return None
+        return choose_window([self._typical_times(side) for side in SIDES], self.unsteady_steps, self.settings.steps)
+
+    def _times(self, run: Measured, window: Window) -> list[float]:
+        times, table = run.times(self.timetable.timed), self.timetable
+        if run.memory:
+            times = without_turn_starts(times, [end - table.warm_until for end in table.turns], window.period)
+        return times[window.skip : window.end]
+
+    def _means(self, side: str) -> list[float]:
+        """Until there are timed ones, the observed steps or runs stand in."""
+        runs, window = [pair[SIDES.index(side)] for pair in self._timed_pairs()], self._window()
+        if window:
+            return [statistics.fmean(self._times(run, window)) for run in runs]
+        first = self.first_run(side)
+        assert first is not None
+        if self.timetable.times_whole_runs or not (times := first.times(range(first.last_step + 1))):
+            return [max(run.wall_s or 0, 1e-6) * 1000 for run in runs or [first]]
+        return [statistics.median(times)]
 
     def _estimate(self) -> Estimate:
-        return estimate(self._means(0), self._means(1))
+        return estimate(self._means("before"), self._means("after"))
 
-    def _gate(self, found: Estimate) -> SlowdownGate | None:
-        if (limit := self._settings.max_slowdown) is None:
-            return None
-        slack = found.centre + math.log1p(limit)
-        outcome: Literal["passed", "failed", "cannot-tell"]
-        outcome = "cannot-tell" if abs(slack) <= found.margin else "passed" if slack > 0 else "failed"
-        return SlowdownGate(max_slowdown=limit, outcome=outcome)
-
-    def _timed(self, side: int, step_ms: float) -> Timed:
-        trials, means = [pair[side] for pair in self.trials], self._means(side)
-        startups = [self._startup_s(trial) for trial in trials] if self.window else []
-        # Compiling from a cold cache, as the first process may, takes memory too.
-        peaks = [trial.peak_bytes for trial in trials[1:] or trials if trial.peak_bytes]
+    def _timed(self, side: str, step_ms: float) -> Timed:
+        runs = [run for run in self.runs if run.side == side and (run.records or run.has_ended)]
+        startups = [] if self.timetable.times_whole_runs else [_startup_s(run, step_ms) for run in runs]
+        # A disturbance takes memory, and so does compiling from a cold cache, as the first process may.
+        peaks = [run.memory for run in runs if run.memory and not run.is_disturbed]
+        peaks = peaks[1:] or peaks
+        ranks = [run.step_ms for run in runs if len(run.step_ms) > 1 and run.timed][:1]
         return Timed(
-            label=self._versions[side].label,
+            label=self.labels[side],
             step_ms=step_ms,
-            process_step_ms=means,
+            process_step_ms=self._means(side),
             startup_s=statistics.median(startups[1:] or startups) if startups else None,
             first_startup_s=startups[0] if startups else None,
-            peak_gpu_bytes=max((allocated for allocated, _ in peaks), default=None),
-            peak_gpu_reserved_bytes=max((reserved for _, reserved in peaks), default=None),
+            peak_gpu_bytes=max((each.allocated for each in peaks), default=None),
+            peak_gpu_reserved_bytes=max((each.reserved for each in peaks), default=None),
+            rank_step_ms=[
+                statistics.fmean([ms for step, ms in times.items() if step in self.timetable.timed] or [0])
+                for run in ranks
+                for times in run.values()
+            ],
         )
 
-    def _startup_s(self, trial: Trial) -> float:
-        warm_up = trial.step_ms[: self.window.skip if self.window else 0]
-        return trial.first_step_s + max(sum(warm_up) - len(warm_up) * statistics.fmean(self._times(trial)), 0) / 1000
-
-    def _notes(self) -> Iterator[str]:
-        window, first = self.window, self.trials[0]
+    def _notes(self, window: Window | None) -> list[str]:
+        if self.timetable.times_whole_runs:
+            return list(doubts.of_whole_runs(self.settings))
         if window is None:
-            if self._settings.step_on != "none":
-                yield "Neither version has a loop with a torch optimizer, loader or module, so whole runs were timed."
-            return
-        counts = [len(trial.step_ms) + 1 for trial in first]
-        shorter = counts.index(min(counts))
-        if counts[0] != counts[1] and not first[shorter].was_stopped:
-            yield (
-                f"The {_SIDES[shorter]} version ends after {counts[shorter]} steps and the other takes more, so a step "
-                "may not be the same work in both. --step-on none times whole runs."
-            )
-        for side, name in enumerate(_SIDES):
-            yield from self._doubts(window, name, [pair[side] for pair in self._timed_pairs()], first[side])
+            return [doubts.NOT_TIMED]
+        pairs, notes = self._timed_pairs(), []
+        first = range(self.timetable.warm_until + 1, self.timetable.timed.stop)[window.skip : window.end]
+        for index, side in enumerate(SIDES):
+            runs = [pair[index] for pair in pairs]
+            times = [self._times(run, window) for run in runs]
+            notes += doubts.of_version(side, runs, times, first, window.period, self.first_run(side))
+        return [*doubts.of_lengths([each for side in SIDES if (each := self.first_run(side))]), *notes]
 
-    def _doubts(self, window: Window, name: str, trials: list[Trial], first: Trial) -> Iterator[str]:
-        if any(window.skip <= index < window.end for trial in trials for index in trial.compiled):
-            yield f"The {name} version compiled during the timed steps, and that time is included."
-        if short := sum(len(trial.step_ms) < window.end for trial in trials):
-            yield f"The {name} version did not reach the last timed step in {counted(short, 'process', 'es')}."
-        half = window.count // window.period // 2 * window.period
-        whole = [self._times(trial) for trial in trials if len(trial.step_ms) >= window.end]
-        later = first.step_ms[window.end :]
-        later = later[: len(later) // window.period * window.period]
-        fastest = min(map(statistics.fmean, whole), default=0)
-        # A busy machine makes steps slower, but seldom in each of several processes.
-        if len(whole) > 2 and len(later) >= window.count and statistics.fmean(later) * _DRIFT < fastest:
-            yield (
-                f"The {name} version was still warming up: in its first run, steps {window.end + 2} to "
-                f"{window.end + len(later) + 1} took {ms(statistics.fmean(later))} each. A long run may give another "
-                "figure; --steps times more of them."
-            )
-        elif half > 1 and len(whole) > 1:
-            drifts = [sum(times[:half]) / sum(times[-half:]) for times in whole]
-            if min(drifts) > _DRIFT or max(drifts) < 1 / _DRIFT:
-                trend = "faster" if drifts[0] > 1 else "slower"
-                yield (
-                    f"The {name} version's steps were still getting {trend}, so a long run may give another figure. "
-                    "--steps times more of them."
-                )
-        stalls = [index for index in rhythm_of(first).stalls if not window.skip <= index < window.end]
-        if stalls:
-            longest = max(stalls, key=first.step_ms.__getitem__)
-            yield (
-                f"Step {longest + 2} of the {name} version took {ms(first.step_ms[longest])} in its first run, and is "
-                "not among those timed. If such stalls recur, --steps can take them in."
-            )
-        untimed = first.wall_s - first.first_step_s - sum(first.step_ms) / 1000
-        if not first.was_stopped and untimed > max(_UNTIMED_SECONDS, first.wall_s / 2):
-            yield f"The {name} version ran for {untimed:.0f} s after its last step. That time is not compared."
+
+def gate_outcome(found: Estimate, max_slowdown: float) -> Outcome:
+    slack = found.centre + math.log1p(max_slowdown)
+    return "cannot-tell" if abs(slack) <= found.margin else "passed" if slack > 0 else "failed"
+
+
+def without_turn_starts(times: list[float], turn_ends: list[int], period: int) -> list[float]:
+    """A turn's first step finds the GPU idle, and overlaps with nothing. Its like one period on stands in for it."""
+    mended = list(times)
+    for start in (0, *turn_ends):
+        like = start + period if start + period < len(times) else start - period
+        # One that is far slower is the program's own stall.
+        if start < len(times) and like >= 0 and times[start] < 3 * times[like] and times[like] < 3 * times[start]:
+            mended[start] = times[like]
+    return mended
+
+
+def _startup_s(run: Measured, step_ms: float) -> float:
+    compiling = [each for step in run.compiled for each in run.times(range(step, step + 1))]
+    return run.first_step_s + sum(max(each - step_ms, 0) for each in compiling) / 1000

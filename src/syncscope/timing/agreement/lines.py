@@ -1,0 +1,61 @@
+"""Finds the numbers in a line of output, without its times, rates and sizes of memory."""
+
+import re
+from typing import NamedTuple
+
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_BAR_OR_WARNING = re.compile(r"\r|%\||it/s|s/it|[━█]|warning|^\s*cuda_graph:|^(\[rank\d+\]:?\s*)?\[?[WEI]\d{3}", re.I)
+_CLOCK = re.compile(r"\d{2,4}[-/]\d\d[-/]\d{2,4}[T_]?|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b(?!\.)|\d+(?:-\d\d){2}|\.py:\d+")
+_NUMBER = re.compile(r"(?<![\w.])-?(?:(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.(\d+))?(?:e([-+]?\d+))?|nan\b|inf\b)", re.I)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_SECONDS = r"s(?:ec|econd)?"
+_UNIT = re.compile(rf"\s*(?:[nuµm]s|{_SECONDS}s?|min(?:ute)?s?|h|hours?|[KMGT]i?B|fps|hz|\w+ ?/ ?{_SECONDS})\b", re.I)
+_PER_SECOND = re.compile(rf"/ ?{_SECONDS}\b", re.I)
+_NOT_COMPUTED = re.compile(
+    "times?|timestamp|elapsed|eta|took|runtime|duration|latency|wall|dt|ms|secs?|seconds?|minutes|date|remaining"
+    "|speed|throughput|[fsitwuq]ps|mfu|t?flops|mem|memory|vram|rss|[mg]i?b|allocated|reserved|util|utilization"
+    "|pid|port|workers|prefetch",
+    re.I,
+)
+
+
+class Number(NamedTuple):
+    value: float
+    resolution: float  # Of its last digit, or 0 for a whole number
+    text: str
+
+
+class Line(NamedTuple):
+    form: str  # The same for all that one statement prints
+    numbers: dict[int, Number]  # By their place among all of the line's
+    text: str
+
+
+def is_computed(name: str) -> bool:
+    """False for the name of something that depends on the clock or the machine."""
+    return not _PER_SECOND.search(name) and not any(map(_NOT_COMPUTED.fullmatch, _WORD.findall(name)))
+
+
+def parse_line(text: str) -> Line | None:
+    """None for a progress bar, a warning, or a line with no number."""
+    text = _COLOURS.sub("", text).rstrip()
+    if _BAR_OR_WARNING.search(text):
+        return None
+    plain = _CLOCK.sub(" ", text)
+    found = list(_NUMBER.finditer(plain))
+    numbers, position, counts = {}, 0, True
+    for place, match in enumerate(found):
+        name = re.split(r"[|,;]", plain[position : match.start()])[-1]
+        counts = is_computed(name) if _WORD.search(name) else counts  # "Time 0.41 (0.52)"
+        position = match.end()
+        unit = _UNIT.match(plain, position)
+        # In "loss 0.5 tok/s 900" the unit is the next number's name.
+        if unit and not (unit[0][0].isspace() and re.match(r"[\s:=]*-?\d", plain[unit.end() :])):
+            position = unit.end()
+        elif counts:
+            decimals, exponent = match.groups()
+            is_whole = decimals is None and exponent is None
+            resolution = 0 if is_whole else 10.0 ** min(int(exponent or 0) - len(decimals or ""), 300)
+            numbers[place] = Number(float(match[0].replace(",", "")), resolution, match[0])
+    form = "".join(_NUMBER.sub("#", plain).split())
+    return Line(form, numbers, text.strip()) if numbers else None

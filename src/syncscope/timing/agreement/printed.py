@@ -1,0 +1,92 @@
+"""Compares the numbers that the versions print, or write as text."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from syncscope.timing.agreement.envelope import Points, furthest
+from syncscope.timing.agreement.evidence import Check, Evidence
+from syncscope.timing.agreement.lines import Line, parse_line
+from syncscope.timing.agreement.record import Record
+
+Lines = Callable[[Record], Iterable[tuple[int, str]]]  # Each with its step
+_Statement = dict[float, Line]
+
+_SUMS = 1e-5  # A sum that moves to the GPU is kept in float32.
+_CLOCKLIKE = 30  # Times the drift of the outputs
+_MOST_STATEMENTS, _SHOWN = 200, 120
+_ORDER = ("identical", "inside", "no envelope", "outside")
+
+
+def check_lines(
+    evidence: Evidence, group: str, where: str, lines_of: Lines, drift: Mapping[float, float]
+) -> Iterator[Check]:
+    """`drift` is how far the outputs of the other runs are off. A count of right answers is off by as much."""
+    records = (evidence.original, evidence.edited, *evidence.others)
+    parsed = {id(record): _statements(lines_of(record)) for record in records}
+    edited = parsed[id(evidence.edited)]
+    for form, lines in list(parsed[id(evidence.original)].items())[:_MOST_STATEMENTS]:
+        if form not in edited:
+            continue
+        # An edit may print less often, or a step later.
+        pairings = [edited[form], dict(zip(lines, edited[form].values(), strict=False))]
+        pairings = pairings[:1] if pairings[0].keys() == pairings[1].keys() else pairings
+        results = []
+        for pairing in pairings:
+            statements = {key: each.get(form, {}) for key, each in parsed.items()} | {id(evidence.edited): pairing}
+            if checks := list(_check_statement(evidence, group, where, statements, drift)):
+                results.append(checks)
+        yield from min(results, key=lambda checks: max(_ORDER.index(each.status) for each in checks), default=[])
+
+
+def printed_lines(record: Record) -> list[tuple[int, str]]:
+    return [(step, text) for step, _, text in record.events["printed"]]
+
+
+def drift_at(drift: Mapping[float, float], step: float) -> float:
+    """The most around that step. Timed steps have none of their own."""
+    near = [share for each, share in drift.items() if step / 2 - 1 <= each <= step + 1]
+    return max(near or [share for each, share in drift.items() if each <= step][-1:] or [0.0])
+
+
+def _check_statement(
+    evidence: Evidence, group: str, where: str, statements: Mapping[int, _Statement], drift: Mapping[float, float]
+) -> Iterator[Check]:
+    lines = statements[id(evidence.original)]
+
+    def points_of(place: int, record: Record) -> Points:
+        found = statements[id(record)].items()
+        return {step: np.array([line.numbers[place].value]) for step, line in found if place in line.numbers}
+
+    def show(record: Record, step: float) -> str:
+        return f'"{statements[id(record)][step].text[:_SHOWN]}"'
+
+    drifts = {step: drift_at(drift, step) for step in lines}
+    for place in next(iter(lines.values())).numbers:
+        points = functools.partial(points_of, place)
+        spread = furthest(points(evidence.original), list(map(points, evidence.others)))
+        if sum(share > _CLOCKLIKE * drifts[step] for step, share in spread.items()) > len(spread) / 2:
+            continue  # It varies far more than the results do, as a time with no name would.
+        numbers = {step: line.numbers[place] for step, line in lines.items() if place in line.numbers}
+        varies = any(spread.values()) or any(each.resolution for each in numbers.values())
+        slack = {
+            step: 1.01 * each.resolution + (_SUMS + drifts[step]) * abs(each.value) if varies else 0.0
+            for step, each in numbers.items()
+            if np.isfinite(each.value)
+        }
+        yield from evidence.closely(group, where, points, show, slack=slack)
+
+
+def _statements(lines: Iterable[tuple[int, str]]) -> dict[str, _Statement]:
+    statements: dict[str, _Statement] = {}
+    seen = Counter[tuple[str, int]]()
+    for step, text in lines:
+        if line := _parsed(text):
+            statements.setdefault(line.form, {})[step + seen[line.form, step] / 100_000] = line
+            seen[line.form, step] += 1
+    return statements
+
+
+_parsed = functools.lru_cache(maxsize=100_000)(parse_line)

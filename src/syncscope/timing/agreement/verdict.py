@@ -1,0 +1,178 @@
+"""Runs every comparison on every rank, and draws the verdict."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from syncscope.findings.bench import Agreement, Compared, Difference, Envelope, Sameness
+from syncscope.timing.agreement import words
+from syncscope.timing.agreement.calls import check_calls, check_losses, output_drift, with_feedback
+from syncscope.timing.agreement.envelope import FACTOR, Drift, distance
+from syncscope.timing.agreement.evidence import Check, Evidence
+from syncscope.timing.agreement.facts import are_alike, check_facts
+from syncscope.timing.agreement.files import check_files
+from syncscope.timing.agreement.printed import check_lines, printed_lines
+from syncscope.timing.agreement.record import Record
+from syncscope.timing.agreement.variation import Variation, differ_in_precision
+from syncscope.timing.agreement.weights import check_gradients, check_weights, start_apart, weight_drift
+
+Ranks = Mapping[int, Record]
+
+_UNSEEDED = 0.1
+# Of several differences in one step, the earlier in this list is nearer to the cause.
+_CAUSES_FIRST = (
+    "optimizer settings", "training modes", "module settings", "updated parameters", "batches", "outputs", "losses",
+    "gradients", "parameters", "buffers", "evaluation outputs", "printed numbers", "saved files", "length of the run",
+    "rate schedules",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Runs:
+    original: Ranks
+    edited: Sequence[Ranks]
+    disturbed: Sequence[Ranks] = ()  # More runs of the original, as `variation` has it
+    undisturbed: Sequence[Ranks] = ()
+    variation: Variation | None = None
+
+
+def judge(runs: Runs) -> Agreement:
+    checks = [
+        (rank, check)
+        for edited in runs.edited
+        for rank in runs.original.keys() & edited.keys()
+        for check in _checks(_evidence(runs, edited[rank], rank), runs.variation)
+    ]
+    if not any(check.group in ("losses", "outputs", "parameters") for _, check in checks):
+        return Agreement(status="unknown", message="No loss, parameter or output of a model was seen in both.")
+    variation = runs.variation
+    envelope: Envelope = "reruns" if variation is None else "seeds" if variation.is_reseeded else "rounding"
+    groups = [group for group in _CAUSES_FIRST if any(check.group == group for _, check in checks)]
+    compared = [_compared(group, [check for _, check in checks if check.group == group], envelope) for group in groups]
+    status = max((each.status for each in compared), key=get_args(Sameness).index)
+
+    doubt, first = _doubt(runs), None
+    if status in ("different", "unknown"):
+        wanted = "outside" if status == "different" else "no envelope"
+        rank, check = min(
+            (each for each in checks if each[1].status == wanted),
+            key=lambda each: (each[1].step, _CAUSES_FIRST.index(each[1].group), each[0]),
+        )
+        what, before, after = check.mismatch or ("", "", "")
+        first = Difference(what=what, step=check.step, before=before, after=after)
+        first.rank = rank if len(runs.original) > 1 else None
+        message = words.of_difference(first, check, envelope)
+    elif doubt and status != "identical":
+        status, message = "unknown", doubt
+    elif any(each.keys() != runs.original.keys() for each in runs.edited if each):
+        status, message = "unknown", "The versions have other numbers of ranks, so their ranks do not compare."
+    else:
+        message = words.of_agreement(status, envelope, compared, variation)
+    covered, not_seen = words.coverage(runs.original[min(runs.original)], compared, len(runs.original))
+    return Agreement(
+        status=status,
+        message=message,
+        compared=compared,
+        envelope=envelope,
+        first_difference=first,
+        covered=covered,
+        not_seen=not_seen,
+    )
+
+
+def sameness(check: Check, envelope: Envelope) -> Sameness:
+    if check.status == "inside":
+        is_usual = envelope == "seeds" or check.distance <= FACTOR * (check.variation or 0)
+        return "within-variation" if is_usual else "rounding"
+    return "identical" if check.status == "identical" else "different" if check.status == "outside" else "unknown"
+
+
+def _evidence(runs: Runs, edited: Record, rank: int) -> Evidence:
+    original, variation = runs.original[rank], runs.variation
+    disturbed, undisturbed = (
+        [each[rank] for each in kind if rank in each] for kind in (runs.disturbed, runs.undisturbed)
+    )
+    # An undisturbed run alone would make every rounding look like a difference.
+    others = disturbed + undisturbed if disturbed or variation is None else []
+    drift = Drift(variation.start, variation.size, variation.is_reseeded) if variation else Drift()
+    return with_feedback(
+        Evidence(original, edited, others, undisturbed, drift, _shortened_alike_until(original, edited))
+    )
+
+
+def _shortened_alike_until(original: Record, edited: Record) -> float:
+    """Loaders with other batch sizes lose other samples."""
+    old, new = ([(step, length) for step, _, length in each.events["shortened"]] for each in (original, edited))
+    unlike = (one[0] for one, other in zip(old, new, strict=False) if one[1] != other[1])
+    return next(unlike, math.inf) - 1
+
+
+def _checks(evidence: Evidence, variation: Variation | None) -> Iterator[Check]:
+    yield from check_facts(evidence)
+    yield from check_losses(evidence)
+    yield from (gradients := list(check_gradients(evidence)))
+    yield from check_calls(evidence, not any(each.status == "outside" and each.step <= 1 for each in gradients))
+    yield from check_weights(evidence)
+    outputs = output_drift(evidence)
+    if variation and differ_in_precision(evidence.original, evidence.edited):  # Timed steps are not disturbed.
+        outputs = {step: max(share, variation.size) for step, share in outputs.items()}
+    weights = weight_drift(evidence)
+    kept = replace(evidence, drift=replace(evidence.drift, start=0))
+    yield from check_lines(kept, "printed numbers", "a printed line", printed_lines, outputs or weights)
+    yield from check_files(kept, outputs or weights, weights)
+    yield from _check_schedules(evidence.original, evidence.edited)
+
+
+def _check_schedules(original: Record, edited: Record) -> Iterator[Check]:
+    """The order in which the schedulers were found means nothing."""
+    old, new = ([value for _, _, value in each.events["schedule"]] for each in (original, edited))
+    if not old or len(old) != len(new):
+        return
+    counts = sorted(set.intersection(*map(set, old + new)), key=int)
+    for count in counts:
+        before, after = (sorted(rate for each in side for rate in each[count]) for side in (old, new))
+        peak = max(map(abs, before))
+        for one, other in zip(before, after, strict=True):
+            if not are_alike([[one]], [[other]]) and abs(one - other) > 1e-3 * peak + 1e-12:
+                mismatch = "the rate that the scheduler would set", f"{one:.7g}", f"{other:.7g}"
+                yield Check("rate schedules", "outside", int(count), int(count), mismatch, math.inf)
+                return
+    if counts:
+        yield Check("rate schedules", "identical", int(counts[-1]))
+
+
+def _compared(group: str, checks: list[Check], envelope: Envelope) -> Compared:
+    def badness(check: Check) -> tuple[int, float]:
+        return get_args(Sameness).index(sameness(check, envelope)), check.distance / (check.allowed or 1)
+
+    worst = max(checks, key=badness)
+    return Compared(
+        name=group,
+        status=sameness(worst, envelope),
+        steps=max(each.last_step for each in checks),
+        difference=worst.distance if math.isfinite(worst.distance) else None,
+        variation=worst.variation if worst.variation is None else min(worst.variation, 2),
+        rounding=min(worst.allowed, 1e9),
+    )
+
+
+def _doubt(runs: Runs) -> str | None:
+    """If the original does not repeat itself, its envelope would hide any change."""
+    variation = runs.variation
+    alike = [*runs.undisturbed, *(() if variation and variation.from_start else runs.disturbed)]
+    for rank, original in runs.original.items():
+        if any(start_apart(original, each[rank]) for each in alike if rank in each):
+            return "Each run of the first version starts from other parameters, which would hide a change. Seed it."
+        for other in (*runs.undisturbed, *(() if variation and variation.is_reseeded else runs.disturbed)):
+            if rank in other and _first_batches_differ(original, other[rank]):
+                return "Each run of the first version gets other batches, which would hide a change. Seed its data."
+    return None
+
+
+def _first_batches_differ(original: Record, other: Record) -> bool:
+    series = next((series for series, steps in original.calls.items() if series[0] != "output" and 1 in steps), None)
+    if series is None or 1 not in other.calls.get(series, {}):
+        return False
+    old, new = original.calls[series][1].sketch, other.calls[series][1].sketch
+    return old is not None and new is not None and distance(old[3:], new[3:]) > _UNSEEDED * math.hypot(*old[3:])

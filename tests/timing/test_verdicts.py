@@ -1,0 +1,82 @@
+"""Edits of a real training loop, from the first step to the verdict."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def verdict(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)  # A forked process finds its function by name.
+    forked = importlib.import_module("forked")
+
+    def verdict(before, after, goes_on=False, script=HERE / "loop.py", **variables):
+        def is_known(so_far):
+            return so_far.results.status == "different" or (not goes_on and so_far.results.status != "unknown")
+
+        versions = ({"CHANGE": each, "EPOCHS": "5", **variables} for each in (before, after))
+        return forked.bench(script, *versions, give_up=is_known, precision=9).results
+
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status", "envelope"),
+    [
+        ("", "regrouped+scaled+logs_less", "identical", "reruns"),
+        ("", "fused", "rounding", "rounding"),
+        ("deep", "deep+bf16", "rounding", "rounding"),
+        ("augmented", "augmented+workers", "within-variation", "seeds"),
+        ("", "other_start", "within-variation", "seeds"),
+    ],
+)
+def test_a_harmless_edit_agrees(verdict, before, after, status, envelope):
+    results = verdict(before, after)
+    assert (results.status, results.envelope) == (status, envelope), results.message
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "what", "step"),
+    [
+        ("", "rate", "the optimizer's lr", 1),
+        ("", "fused+mode_lost", "the mode of model", 11),
+        ("", "forgets_a_bias", "the updates of model.3.bias", 1),
+        ("", "sorted", "the order of the samples", 1),
+        ("augmented", "", "the loader's batch[0]", 1),
+        ("", "bf16+late_loss", "the loss", 41),
+        ("bf16", "bf16+short_batch", "the loss", 10),
+        ("", "bf16+frozen_average", "the parameters of average", 2),
+        ("", "bf16+wrong_metric", "a printed line", 11),
+        ("", "bf16+saves_live", "model.0.weight in last.pt", 50),
+    ],
+)
+def test_a_mistake_is_named_with_its_step(verdict, before, after, what, step):
+    results = verdict(before, after)
+    assert results.status == "different", results.message
+    assert (results.first_difference.what, results.first_difference.step) == (what, step)
+
+
+@pytest.mark.parametrize(
+    ("after", "what"), [("short_batch", "the loss"), ("late_schedule", "the rate that the scheduler")]
+)
+def test_faults_beyond_the_steps_that_fit_are_reached(verdict, monkeypatch, after, what):
+    from syncscope.timing import waves
+
+    monkeypatch.setattr(waves, "_TIMED_SECONDS", 0.01)
+    monkeypatch.setattr(waves, "_MOST_TIMED_SECONDS", 0.01)
+    monkeypatch.setattr(waves, "_TURN_SECONDS", 0.01)
+    monkeypatch.setattr(waves.Budget, "rare_seconds", lambda *_: 1)
+    results = verdict("", after, goes_on=True, ROWS="320010", EPOCHS="1000")
+    assert results.first_difference.what.startswith(what)
+    assert "the end of an epoch (of a shortened loader)" in results.covered
+
+
+def test_a_program_that_does_not_repeat_itself_gets_no_verdict(verdict, tmp_path):
+    (tmp_path / "loop.py").write_text((HERE / "loop.py").read_text().replace("torch.manual_seed(0)", "torch.seed()"))
+    results = verdict("", "fused", script=tmp_path / "loop.py")
+    assert results.status == "unknown"
