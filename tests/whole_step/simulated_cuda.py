@@ -64,5 +64,4 @@ CUDA = SimpleNamespace(
     memory_snapshot=list,
     current_device=lambda: -1,
     **dict.fromkeys(["synchronize", "empty_cache", "graph_pool_handle"], _nothing),
-    **dict.fromkeys(["get_sync_debug_mode", "set_sync_debug_mode"], _nothing),
 )

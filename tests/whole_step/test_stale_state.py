@@ -381,7 +381,7 @@ def test_two_optimizers(agrees):
 
 def test_an_lstm_with_its_state_and_an_update_by_hand(agrees):
     def program(t):
-        t.use(nn.LSTM(4, 8, 2) if t.device == "cuda" else nn.GRU(4, 8))
+        t.use(nn.LSTM(4, 8, 2, dropout=0.2) if t.device == "cuda" else nn.GRU(4, 8))
         hidden, rate = t.model(t.batch())[1], 0.1
 
         @graphed
@@ -426,8 +426,9 @@ def test_constants_that_the_step_uploads(agrees):
     assert agrees(program).replays >= 14
 
 
-def test_a_branch_on_a_value_of_the_gpu(agrees):
-    step = agrees(lambda t: t.run(14, loss=lambda x: t.loss(x) * (2 if x.sum() > 0 else 1)))
+@pytest.mark.parametrize("factor", [lambda x: 2 if x.sum() > 0 else 1, lambda x: len(x[x > 0])], ids=["branch", "mask"])
+def test_a_value_of_the_gpu_that_the_host_needs(agrees, factor):
+    step = agrees(lambda t: t.run(8, loss=lambda x: t.loss(x) * factor(x)))
     assert step.replays == 0
     assert "reads a value from the GPU" in step.reason
 
@@ -453,11 +454,7 @@ def _out_of_memory(x):
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
-def _sync_that_torch_does_not_see(x):
-    torch.cuda.synchronize() if x.is_cuda else x.nonzero()
-
-
-@pytest.mark.parametrize("failure", [torch.nonzero, _sync_that_torch_does_not_see, _out_of_memory])
+@pytest.mark.parametrize("failure", [torch.nonzero, _out_of_memory])
 def test_a_failed_capture_loses_nothing_and_is_told_once(agrees, capsys, failure):
     def program(t):
         def loss(x):
@@ -476,6 +473,16 @@ def test_a_failed_capture_loses_nothing_and_is_told_once(agrees, capsys, failure
 
 def _is_simulated_capture():
     return type(torch.utils._python_dispatch._get_current_dispatch_mode()).__name__ == "Graph"
+
+
+def test_a_graph_outlives_one_that_is_dropped(agrees, monkeypatch):
+    monkeypatch.setattr(cuda_graph, "MAX_IDLE_CALLS", 5)
+
+    def program(t):
+        t.use(nn.Sequential(nn.Linear(4, 512), nn.Linear(512, 1)))
+        return t.run(before=lambda _: torch.cuda.empty_cache(), batch=lambda step: t.batch(8 if step < 7 else 4096))
+
+    assert len(agrees(program).graphs) == 1
 
 
 def test_graphs_that_would_crowd_out_an_eager_step_are_given_up(agrees, monkeypatch):

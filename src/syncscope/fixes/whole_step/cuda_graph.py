@@ -57,6 +57,7 @@ UNWATCHED = (__name__, "syncscope")  # Code that only measures the step
 STEPS: dict[types.CodeType, Step] = {}
 
 _GPU = "cuda"
+_REFUSED: list[object] = []
 _thread = threading.local()  # Has `eagerly` while a step is watched or captured
 _Result = TypeVar("_Result")
 
@@ -376,6 +377,7 @@ class _Graph:
         try:
             self.open.capture_end()
         except RuntimeError:  # CUDA refused the capture. The allocator and the generator believe that it goes on.
+            _REFUSED.append(self.open)  # The allocators may still point to it.
             with suppress(RuntimeError, AttributeError):
                 torch._C._cuda_endAllocateToPool(cuda.current_device(), self.pool)
                 torch._C._cuda_releasePool(cuda.current_device(), self.pool)
@@ -424,14 +426,14 @@ def _inside(on_eagerly: Callable[..., None]) -> Iterator[None]:
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     with warnings.catch_warnings(), ExitStack() as stack:
-        warnings.filterwarnings("ignore", "The CUDA Graph is empty|Synchronization debug mode")
-        stack.callback(cuda.set_sync_debug_mode, cuda.get_sync_debug_mode())
-        cuda.set_sync_debug_mode("error")  # torch then refuses a sync before CUDA has to.
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
         if gc.isenabled():  # A finalizer may call CUDA.
             gc.disable()
             stack.callback(gc.enable)
-        torch.clear_autocast_cache()
-        stack.callback(torch.clear_autocast_cache)
+        # What these caches hold may be freed at any time, so the graph gets its own.
+        for clear in (torch.clear_autocast_cache, getattr(torch._C, "_cuda_clearCublasWorkspaces", bool)):
+            clear()
+            stack.callback(clear)
         yield
 
 
@@ -487,7 +489,10 @@ class _Operators(TorchDispatchMode):
         made = [*filter(_on_gpu, results)]
         self.made |= {*map(_address, made)} - self.read.keys()
         is_copy = "copy" in op.__name__
-        if gpu and (torch.Tag.data_dependent_output in op.tags or (results and not made)):
+        is_masked = op.__name__.startswith(("nonzero.", "masked_select", "_unique", "unique")) or (
+            op.__name__ == "index.Tensor" and any(each.dtype == torch.bool for each in gpu[1:])
+        )
+        if gpu and (torch.Tag.data_dependent_output in op.tags or is_masked or (results and not made)):
             self.doubts.append(f"{_users_line()} reads a value from the GPU")
         elif made and is_copy and any(each.dim() or each.is_pinned() or "_to" in op.__name__ for each in host):
             self.doubts.append(f"{_users_line()} copies to the GPU")

@@ -2,8 +2,10 @@
 
 import ast
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
+from syncscope.fixes import argument_checks
 from syncscope.fixes.change import Change, Rung
 from syncscope.fixes.whole_step import function, helper_file, regions, sorting
 from syncscope.fixes.whole_step.evidence import Evidence, is_check
@@ -17,7 +19,6 @@ GIVES_UP = (
     "The graphs hold GPU memory of their own. Logging from the middle of the step now runs after it. "
     "A step that a graph cannot hold runs eagerly; CUDA_GRAPH=0 makes every step do so."
 )
-_NO_CHECKS = "torch.distributions.Distribution.set_default_validate_args(False)  # Each check waits for the GPU."
 
 
 def write(request: Request) -> Change:
@@ -61,9 +62,10 @@ def write(request: Request) -> Change:
             used[file_of(call).tree]["eagerly"] = call
         transfers = [each for statement in plan.inside for _, each in evidence.transfers_in(statement)]
         if any(map(is_check, transfers)) and any(request.sources(r"\bdistributions\b")):
-            tree = file_of(first).tree
-            edits += [*editing.importing(first, "torch"), editing.after_imports(tree, f"\n{_NO_CHECKS}", first.lineno)]
-            gives_up = f"{GIVES_UP} torch.distributions no longer checks its arguments."
+            with suppress(DeclinedError):
+                unchecked = argument_checks.WRITER.write(request)
+                edits += unchecked.edits
+                gives_up = f"{GIVES_UP} {unchecked.gives_up}"
     imports = [
         edit
         for needs in used.values()
