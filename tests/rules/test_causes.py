@@ -257,3 +257,23 @@ def test_one_slow_launch_is_not_averaged_over_the_others(tmp_path):
     report = report_on(step, tmp_path)
     assert rules(report) == {"slow-launch"}
     assert report.verdict.summary.startswith("One launch, in aten::mm, holds the host for 40.0 ms")
+
+
+def test_behind_a_wait_that_must_stay_the_headline_names_a_fix_within_reach(tmp_path):
+    def step(program):
+        ddp_step(program, has_timers=True)
+        program.kernel(12, "ampere_sgemm_128x64_nn")
+
+    summary = report_on(step, tmp_path).verdict.summary
+    assert "record later steps. What you can do: allow TF32" in summary
+
+
+def test_a_short_collective_is_not_the_limit_of_a_step_that_is_mostly_unexplained(tmp_path):
+    def step(program):
+        program.kernel(5)
+        program.not_before[0, 7] = program.free_at() + 60
+        program.kernel(5)
+        program.kernel(8, "ncclDevKernel_AllReduce_Sum_f32_RING_LL", op="c10d::allreduce_")
+        program.item()
+
+    assert report_on(step, tmp_path).verdict.bound == "unknown"

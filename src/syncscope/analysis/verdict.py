@@ -27,7 +27,7 @@ def find_bound(context: Context, predictions: Predictions | None) -> Bound:
     if predictions is None or _is_mostly_warm_up(context):
         return "unknown"
     baseline = predictions.replay.baseline
-    if baseline.unexplained_share > 0.5 and not len(context.collectives):
+    if baseline.unexplained_share > max(0.5, 2 * _exposed_share(context)):
         return "unknown"
     if baseline.loader_ns > WORTHWHILE * baseline.fed_ns:
         return "input"
@@ -95,7 +95,7 @@ class _Summary:
             return self._on_cause(cause)
         main = self._main(bound)
         if bound == "sync":
-            return self._on_syncs(main)
+            return self._on_syncs(main) + self._within_reach()
         if bound == "communication" and main is None:
             return f"The GPU waits for other ranks for {_exposed_share(self._context):.0%} of the step."
         if main is None:
@@ -155,6 +155,16 @@ class _Summary:
                 f"The host stops to wait for the GPU in {where} that you can change: fix {them}, and {outcome}. {rest}."
             )
         return f"The host stops to wait for the GPU in {where}: fix {them}, and {outcome}."
+
+    def _within_reach(self) -> str:
+        """Where the waits must stay, the best fix that the user does have."""
+        others = [each for each in self._findings if each.category != HOST_SYNC and each.fix_owner in REACHABLE]
+        best = max(others, key=lambda each: each.predicted_speedup or 1, default=None)
+        if self._predictions.reachable.speedup >= WORTHWHILE or not best or (best.predicted_speedup or 1) < WORTHWHILE:
+            return ""
+        diagnosis = self._diagnoses[best.id]
+        action = diagnosis.advice.action or diagnosis.rule.action
+        return f" What you can do: {action}{self._outcome(best.predicted_speedup, diagnosis)}." if action else ""
 
     def _counted_places(self) -> list[str]:
         """The places that the headline's figure takes: the harmless ones too, unless they make no difference."""
