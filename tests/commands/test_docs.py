@@ -32,7 +32,6 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/walk-through.md"], ids=lambda page: page.name)
 def test_excerpts_are_of_real_output(page, monkeypatch):
-    pytest.importorskip("libcst")
     monkeypatch.chdir(ROOT / "benchmarks/programs")
     excerpts = re.findall(r"(?s)```text\n\$ syncscope (.*?)\n(.*?)```", text_of(page))
     assert excerpts

@@ -3,28 +3,24 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-import zstandard
 from click.testing import CliRunner
 from fixing.made_findings import analysis_of, finding
 
 from syncscope.cli import main
 from syncscope.errors import FileError
-
-pytest.importorskip("libcst")
-
-from syncscope.fixing.files import write_edits
-from syncscope.fixing.patch import unified_diff
-from syncscope.fixing.proposals import propose
-from syncscope.fixing.rewrite import rewritten
+from syncscope.fixing.matching import Recorded
+from syncscope.fixing.ways import fix_from
+from syncscope.source.files import write_edits
 
 ROOT = Path(__file__).resolve().parents[2]
 RECORDING = ROOT / "tests/recording/recordings/empty_cache.pt.trace.json.gz"
 SCRIPT = "import torch\nfor step in range(3):\n    print('é')\n    torch.cuda.empty_cache()  # sync\n"
 REMEDIES = {
-    "gpt": ["reduce-overhead", "zeros_like", "mark_step_begin", "fused=True", "pin_memory=True", "non_blocking=True"],
-    "classify": ["reduce-overhead", "prog_bar=False", "num_workers=5", "pin_memory=True"],
+    "gpt": ["fused=True", "pin_memory=True", "non_blocking=True"],
+    "classify": ["prog_bar=False", "pin_memory=True"],
     "ppo": ["validate_args(False)", "rsample", "fused=True", "torch.as_tensor(np.random", ".mean().detach()"],
     "lora": ["enable_cudnn_sdp(False)", "logging_nan_inf_filter=False", '{"non_blocking": True}'],
     "generate": ['cache_implementation="static"'],
@@ -55,7 +51,7 @@ def test_the_diff_applies_and_no_file_changes(source):
     result = run("fix", "--from", RECORDING)
     assert source.read_text() == before
     assert "untimed" in result.stderr
-    assert "--unsafe-fixes writes it" in result.stderr
+    assert "--unsafe-fixes would also try" in result.stderr
     git_apply(result.stdout_bytes)
     assert source.read_text() == before.replace("        torch.cuda.empty_cache()  # sync\n", "")
 
@@ -78,13 +74,28 @@ def test_changed_source_is_refused_and_still_gets_its_report(source):
     assert "Untimed" not in run("analyze", RECORDING).stdout
 
 
+def test_a_syntax_error_is_named(source):
+    source.write_text(source.read_text() + "def broken(:\n")
+    result = run("fix", "--apply", "--from", RECORDING, code=2)
+    assert "sync_programs.py" in result.stderr
+    assert "syntax" in result.stderr.lower()
+    assert "empty_cache()  # sync" in source.read_text()
+
+
+def test_a_read_only_file_is_named_and_left(source):
+    before = source.read_text()
+    source.chmod(0o444)
+    assert "sync_programs.py: it is read-only" in run("fix", "--apply", "--from", RECORDING, code=2).stderr
+    assert source.read_text() == before
+
+
 def test_bad_usage_names_the_next_step(source, monkeypatch):
     assert "--from" in run("fix", code=2).stderr
     assert "no such file" in run("fix", "missing.py", code=2).stderr
     assert "also an input" in run("fix", "-o", source, "--from", RECORDING, code=2).stderr
     source.unlink()
     assert "not in the working directory" in run("fix", "--from", RECORDING, code=2).stderr
-    monkeypatch.setitem(sys.modules, "libcst", None)
+    monkeypatch.setitem(sys.modules, "tomlkit", None)
     assert ".[fix]" in run("fix", "--from", RECORDING, code=2).stderr
 
 
@@ -99,41 +110,24 @@ def test_reports_show_the_edit(source):
     assert removed == ["        torch.cuda.empty_cache()  # sync"]
 
 
-def test_analyze_imports_libcst_only_with_the_source_at_hand(tmp_path):
+def test_analyze_imports_the_writers_only_with_the_source_at_hand(tmp_path):
     script = (
         "import sys; from syncscope.cli import main; main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script, "analyze", RECORDING], cwd=tmp_path, capture_output=True)
     assert b"syncscope.analysis" in done.stdout.split()
-    assert not {b"libcst", b"syncscope.fixing.proposals"} & set(done.stdout.split())
+    assert b"syncscope.fixes.writers" not in done.stdout.split()
 
 
 @pytest.mark.parametrize("name", REMEDIES)
-def test_it_reaches_the_remedies_of_the_edits_by_hand(name, shared, tmp_path, monkeypatch):
+def test_an_older_recording_gets_the_edits_that_need_no_facts(name, shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = Path(shutil.copy(shared / f"programs/{name}.py", "."))
     recording = shared / f"programs/recordings/{name}.pt.trace.json.zst"
     by_default = run("fix", "--from", recording).stdout
-    assert not any(word in by_default for word in ("compile", "fused", "static", "validate", "sdp", "num_workers=5"))
+    assert not any(word in by_default for word in ("compile", "fused", "static", "validate", "sdp"))
     git_apply(run("fix", "--unsafe-fixes", "--from", recording).stdout_bytes)
     assert [remedy for remedy in REMEDIES[name] if remedy not in script.read_text()] == []
-
-
-@pytest.mark.parametrize(("step_ms", "is_tried"), [(29, True), (23, False)])
-def test_a_cuda_graph_is_tried_where_a_fast_host_would_just_keep_up(step_ms, is_tried, tmp_path, monkeypatch):
-    # As recorded, a step took 37 ms, and the GPU worked for 22 of them.
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "benchmarks/programs/gpt.py", ".")
-    with zstandard.open(ROOT / "tests/fixing/recordings/gpt.h100.pt.trace.json.zst") as file:
-        trace = json.load(file)
-    trace["syncscope"]["unprofiled_step_ns"] = [step_ms * 10**6] * 4
-    Path("fast.json").write_text(json.dumps(trace))
-
-    report = run("analyze", "--format", "json", "fast.json").stdout
-    assert "tiny-kernels" in json.loads(report)["traces"][0]["dormant_rules"]
-    assert "reduce-overhead" not in report + run("fix", "--from", "fast.json").stdout
-    diff = run("fix", "--unsafe-fixes", "--from", "fast.json").stdout
-    assert [remedy in diff for remedy in ("reduce-overhead", "set_to_none=False")] == [is_tried] * 2
 
 
 def test_the_json_says_which_edits_draw_other_random_numbers(shared, tmp_path, monkeypatch):
@@ -146,15 +140,28 @@ def test_the_json_says_which_edits_draw_other_random_numbers(shared, tmp_path, m
     assert not redraws["Pass logging_nan_inf_filter=False"]
 
 
-def edits_for(recorded_as, root):
-    return propose(analysis_of(finding("remove-empty-cache", recorded_as, SCRIPT)), root, unsafe=False)
+def analysis_for(recorded_as, text=SCRIPT):
+    analysis = analysis_of(finding("remove-empty-cache", recorded_as, text))
+    analysis.latest = {0: SimpleNamespace(trace=SimpleNamespace(recording=None))}
+    return analysis
+
+
+def files_for(recorded_as, root, text=SCRIPT):
+    return list(Recorded.of(analysis_for(recorded_as, text)).locate(root, search=True).values())
 
 
 @pytest.mark.parametrize("recorded_as", ["/home/someone/work/tools/train.py", r"C:\work\tools\train.py", "train.py"])
 def test_another_machines_path_is_found_by_its_tail(recorded_as, tmp_path):
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/train.py").write_text(SCRIPT)
-    assert list(rewritten(edits_for(recorded_as, tmp_path).edits)) == [tmp_path / "tools/train.py"]
+    assert files_for(recorded_as, tmp_path) == [tmp_path / "tools/train.py"]
+
+
+def test_a_line_whose_secret_was_masked_still_matches(tmp_path):
+    (tmp_path / "train.py").write_text('log(loss.item(), token="swordfish")  # sync\n')
+    assert files_for("train.py", tmp_path, 'log(loss.item(), token="***")  # sync') == [tmp_path / "train.py"]
+    with pytest.raises(FileError, match="no longer matches"):
+        files_for("train.py", tmp_path, 'log(loss, token="***")  # sync')
 
 
 def test_nothing_outside_the_project_or_installed_in_it_is_edited(tmp_path):
@@ -165,7 +172,7 @@ def test_nothing_outside_the_project_or_installed_in_it_is_edited(tmp_path):
     (root / "env/pyvenv.cfg").touch()
     (root / "link.py").symlink_to(tmp_path / "outside.py")
     for name in ("../outside.py", str(tmp_path / "outside.py"), "link.py", "env/tool.py", "library.py"):
-        assert edits_for(name, root) is None
+        assert files_for(name, root) == []
 
 
 @pytest.mark.parametrize(
@@ -176,8 +183,7 @@ def test_nothing_outside_the_project_or_installed_in_it_is_edited(tmp_path):
 def test_only_the_edited_line_changes(text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (file := tmp_path / "my train.py").write_bytes(text.encode())
-    proposals = edits_for("my train.py", tmp_path)
-    git_apply(unified_diff(tmp_path, proposals.texts, rewritten(proposals.edits)).encode())
+    git_apply(fix_from(analysis_for("my train.py"), "trace", None, unsafe=False).fixed.diff.encode())
     kept = "".join(line for line in text.splitlines(keepends=True) if "empty_cache" not in line)
     assert file.read_bytes().decode().rstrip("\n") == kept.rstrip("\n")
 

@@ -1,251 +1,195 @@
-"""The loop. A CPU's recording has no sync, so the findings are built; all but the last test build the timings too."""
+"""The budget, the verdicts and what is printed. All but the last tests build their timings."""
 
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from fixing.made_findings import analysis_of, finding
+from click.testing import CliRunner
+from fixing.made_findings import analysis_of
 from msgspec.structs import replace
 
+from syncscope.cli import main
 from syncscope.findings.bench import Agreement, Bench, Compared, Timed
+from syncscope.fixes import writers
+from syncscope.fixes.change import Change, Option
+from syncscope.fixes.writing import Writer
+from syncscope.fixing import search
+from syncscope.fixing.proposals import Proposals
+from syncscope.fixing.verdicts import is_lost, judge
 from syncscope.render.fixes import render_fixed
-from syncscope.timing.trial import OutOfTimeError, ScriptError
-from syncscope.timing.versions import Settings, Version
+from syncscope.running import Command
+from syncscope.source.edits import Edit
+from syncscope.source.project import Project
+from syncscope.timing import ScriptError, Settings
 
-pytest.importorskip("libcst")
-
-from syncscope.fixing import edits, search
-from syncscope.fixing.changes import KEPT, Edit, Replace
-from syncscope.fixing.verdicts import is_out_of_reach, judge
-
-SCRIPT = """\
-import torch
-for step in range(9):
-    torch.cuda.empty_cache()  # a
-    torch.cuda.empty_cache()  # b
-    torch.cuda.empty_cache()  # c
-    print(step)
-"""
+SCRIPT = "a = 0\nb = 0\nc = 0\n"
 
 
-def timed(speedup, status="identical", ended_by="narrow", compared=()):
+def timed(speedup, status="identical", seconds=0, **more):
     side = Timed(
         label="",
-        step_ms=1,
+        step_ms=1 / speedup,
         process_step_ms=[],
         startup_s=0,
         first_startup_s=0,
         peak_gpu_bytes=None,
         peak_gpu_reserved_bytes=None,
     )
-    return Bench(
+    bench = Bench(
         speedup=speedup,
         speedup_range=(speedup / 1.05, speedup * 1.05),
         within_noise=1 / 1.05 <= speedup <= 1.05,
-        results=Agreement(status=status, message=f"They are {status}.", compared=list(compared)),
+        results=Agreement(status=status, message=f"They are {status}."),
         before=side,
         after=side,
         steps=None,
         rounds=3,
-        elapsed_s=0,
-        ended_by=ended_by,
+        elapsed_s=seconds,
+        ended_by="narrow",
         gate=None,
         notes=[],
     )
+    return replace(bench, **more)
+
+
+def replacing(path, text, old, new):
+    return Edit(path, text.index(old), text.index(old) + len(old), (new,))
 
 
 @pytest.fixture
 def fix(tmp_path, monkeypatch):
-    """Takes what comparing two sets of removed lines gives, or a list of its rounds, and what a recording shows."""
-    monkeypatch.chdir(tmp_path)
+    """Takes what timing a set of letters gives. Each letter's change sets its variable to 1."""
     (script := tmp_path / "train.py").write_text(SCRIPT)
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
-    def removed(version):
-        return "".join(mark for mark in "abc" if f"# {mark}" not in version.sources.get(script, SCRIPT))
+    def run(world, budget=600, unsafe=False, began=0, **kinds):
+        def compare(before, after, settings, give_up):
+            assert not before.sources
+            run.tried.append("".join(each for each in "abc" if f"{each} = 1" in after.sources[script]))
+            run.words = after.words
+            bench = world(run.tried[-1])
+            clock.now += bench.elapsed_s
+            return bench
 
-    def run(compare, shown=lambda removed: "abc", gain=1.5, costly=""):
-        def record(version, settings, deadline):
-            text = version.sources.get(script, SCRIPT)
-            marks = [mark for mark in shown(removed(version)) if mark not in removed(version)]
-            findings = [finding("remove-empty-cache", "train.py", text, f"# {mark}")[0] for mark in marks]
-            return analysis_of(findings, [gain] * 3)
-
-        def compare_in_rounds(old, new, settings, give_up):
-            given = compare(removed(old), removed(new))
-            return next(filter(give_up, given), given[-1]) if isinstance(given, list) else given
-
-        def remove(request):
-            edit = edits.waits.remove_empty_cache(request)
-            edit.may_cost = request.finding.location.source[-1] in costly
-            return edit
-
-        monkeypatch.setitem(edits._WRITERS, "remove-empty-cache", remove)
-        monkeypatch.setattr(search, "record", record)
-        monkeypatch.setattr(search, "compare", compare_in_rounds)
-        fixed = search.Search(Version("train.py"), tmp_path, Settings(600), unsafe=False, tell=print).run()
+        run.tried = []
+        monkeypatch.setattr(search, "compare", compare)
+        changes = [
+            Change(f"Set {each}", [replacing(script, SCRIPT, f"{each} = 0", f"{each} = 1")], **kinds.get(each, {}))
+            for each in "abc"
+        ]
+        command = Command.parse(["train.py", "--token", "swordfish", "-j", "1"], directory=tmp_path)
+        proposals = Proposals(Project(tmp_path), analysis_of([]).report.traces[0], command.words, changes, [])
+        result = search.Search(command, proposals, Settings(budget=budget), began, print).run(unsafe=unsafe)
         assert script.read_text() == SCRIPT
-        return fixed, "".join(line[-1] for line in fixed.diff.splitlines() if line.startswith("- "))
+        return result.fixed, "".join(each[1] for each in result.fixed.diff.splitlines() if each.endswith("= 1"))
 
     return run
 
 
-def test_each_fix_uncovers_the_next_and_the_whole_is_timed(fix):
-    fixed, kept = fix(lambda old, new: timed(2 ** (len(new) - len(old))), shown=lambda gone: "abc"[: len(gone) + 1])
-    assert kept == "abc"
-    assert "3 edits, timed 8.00x (7.62 to 8.40). They are identical." in render_fixed(fixed)
+def test_the_total_is_the_trial_of_the_very_patch_that_is_printed(fix):
+    fixed, kept = fix(lambda letters: timed(2 if "b" in letters else 1))
+    assert (kept, fix.tried[-1], fixed.ended_by) == ("b", "b", "done")
+    assert [(each.outcome, [edit.places for edit in each.edits]) for each in fixed.attempts] == [
+        ("kept", [["train.py:2"]]),
+        ("no-gain", [["train.py:1"], ["train.py:3"]]),
+    ]
+    assert "1 edit, timed 2.00x (1.90 to 2.10)." in render_fixed(fixed)
 
 
-def test_edits_that_pay_only_together_are_kept_together(fix):
-    fixed, kept = fix(lambda old, new: timed(2 if "ab" in new and "ab" not in old else 1))
-    assert kept == "ab"
-    assert [(each.outcome, len(each.edits)) for each in fixed.attempts] == [("kept", 2), ("no-gain", 1)]
-
-
-def test_what_gained_nothing_is_not_timed_again_on_the_same_base(fix):
-    trials = []
-
-    def compare(old, new):
-        trials.append((old, new))
-        return timed(2 if "a" not in old else 1)
-
-    assert fix(compare)[1] == "a"
-    assert trials == [("", "a"), ("a", "ab"), ("a", "abc")]
-
-
-@pytest.mark.parametrize(
-    ("speedup", "seconds", "gives_up"), [(1.2, 200, False), (1.05, 200, True), (1.05, 2000, False), (1.2, 70, True)]
-)
-def test_a_trial_ends_once_its_time_could_not_show_its_gain(speedup, seconds, gives_up):
-    # Three rounds took 60 s, and gave ±50%. Ten would give ±9%, and a hundred ±2.4%.
-    bench = replace(timed(speedup), speedup_range=(speedup / 1.5, speedup * 1.5), elapsed_s=60)
-    assert is_out_of_reach(bench, seconds) == gives_up
-
-
-def noisy(speedup, rounds, elapsed_s):
-    bench = replace(timed(speedup), speedup_range=(speedup / 2.2, speedup * 2.2), within_noise=True)
-    return replace(bench, rounds=rounds, elapsed_s=elapsed_s)
-
-
-@pytest.mark.parametrize(
-    ("early", "kept"), [(noisy(1.13, 3, 100), "abc"), (noisy(1.13, 14, 470), ""), (noisy(1.03, 3, 100), "")]
-)
-def test_the_last_trial_takes_its_time_while_it_looks_like_a_gain(fix, early, kept):
-    assert fix(lambda old, new: [early, timed(1.2)], gain=1.01)[1] == kept
-
-
-def test_a_noisy_trial_does_not_hold_up_later_ones(fix):
-    trials = []
-
-    def compare(old, new):
-        trials.append((old, new))
-        return [noisy(1.13, 3, 100), timed(1.2)]
-
-    assert fix(compare)[1] == "abc"
-    assert trials == [("", "a"), ("", "ab"), ("", "abc")]
-
-
-@pytest.mark.parametrize(("together", "gain"), [(1, 1.01), (0.7, 1.01), (1, 1.5)])
-def test_an_edit_with_a_cost_does_not_hide_the_gain_of_the_others(fix, together, gain):
-    fixed, kept = fix(lambda old, new: timed(together if "a" in new else 1.3), gain=gain, costly="a", shown=once)
-    assert kept == "bc"
-    assert (fixed.attempts[-1].outcome, len(fixed.attempts[-1].edits)) == ("kept", 2)
-
-
-def once(removed):
-    return "" if removed else "abc"
-
-
-def test_what_was_timed_without_a_costly_edit_is_not_timed_so_again(fix):
-    trials = []
-    assert not fix(lambda old, new: trials.append(new) or timed(1), costly="c")[1]
-    assert trials == ["a", "ab", "abc"]
-
-
-def test_the_culprit_in_a_group_is_found(fix):
-    def compare(old, new):
-        if "a" in new:
+def test_a_crash_is_reported_with_its_error(fix):
+    def world(letters):
+        if "a" in letters:
             raise ScriptError("after", "it failed", ["RuntimeError: out of memory"])
-        return timed(2, "different" if "c" in new else "identical")
+        return timed(2 ** len(letters))
 
-    fixed, kept = fix(compare, gain=1.01)
-    assert kept == "b"
-    assert [each.outcome for each in fixed.attempts] == ["crashed", "kept", "differs"]
+    fixed, kept = fix(world)
+    assert (kept, fixed.attempts[-1].outcome) == ("bc", "crashed")
     assert "RuntimeError: out of memory" in render_fixed(fixed)
 
 
-def test_a_slower_edit_does_not_ride_along(fix):
-    assert fix(lambda old, new: timed(2 ** (len(new) - len(old)) * (0.4 if "a" in new else 1)))[1] == "bc"
+@pytest.mark.parametrize(("seconds", "budget", "trials"), [(50, 600, 3), (100, 600, 2), (100, 150, 1), (100, 3000, 4)])
+def test_a_smaller_patch_is_looked_for_once_and_then_only_early(fix, seconds, budget, trials):
+    fixed, kept = fix(lambda letters: timed(2 ** len(letters), seconds=seconds), budget)
+    assert (kept, len(fix.tried), fixed.ended_by) == ("abc", trials, "done")
+    assert any("may add nothing" in note for note in fixed.notes) == (trials < 4)
 
 
-def test_nor_does_one_that_looks_much_slower_in_noisy_timings(fix):
-    def compare(old, new):
-        noisy = replace(timed(0.7), speedup_range=(0.45, 1.1), within_noise=True)
-        return noisy if new == "a" else timed(2 ** (len(new) - len(old)))
+def test_the_first_trial_is_begun_however_long_the_recording_took(fix):
+    fixed, kept = fix(lambda letters: timed(2, "different", seconds=30), began=-900)
+    assert (kept, fix.tried, fixed.ended_by) == ("", ["abc"], "budget")
+    assert [(each.outcome, len(each.edits)) for each in fixed.attempts] == [("not-tried", 3)]
 
-    assert fix(compare)[1] == "bc"
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), ScriptError("before", "it failed", [])])
+def test_an_early_end_gives_what_is_verified(fix, error):
+    def world(letters):
+        if letters == "ab":
+            raise error
+        return timed(2, "different" if "c" in letters else "identical")
+
+    fixed, kept = fix(world)
+    assert (kept, fixed.total.speedup, fixed.attempts[-1].outcome) == ("a", 2, "not-tried")
+    assert (fixed.ended_by == "interrupt") == isinstance(error, KeyboardInterrupt)
+
+
+def test_unsafe_edits_are_only_named_and_a_display_only_one_is_never_tried(fix):
+    kinds = {"b": {"gives_up": "Rounding."}, "c": {"gives_up": "Old labels.", "display_only": True}}
+    fixed, kept = fix(lambda letters: timed(2 ** len(letters)), **kinds)
+    assert (kept, [each.title for each in fixed.withheld.edits]) == ("a", ["Set b"])
+    assert all(words in render_fixed(fixed) for words in ("--unsafe-fixes would also try", "Old labels.", "+ c = 1"))
+    fixed, kept = fix(lambda letters: timed(2 ** len(letters)), unsafe=True, **kinds)
+    assert (kept, fixed.withheld, [each.edit.title for each in fixed.shown]) == ("ab", None, ["Set c"])
+
+
+def test_a_changed_option_is_tried_and_printed_with_no_secret(fix):
+    fixed, _ = fix(lambda letters: timed(2, seconds=600), a={"options": [Option(("-j", "1"), ("-j", "6"))]})
+    assert fix.words == ("train.py", "--token", "swordfish", "-j", "6")
+    assert fixed.command == "train.py --token *** -j 6"
+    assert fixed.command in render_fixed(fixed)
 
 
 @pytest.mark.parametrize(
-    ("error", "ending"), [(KeyboardInterrupt(), "interrupt"), (OutOfTimeError("", "", []), "budget")]
+    ("status", "envelope", "outcomes"),
+    [
+        ("identical", "reruns", ["kept", "kept"]),
+        ("within-variation", "reruns", ["kept", "kept"]),
+        ("rounding", "rounding", ["differs", "kept"]),
+        ("within-variation", "seeds", ["differs", "kept"]),
+        ("different", "seeds", ["differs", "differs"]),
+        ("unknown", "reruns", ["unverified", "unverified"]),
+    ],
 )
-def test_an_early_end_gives_what_is_verified(fix, error, ending):
-    def compare(old, new):
-        if "b" in new:
-            raise error
-        return timed(2)
-
-    fixed, kept = fix(compare)
-    assert (kept, fixed.ended_by, fixed.total.speedup) == ("a", ending, 2)
-    assert (fixed.attempts[-1].outcome, len(fixed.attempts[-1].edits)) == ("not-tried", 2)
-
-
-def test_a_slow_recording_does_not_rule_out_the_first_trial(fix, monkeypatch):
-    clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock.now))
-
-    def record_slowly(removed):
-        clock.now += 150
-        return "abc"
-
-    def compare(old, new):
-        clock.now += 240
-        return replace(timed(2), elapsed_s=240)
-
-    fixed, kept = fix(compare, shown=record_slowly)
-    assert (kept, fixed.ended_by) == ("a", "budget")
-    assert fixed.attempts[-1].reason == "Too little time was left. A trial takes 240 s or more."
-
-
-def test_edits_that_differ_only_together_are_not_kept(fix):
-    fixed, kept = fix(lambda old, new: timed(2, "different" if len(new) - len(old) == 3 else "identical"))
-    assert not kept
-    assert "No edit was kept" in render_fixed(fixed)
-
-
-def test_an_edit_may_change_only_what_it_announces():
-    def drifted(losses):
-        figures = {"losses": losses, "sizes of the updates": 0.05, "initial parameters": 0}
-        common = {"status": "different", "steps": 8, "variation": 0, "rounding": 0}
-        return timed(2, "different", compared=[Compared(name=n, difference=d, **common) for n, d in figures.items()])
-
-    exact, rounds, redraws = Edit("", []), Edit("", [], "Rounding"), Edit("", [], "Random numbers", redraws=True)
-    assert [judge(timed(2, "rounding"), [each])[0] for each in (exact, rounds)] == ["differs", "kept"]
-    assert [judge(drifted(0.05), [each])[0] for each in (rounds, redraws)] == ["differs", "kept"]
-    assert judge(drifted(0.5), [redraws])[0] == "differs"
-    halved = drifted(0.05)
-    halved.results.compared.append(replace(halved.results.compared[0], name="batch sizes"))
-    assert judge(halved, [redraws])[0] == "differs"
-    assert judge(timed(2, "unknown"), [redraws])[0] == "unverified"
+def test_only_an_unsafe_edit_may_change_the_numbers(status, envelope, outcomes):
+    bench = timed(2, results=Agreement(status=status, message="", envelope=envelope))
+    assert [judge(bench, [Change("", [], gives_up)])[0] for gives_up in ("", "Rounding")] == outcomes
 
 
 @pytest.mark.parametrize(
     ("gpu_bytes", "difference", "outcome"), [(512, 6e-6, "kept"), (512, 1e-3, "differs"), (None, 6e-6, "differs")]
 )
 def test_a_safe_edit_may_differ_only_by_a_gpus_own_noise(gpu_bytes, difference, outcome):
-    losses = Compared(name="losses", status="rounding", steps=16, difference=difference, variation=0, rounding=0.01)
-    bench = timed(2, "rounding", compared=[losses])
+    bench = timed(2, "rounding")
+    bench.results.compared.append(
+        Compared(name="losses", status="rounding", steps=16, difference=difference, variation=0, rounding=0.01)
+    )
     bench.before.peak_gpu_bytes = gpu_bytes
-    assert judge(bench, [Edit("", [])])[0] == outcome
+    assert judge(bench, [Change("", [])])[0] == outcome
+
+
+@pytest.mark.parametrize(
+    ("bench", "lost"),
+    [
+        (timed(2), False),
+        (timed(1), False),
+        (timed(0.9, rounds=2), False),
+        (timed(0.9), True),
+        (timed(1, "different", speedup_range=None), True),
+    ],
+)
+def test_only_a_trial_that_is_lost_ends_early(bench, lost):
+    assert is_lost(bench) == lost
 
 
 TRAINING = """\
@@ -255,8 +199,8 @@ import torch
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for step in range(40):
-    time.sleep(0.02)  # slow
-    loss = model(torch.randn(8, 4)).square().mean()  # planted
+    time.sleep(0.02)
+    loss = model(torch.randn(8, 4)).square().mean()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -264,33 +208,35 @@ for step in range(40):
 """
 
 
-def test_a_script_that_fails_is_named_as_it_was_typed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("train.py").write_text("1 / 0")
-    with pytest.raises(ScriptError, match=r"^train.py --epochs 3 \(recorded\) failed with exit code 1"):
-        search.Search(Version("train.py", ["--epochs", "3"]), tmp_path, Settings(600), unsafe=False, tell=print).run()
-
-
-def test_in_real_processes_a_faster_edit_that_changes_the_results_is_rejected(tmp_path, monkeypatch):
+@pytest.fixture
+def planted(tmp_path, monkeypatch):
+    """A project, and the only edit that there is for it: a faster one that changes the loss."""
     pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     Path("train.py").write_text(TRAINING)
     Path("model.pt").write_text("weeks of training")
-    record = search.record
-
-    def record_and_plant(version, *arguments):
-        assert record(version, *arguments).report.traces[0].steps
-        return analysis_of(finding("planted", "train.py", TRAINING, "# planted"))
 
     def plant(request):
-        sleep, loss = (request.project.script.statement_at(line).value for line in (7, 8))
-        return Edit("Planted", [Replace(sleep, "None"), Replace(loss, f"{KEPT} * 1.01", loss)])
+        assert request.facts.optimizers[0].origin.arguments["lr"] == 0.1
+        pairs = [("time.sleep(0.02)", "pass"), (".mean()", ".mean() * 1.01")]
+        return Change("Planted", [replacing(request.script, TRAINING, *pair) for pair in pairs])
 
-    monkeypatch.setattr(search, "record", record_and_plant)
-    monkeypatch.setitem(edits._WRITERS, "planted", plant)
-    fixed = search.Search(Version("train.py"), tmp_path, Settings(600), unsafe=False, tell=print).run()
-    assert [(each.outcome, each.speedup > 1) for each in fixed.attempts] == [("differs", True)]
-    assert not fixed.diff
+    monkeypatch.setattr(writers, "WRITERS", (Writer(plant, unasked=True),))
+
+
+def test_a_program_that_fails_is_named_as_it_was_typed(planted):
+    Path("train.py").write_text("1 /")
+    result = CliRunner().invoke(main, ["fix", "train.py", "--epochs", "3"])
+    assert result.exit_code == 2
+    assert "train.py --epochs 3 failed with exit code 1" in result.stderr
+    assert "SyntaxError" in result.stderr
+
+
+def test_in_real_processes_a_faster_edit_that_changes_the_results_is_rejected(planted, tmp_path):
+    result = CliRunner().invoke(main, ["fix", "--apply", "--format", "json", "-m", "train"])
+    assert result.exit_code == 0, result.output
+    fixed = json.loads(result.stdout)
+    assert ([each["outcome"] for each in fixed["attempts"]], fixed["diff"]) == (["differs"], "")
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {
         "train.py": TRAINING,
         "model.pt": "weeks of training",

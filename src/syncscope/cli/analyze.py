@@ -1,4 +1,4 @@
-import importlib.util
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ import click
 
 from syncscope.cli.answers import scheduler_option, workers_option
 from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
+from syncscope.errors import FileError
 from syncscope.render.formats import FORMATS, render
 
 if TYPE_CHECKING:
@@ -53,9 +54,11 @@ def _add_edits(analysis: "Analysis") -> None:
     )
     if not has_lines or not (analysis.report.job or len(analysis.report.traces) == 1):
         return
-    from syncscope.fixing.matching import is_at_hand
+    from syncscope.fixing.matching import Recorded
 
-    if is_at_hand(analysis, root := Path.cwd().resolve()) and importlib.util.find_spec("libcst"):
-        from syncscope.fixing.describing import add_edits
+    recorded, root = Recorded.of(analysis), Path.cwd().resolve()
+    with suppress(FileError):  # A report is still wanted where the source has changed.
+        if files := recorded.locate(root, search=False):
+            from syncscope.fixing.suggesting import add_edits
 
-        add_edits(analysis, root)
+            add_edits(analysis, recorded, files, root)

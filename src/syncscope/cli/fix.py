@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from syncscope.cli.bench import _terminating_as_interrupt
+from syncscope.cli.interrupts import terminating_as_interrupt
 from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite
 from syncscope.errors import FileError, missing_extra
+from syncscope.inside.orders import STEP_SOURCES
 from syncscope.inside.recorder.settings import require_torch, say
-from syncscope.timing.versions import STEP_CHOICES, Settings, Version
 
 if TYPE_CHECKING:
     from syncscope.findings.fixes import Fixed
+    from syncscope.fixing.outcome import Result
+    from syncscope.running import Command
+    from syncscope.timing import Settings
 
-_Result = tuple["Fixed", dict[Path, str], dict[Path, str]]  # With the files' old and new text
+_EXTRA = ("yaml", "tomlkit")
 _INTERRUPTED = 130
 _OWN_OPTIONS = ("--apply", "--unsafe-fixes", "--budget", "--from")
 
@@ -27,47 +30,62 @@ _OWN_OPTIONS = ("--apply", "--unsafe-fixes", "--budget", "--from")
 @click.option("--from", "recording", metavar="RECORDING", help="Run nothing: print every edit for it, untimed.")
 @click.option("--unsafe-fixes", "unsafe", is_flag=True, help="Also change rounding, random streams, checks or logs.")
 @click.option("--apply", is_flag=True, help="Write the edits to the files.")
+@click.option("-m", "is_module", is_flag=True, help="COMMAND is a module, as with python -m.")
 @click.option("--budget", metavar="SECONDS", type=float, default=600, show_default=True, help="In all.")
-@click.option("--step-on", type=click.Choice(STEP_CHOICES), default="auto", help="What ends a step, as for bench.")
+@click.option(
+    "--step-on",
+    type=click.Choice(["auto", *STEP_SOURCES, "none"]),
+    default="auto",
+    help="What ends a step, as for bench.",
+)
+@click.option("--write-checkpoints", is_flag=True, help="Let the program write its files for real.")
 @click.option("--format", "format_name", type=click.Choice(["diff", "json"]), default="diff", show_default=True)
 @output_option
-@click.argument("script", required=False)
-@click.argument("arguments", metavar="[ARG]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument("words", metavar="[COMMAND]...", nargs=-1, type=click.UNPROCESSED)
 def command(
     recording: str | None,
     unsafe: bool,
     apply: bool,
+    is_module: bool,
     budget: float,
     step_on: str,
+    write_checkpoints: bool,
     format_name: str,
     output: Path | None,
-    script: str | None,
-    arguments: tuple[str, ...],
+    words: tuple[str, ...],
 ) -> None:
-    """Write edits for a script, time them, and print a diff of those that are faster and compute the same.
+    """Write edits for a program, time them, and print a diff of those that are faster and compute the same.
 
-    The script runs several times for a few steps, so its side effects repeat. Options come first: all that follows
-    SCRIPT goes to the script. The diff goes to standard output, and what was kept and why to standard error.
+    COMMAND is a script, or any command that starts Python. Options come before it. It runs several times for a few
+    steps, and none of its writes are kept. The diff goes to standard output, and what was kept and why to standard
+    error.
 
     \b
         syncscope fix train.py --epochs 3
-        syncscope fix --unsafe-fixes --apply train.py
+        syncscope fix --unsafe-fixes --apply -m lab.train --config base.yaml
         syncscope fix --from syncscope-traces | git apply
     """
     from syncscope.findings.document import encode_json
 
-    if importlib.util.find_spec("libcst") is None:
+    if not all(map(importlib.util.find_spec, _EXTRA)):
         raise missing_extra("syncscope fix", "fix")
-    refuse_overwrite(output, filter(None, [recording, script]))
-    if recording is not None and not arguments:
-        fixed, original, edited = _from_recording(recording, script, unsafe)
-    elif recording is None and script is not None:
-        fixed, original, edited = _search(Version(script, arguments), Settings(budget, step_on=step_on), unsafe)
-    else:
-        raise click.UsageError("Name a script after the options, or a recording with --from, which takes no arguments.")
+    refuse_overwrite(output, filter(None, [recording, *filter(os.path.isfile, words)]))
+    if recording is not None and len(words) <= 1 and not is_module:
+        result = _from_recording(recording, words[0] if words else None, unsafe)
+    elif recording is None and words:
+        from syncscope.running import Command
+        from syncscope.timing import Settings
 
-    refuse_overwrite(output, map(str, original))
+        settings = Settings(budget=budget, step_on=step_on, keep_checkpoints=not write_checkpoints)
+        result = _search(Command.parse(words, is_module), settings, unsafe, apply)
+    else:
+        raise click.UsageError(
+            "Name a command after the options, or a recording with --from, which takes no arguments."
+        )
+
+    fixed = result.fixed
     try:
+        refuse_overwrite(output, map(str, result.edited))
         emit(encode_json(fixed).decode() if format_name == "json" else fixed.diff, output)
     except FileError:  # Minutes of timing must not be lost.
         emit(fixed.diff, None)
@@ -75,79 +93,46 @@ def command(
     _summarize(fixed)
     if fixed.ended_by == "interrupt":
         raise SystemExit(_INTERRUPTED)
-    if apply and edited:
-        from syncscope.fixing.files import write_edits
+    if apply and result.edited:
+        from syncscope.fixing.ways import refuse_read_only
+        from syncscope.source.files import write_edits
 
-        write_edits(original, edited)
-        click.echo(f"Wrote {', '.join(path.name for path in edited)}.", err=True)
+        refuse_read_only(result.edited)
+        write_edits(result.original, result.edited)
+        click.echo(f"Wrote {', '.join(os.path.relpath(path) for path in result.edited)}.", err=True)
 
 
-def _from_recording(recording: str, script: str | None, unsafe: bool) -> _Result:
+def _from_recording(recording: str, script: str | None, unsafe: bool) -> "Result":
     from syncscope.analysis import analyze_paths
-    from syncscope.findings.fixes import Attempt, Fixed
-    from syncscope.fixing.describing import described
-    from syncscope.fixing.matching import recorded_frames
-    from syncscope.fixing.patch import unified_diff
-    from syncscope.fixing.proposals import propose
-    from syncscope.fixing.rewrite import rewritten
+    from syncscope.fixing.ways import fix_from
 
-    root = Path.cwd().resolve()
-    path = _script(script, root) if script else None
     with progress_bar() as progress:
         analysis = analyze_paths([recording], progress)
     if len(analysis.files) > 1 and not analysis.report.job:
         raise FileError(recording, f"it holds {len(analysis.files)} recordings; name one, such as {analysis.files[-1]}")
-    if (proposals := propose(analysis, root, unsafe=unsafe, script=path)) is None:
-        if name := next(iter(recorded_frames(analysis)), None):
-            raise FileError(recording, f"its source, {name}, is not in the working directory; run this in the project")
-        raise FileError(
-            recording,
-            "it holds no line of your source. Record with syncscope run, or name the script after the options for "
-            "the edits that need no line",
-        )
-    edited = rewritten(proposals.edits)
-    original = {path: proposals.texts[path] for path in edited}
-    attempt = Attempt(edits=[described(edit, root) for edit in proposals.edits], outcome="untimed")
-    fixed = Fixed(diff=unified_diff(root, original, edited), attempts=[attempt] * bool(edited), left=proposals.left)
-    return fixed, original, edited
+    return fix_from(analysis, recording, script, unsafe=unsafe)
 
 
-def _search(version: Version, settings: Settings, unsafe: bool) -> _Result:
-    from syncscope.fixing.search import Search
+def _search(program: "Command", settings: "Settings", unsafe: bool, apply: bool) -> "Result":
+    from syncscope.fixing.ways import fix
     from syncscope.render.plain import printable
-    from syncscope.timing.trial import ScriptError
+    from syncscope.timing import ScriptError
 
-    here, folder = Path.cwd().resolve(), Path(version.script).resolve().parent
-    root = here if folder.is_relative_to(here) else folder
-    _script(version.script, root)
-    require_torch()
-    for misplaced in filter(version.arguments.__contains__, _OWN_OPTIONS):
-        say(f"{misplaced} goes to the script; if it is for fix, put it before the script")
+    if program.implied and program.argv[0] == sys.executable:
+        require_torch()
+    for misplaced in filter(program.words.__contains__, _OWN_OPTIONS):
+        say(f"{misplaced} goes to the program; if it is for fix, put it before the command")
+    writes = "None of its writes are kept" if settings.keep_checkpoints else "It writes its files for real each time"
     say(
-        f"{version.script} will run several times for a few steps each, for up to {settings.budget:g} s. Its side "
-        "effects repeat, such as logs and files that it writes; torch.save is diverted. Ctrl-C gives the best patch "
-        "so far."
+        f"{program.label} will run several times for a few steps each, for up to {settings.budget:g} s. {writes}. "
+        "Ctrl-C gives the best patch so far."
     )
-    search = Search(version, root, settings, unsafe=unsafe, tell=say)
     try:
-        with _terminating_as_interrupt():
-            fixed = search.run()
+        with terminating_as_interrupt():
+            return fix(program, settings, unsafe=unsafe, will_write=apply, tell=lambda text: say(printable(text)))
     except ScriptError as error:
         click.echo("\n    ".join(map(printable, [f"Error: {error.summary}", *error.output])), err=True)
         raise SystemExit(2) from None
-    if root != here and fixed.diff:
-        fixed.notes.append(f"The diff's paths begin in {root}.")
-    return fixed, search.original, search.edited
-
-
-def _script(name: str, root: Path) -> Path:
-    from syncscope.fixing.files import is_editable
-
-    if not Path(name).is_file():
-        raise FileError(name, "not a script; leave it out" if name in ("python", "python3") else "no such file")
-    if not is_editable(Path(name), root):
-        raise FileError(name, "only .py files of the project are edited, and none that is installed")
-    return Path(name).resolve()
 
 
 def _summarize(fixed: "Fixed") -> None:

@@ -1,4 +1,1 @@
-"""Turns findings into edits of the user's source, and tries them.
-
-The source is understood through `ast`, and never run here. LibCST, in `rewrite`, writes the edits.
-"""
+"""From a recording to a patch: finds its source, asks the writers in `fixes` for changes, and times them."""

@@ -2,82 +2,103 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from syncscope.analysis import Analysis
 from syncscope.errors import FileError
-from syncscope.fixing.files import is_editable, is_environment, read_source
-from syncscope.read.pytorch.recorded import MarkedRecording
+from syncscope.read.pytorch.recorded import MarkedRecording, facts_in
+from syncscope.recorded.facts import Facts
 from syncscope.recorded.run_log import StatementFrame
+from syncscope.source.files import is_editable, is_environment, read_source
 from syncscope.trace import SourceFrame
 
 _NOT_THE_USERS = re.compile(r"^<|(site|dist)-packages[/\\]|(^|/)lib/python3")
+_SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _MOST_FOLDERS = 2000
+_LONGEST_TEXT = 200  # The recorder cuts a line there.
 
 
-def recorded_frames(analysis: Analysis) -> dict[str, set[SourceFrame]]:
-    """The user's lines whose text is recorded, by file. The script comes first."""
-    stacks: list[tuple[SourceFrame, ...]] = [
-        tuple(SourceFrame(each.file, each.line, each.function, each.source) for each in finding.stack if each.exact)
-        for finding in analysis.findings
-    ]
-    for study in analysis.latest.values():
-        if isinstance(recording := study.trace.recording, MarkedRecording):
-            stacks += [site.stack for site in recording.sites]
-            stacks += [place.stack for place in recording.run.places] if recording.run else []
-    frames: dict[str, set[SourceFrame]] = {}
-    own = [frame for stack in stacks for frame in stack if frame.text and not _NOT_THE_USERS.search(frame.file)]
-    for frame in sorted(own, key=lambda frame: frame.function != "<module>"):
-        frames.setdefault(frame.file, set()).add(frame)
-    return frames
+@dataclass(frozen=True)
+class Recorded:
+    """What a recording holds of the program."""
+
+    facts: Facts | None
+    frames: dict[str, set[SourceFrame]]  # The lines whose text it has, for each of the user's files, the script first
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> "Recorded":
+        """Of a job, with the facts of a rank only if that has been studied."""
+        stacks: list[tuple[SourceFrame, ...]] = [
+            tuple(SourceFrame(each.file, each.line, each.function, each.source) for each in finding.stack if each.exact)
+            for finding in analysis.findings
+        ]
+        facts = None
+        for study in analysis.latest.values():
+            if isinstance(recording := study.trace.recording, MarkedRecording):
+                facts = facts or facts_in(recording)
+                stacks += [site.stack for site in recording.sites]
+                stacks += [place.stack for place in recording.run.places] if recording.run else []
+        main = facts.environment.main if facts else None
+        frames: dict[str, set[SourceFrame]] = {main: set()} if main else {}
+        own = [frame for stack in stacks for frame in stack if frame.text and not _NOT_THE_USERS.search(frame.file)]
+        for frame in sorted(own, key=lambda frame: frame.function != "<module>"):
+            frames.setdefault(frame.file, set()).add(frame)
+        return cls(facts, frames | {name: set() for name in (facts.checksums if facts else ()) if name not in frames})
+
+    def locate(self, root: Path, *, search: bool) -> dict[str, Path]:
+        """The project's file for each recorded name that has one. Raises FileError for one that has changed."""
+        found = {}
+        for name in self.frames:
+            parts = [part for part in PureWindowsPath(name).parts if part.strip("\\.")]
+            candidates = [root.joinpath(*parts[start:]) for start in range(len(parts)) if ":" not in parts[start]]
+            files = [each.resolve() for each in candidates if self._is_editable(name, each, root)]
+            is_searched = search and bool(parts) and not files
+            if is_searched:
+                files = [each.resolve() for each in _named(parts[-1], root) if self._is_editable(name, each, root)]
+            changes = {file: self._change(name, read_source(file)) for file in files}
+            matching = [file for file, change in changes.items() if change is None]
+            if len(matching) == 1 or (matching and matching[0] in candidates):
+                found[name] = matching[0]
+            # Another project's utils.py is not this one's, changed.
+            elif files and not matching and (name == next(iter(self.frames)) or not PureWindowsPath(name).root):
+                cause = f"it no longer matches the recording{changes[files[0]]}; record it again"
+                raise FileError(str(files[0].relative_to(root)), cause)
+        return found
+
+    def _is_editable(self, name: str, path: Path, root: Path) -> bool:
+        is_settings = self.facts is not None and name in self.facts.environment.configs
+        return path.suffix in (_SETTINGS_SUFFIXES if is_settings else (".py",)) and is_editable(path, root)
+
+    def _change(self, name: str, text: str) -> str | None:
+        """None if there is none, and else what can be said of it."""
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        checksum = self.facts.checksums.get(name) if self.facts else None
+        if checksum == zlib.crc32(text.encode()):
+            return None
+        lines = [line.strip() for line in text.split("\n")]
+        for frame in sorted(self.frames[name], key=lambda each: each.line):
+            if not _is_there(frame, lines):
+                return f", in which line {frame.line} is `{frame.text}`"
+        return None if checksum is None and self.frames[name] else ""
 
 
-def is_at_hand(analysis: Analysis, root: Path) -> bool:
-    """Whether the source is where the recording says, unchanged."""
-    try:
-        return bool(locate(recorded_frames(analysis), root, {}, search=False))
-    except FileError:
-        return False
+def _is_there(frame: SourceFrame, lines: list[str]) -> bool:
+    recorded = {frame.line: frame.text or ""}
+    if isinstance(frame, StatementFrame):
+        recorded |= dict(enumerate(map(str.strip, frame.statement.split("\n")), frame.statement_line))
+    return all(0 < number <= len(lines) and _is_same(text, lines[number - 1]) for number, text in recorded.items())
 
 
-def locate(
-    frames: Mapping[str, set[SourceFrame]], root: Path, edited: Mapping[Path, str], *, search: bool
-) -> dict[str, Path]:
-    """The project's file for each recorded name that has one. Raises FileError for one that has changed."""
-    found = {}
-    for name, own in frames.items():
-        parts = [part for part in PureWindowsPath(name).parts if part.strip("\\.")]
-        candidates = [root.joinpath(*parts[start:]) for start in range(len(parts)) if ":" not in parts[start]]
-        files = [each.resolve() for each in candidates if is_editable(each, root)]
-        if search and parts and not files:
-            files = [each.resolve() for each in _named(parts[-1], root) if is_editable(each, root)]
-        changed = {file: _changed_line(edited.get(file) or read_source(file), own) for file in files}
-        matching = [file for file, frame in changed.items() if frame is None]
-        if len(matching) == 1 or (matching and matching[0] in candidates):
-            found[name] = matching[0]
-        # Another project's utils.py is not this one's, changed.
-        elif files and not matching and (name == next(iter(frames)) or not PureWindowsPath(name).root):
-            frame = changed[files[0]]
-            assert frame is not None
-            raise FileError(
-                str(files[0].relative_to(root)),
-                f"it no longer matches the recording, in which line {frame.line} is `{frame.text}`; record it again",
-            )
-    return found
-
-
-def _changed_line(text: str, frames: set[SourceFrame]) -> SourceFrame | None:
-    lines = [line.strip() for line in re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))]
-    for frame in sorted(frames, key=lambda each: each.line):
-        # The recorder cuts a long line short.
-        if not 0 < frame.line <= len(lines) or frame.text not in (lines[frame.line - 1], lines[frame.line - 1][:200]):
-            return frame
-        if isinstance(frame, StatementFrame):
-            recorded = [line.strip() for line in frame.statement.split("\n")]
-            if lines[frame.statement_line - 1 :][: len(recorded)] != recorded:
-                return frame
-    return None
+def _is_same(recorded: str, line: str) -> bool:
+    """The recorder masks secrets, and may leave out a comment."""
+    start, masked, _ = recorded.partition("***")
+    if masked:
+        return line.startswith(start.rstrip("\"'rbf"))
+    rest = line.removeprefix(recorded).lstrip()
+    return line.startswith(recorded) and (not rest or rest[0] == "#" or len(recorded) == _LONGEST_TEXT)
 
 
 def _named(name: str, root: Path) -> Iterator[Path]:

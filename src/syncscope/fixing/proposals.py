@@ -1,95 +1,103 @@
-"""From a report's findings to the edits that can be written for them."""
+"""The changes that the writers offer for a recording, and what any set of them makes of the project."""
 
-import ast
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from syncscope.analysis import Analysis
 from syncscope.findings.fixes import LeftAlone
-from syncscope.findings.report import REACHABLE, Finding, PlanStep, ranked
-from syncscope.fixing.changes import DeclinedError, Edit, Request
-from syncscope.fixing.edits import writer_for
-from syncscope.fixing.guesses import guesses
-from syncscope.fixing.matching import locate, recorded_frames
-from syncscope.fixing.project import Project
+from syncscope.findings.report import REACHABLE, Finding, TraceReport, ranked
+from syncscope.fixes.change import Change, Safety, with_options
+from syncscope.fixes.writers import offers
+from syncscope.fixes.writing import Request
+from syncscope.fixing.matching import Recorded
+from syncscope.fixing.schedule import Patch
+from syncscope.source.edits import DeclinedError
+from syncscope.source.project import Project
 
-_FEW_FILES = 50
+_OPTIONS_UNSEEN = "It changes an option of the program, which this command does not pass on itself."
 
 
 @dataclass
 class Proposals:
     project: Project
-    plan: list[PlanStep]
-    edits: list[Edit] = field(default_factory=list)  # In the plan's order, and then in the report's
-    left: list[LeftAlone] = field(default_factory=list)
+    report: TraceReport
+    words: tuple[str, ...]  # The command line that options change
+    changes: list[Change]  # Of every safety
+    left: list[LeftAlone]
+    _fitted: dict[Patch, Patch] = field(default_factory=dict)
 
-    @property
-    def texts(self) -> dict[Path, str]:
-        return {path: source.text for path, source in self.project.sources.items()}
+    def allowed(self, *, unsafe: bool) -> list[Change]:
+        return [each for each in self.changes if each.safety is Safety.SAFE or (unsafe and not each.display_only)]
+
+    def fit(self, patch: Patch) -> Patch:
+        """Leaves out each change that cannot be made together with those before it."""
+        if patch not in self._fitted:
+            fitting = patch if self._goes_together(patch) else ()
+            for change in () if fitting else patch:
+                fitting += (change,) * self._goes_together((*fitting, change))
+            self._fitted[patch] = fitting
+        return self._fitted[patch]
+
+    def edited(self, patch: Iterable[Change]) -> dict[Path, str]:
+        return self.project.edited(edit for change in patch for edit in change.edits)
+
+    def diff(self, patch: Iterable[Change]) -> str:
+        return self.project.diff(edit for change in patch for edit in change.edits)
+
+    def words_with(self, patch: Iterable[Change]) -> tuple[str, ...]:
+        return with_options(self.words, [option for change in patch for option in change.options])
+
+    def _goes_together(self, patch: Patch) -> bool:
+        with suppress(DeclinedError, ValueError):  # Two changes of one option
+            self.edited(patch)
+            self.words_with(patch)
+            return True
+        return False
 
 
 def propose(
     analysis: Analysis,
+    recorded: Recorded,
+    files: dict[str, Path],
     root: Path,
     *,
-    unsafe: bool,
     script: Path | None = None,
-    edited: Mapping[Path, str] | None = None,
-    quickly: bool = False,
-) -> Proposals | None:
-    """None if none of the recording's source is in the project. Raises FileError if that has changed since.
+    words: Sequence[str] | None = None,
+    unasked: bool = True,
+) -> Proposals:
+    """`words` is the command, where that is known. Raises FileError for a file that cannot be read or parsed."""
+    facts, report = recorded.facts, analysis.report.traces[0]
+    argv = facts.environment.argv if facts else ()
+    script = files.get(facts.environment.main or "", script) if facts else script
+    # A shell script, for one, keeps the program's options to itself.
+    passes_options = words is None or _ends_in(words, argv)
+    line = tuple(words) if words and passes_options else argv
+    request = Request(project=Project(root), files=files, report=report, facts=facts, script=script, words=line)
+    found = offers(request, _in_order(analysis), unasked=unasked)
+    for change in () if passes_options else (each for each in found.changes if each.options):
+        change.doubt(_OPTIONS_UNSEEN, display_only=True)
+    left = [LeftAlone(finding=finding, reason=reason) for finding, reason in found.declined if not finding.harmless]
+    return Proposals(request.project, report, line, found.changes, left)
 
-    `quickly` searches no folders, and gives up on a large project.
-    """
-    files = locate(recorded_frames(analysis), root, edited or {}, search=not quickly)
-    if not files and script is None:
-        return None
-    project = Project(root, filter(None, [script, *files.values()]), edited or {}, _FEW_FILES if quickly else math.inf)
-    report = analysis.report
-    proposals = Proposals(project, [] if report.job else report.traces[0].plan)
-    planned = [key for stage in proposals.plan for key in stage.findings]
+
+def _ends_in(words: Sequence[str], argv: Sequence[str]) -> bool:
+    """`argv` is the program's own, with secrets masked, and begins with its file's name."""
+    arguments = argv[1:]
+    at = len(words) - len(arguments)
+    if (
+        not argv
+        or at < 1
+        or any(ours != theirs and "***" not in theirs for ours, theirs in zip(words[at:], arguments, strict=True))
+    ):
+        return False
+    return Path(words[at - 1]).name == argv[0] or any(word in ("-m", "--module") for word in words[:at])
+
+
+def _in_order(analysis: Analysis) -> list[Finding]:
+    """That of the plan, and then the report's."""
+    plan = [] if analysis.report.job else analysis.report.traces[0].plan
+    planned = [key for stage in plan for key in stage.findings]
     findings = [each for each in ranked(analysis.findings) if each.fix_owner in REACHABLE]
-    findings.sort(key=lambda each: planned.index(each.id) if each.id in planned else len(planned))
-    lines = {each.id: _statement(project, files, each) for each in findings}
-
-    for finding in findings:
-        peers = (lines[each.id] for each in findings if each.rule == finding.rule)
-        request = Request(project, finding, lines[finding.id], frozenset(filter(None, peers)))
-        try:
-            if (writer := writer_for(finding)) is None:
-                raise DeclinedError("")
-            _add(proposals, partial(writer, request), finding, unsafe)
-        except DeclinedError as error:
-            if not finding.harmless:
-                proposals.left.append(LeftAlone(finding=finding, reason=str(error)))
-    for finding, write in guesses(project, analysis, proposals.edits) if unsafe else ():
-        with suppress(DeclinedError):
-            edit = _add(proposals, write, finding, unsafe)
-            edit.is_guess = edit.findings == [finding]
-    return proposals
-
-
-def _statement(project: Project, files: Mapping[str, Path], finding: Finding) -> ast.stmt | None:
-    frame = finding.location
-    if frame is None or not frame.exact or not frame.source or frame.file not in files:
-        return None
-    return project.sources[files[frame.file]].statement_at(frame.line)
-
-
-def _add(proposals: Proposals, write: Callable[[], Edit], finding: Finding, unsafe: bool) -> Edit:
-    edit = write()
-    if not edit.changes:
-        raise DeclinedError("the source has that setting already")
-    if edit.gives_up and not unsafe:
-        raise DeclinedError(f"--unsafe-fixes writes it. {edit.gives_up}")
-    if (same := next((each for each in proposals.edits if each.changes == edit.changes), None)) is None:
-        from syncscope.fixing.rewrite import rewritten  # LibCST is slow to import.
-
-        rewritten([edit])
-        proposals.edits.append(same := edit)
-    same.findings.append(finding)
-    return same
+    return sorted(findings, key=lambda each: planned.index(each.id) if each.id in planned else len(planned))

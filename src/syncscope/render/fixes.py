@@ -1,17 +1,17 @@
 """What `syncscope fix` did, in a terminal."""
 
-import math
+import re
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from syncscope.findings.fixes import Attempt, Fixed, LeftAlone
+from syncscope.findings.fixes import Attempt, Described, Fixed, LeftAlone, Shown, Withheld
 from syncscope.findings.units import counted
 from syncscope.render.bench import speedup_with_range
 from syncscope.render.plain import place_text
-from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, line, to_string
+from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, indented, line, to_string
 
 _OUTCOMES = {
     "kept": ("Kept", "bold green"),
@@ -23,7 +23,8 @@ _OUTCOMES = {
     "not-tried": ("Not tried", "bold yellow"),
 }
 _ENDINGS = {"done": "", "budget": "The time ran out; a larger --budget tries more.", "interrupt": "Interrupted."}
-_MOST_PLACES, _MOST_LEFT = 4, 8
+_CHANGED = re.compile(r"(?!\+\+\+ |--- )[+-]")
+_MOST_PLACES, _MOST_LEFT, _MOST_LINES = 4, 8, 12
 
 
 def render_fixed(fixed: Fixed, width: int = DEFAULT_WIDTH, color: bool = False) -> str:
@@ -35,7 +36,11 @@ def render_fixed(fixed: Fixed, width: int = DEFAULT_WIDTH, color: bool = False) 
         blocks += [heading("Left as advice"), *(fields(_advice(each)) for each in left[:_MOST_LEFT])]
     if len(left) > _MOST_LEFT:
         blocks.append(fields([("", f"and {len(left) - _MOST_LEFT} more, which syncscope analyze lists")]))
+    blocks += [block for each in fixed.shown for block in _shown(each)]
+    blocks += _withheld(fixed.withheld) if fixed.withheld else []
     blocks.append(Padding(_headline(fixed), (1, 0, 0, 0)))
+    if fixed.command:
+        blocks += [line("That needs these options, which no file holds:"), indented(line((fixed.command, "bold")))]
     blocks += [line((note, "dim")) for note in (_ENDINGS[fixed.ended_by], *fixed.notes) if note]
     return to_string(blocks, width, color)
 
@@ -45,12 +50,31 @@ def _attempt(attempt: Attempt) -> Iterator[RenderableType]:
     if attempt.speedup and attempt.speedup_range:
         figure = "  timed {:.2f}x ({:.2f} to {:.2f})".format(attempt.speedup, *attempt.speedup_range)
     yield Padding(line(_OUTCOMES[attempt.outcome], (figure, "bold")), (1, 0, 0, 0))
-    rows: list[tuple[str, str | Text]] = []
-    for edit in attempt.edits:
-        places = ", ".join(edit.places[:_MOST_PLACES]) + ", …" * (len(edit.places) > _MOST_PLACES)
-        rows.append(("Unsafe" if edit.gives_up else "Edit", line(edit.title, "  ", (places, "cyan"))))
-        rows.append(("", line((edit.gives_up, "yellow"))))
+    is_in_patch = attempt.outcome in ("kept", "untimed")
+    rows = [row for edit in attempt.edits for row in _edit(edit)[: 2 if is_in_patch else 1]]
     yield fields([*rows, ("Results" if attempt.outcome == "kept" else "Why", attempt.reason)])
+
+
+def _edit(edit: Described) -> list[tuple[str, str | Text]]:
+    places = ", ".join(edit.places[:_MOST_PLACES]) + ", …" * (len(edit.places) > _MOST_PLACES)
+    return [
+        ("Unsafe" if edit.gives_up else "Edit", line(edit.title, "  ", (places, "cyan"))),
+        ("", line((edit.gives_up, "yellow"))),
+    ]
+
+
+def _shown(shown: Shown) -> Iterator[RenderableType]:
+    changed = [f"{each[0]} {each[1:].strip()}" for each in shown.diff.split("\n") if _CHANGED.match(each)]
+    lines = [*changed[:_MOST_LINES], *["…"] * (len(changed) > _MOST_LINES), *filter(None, [shown.command])]
+    yield heading("Shown, and never written: a trial would not see its harm")
+    yield fields([*_edit(shown.edit), *(("", line((each, "dim"))) for each in lines)])
+
+
+def _withheld(withheld: Withheld) -> list[RenderableType]:
+    gain = withheld.predicted_speedup
+    figure = f"The whole patch is predicted to give {gain:.1f}x." if gain else "Only a trial can tell what they gain."
+    rows = [row for edit in withheld.edits for row in _edit(edit)]
+    return [heading("--unsafe-fixes would also try"), fields([*rows, ("Gain", figure)])]
 
 
 def _advice(left: LeftAlone) -> list[tuple[str, str | Text]]:
@@ -67,14 +91,8 @@ def _headline(fixed: Fixed) -> Text:
     kept = [each for each in fixed.attempts if each.outcome in ("kept", "untimed")]
     edits = counted(sum(len(each.edits) for each in kept), "edit")
     if not kept:
-        return line(("No edit was kept." if fixed.attempts else "There is no edit to make.", "bold"))
-    if kept[0].outcome == "untimed":
-        return line((f"{edits}, untimed.", "bold"), " Nothing was run; syncscope fix SCRIPT times and checks each.")
-    # After two rounds, an interval is too wide to tell anything.
-    if (total := fixed.total) and (len(kept) == 1 or total.rounds > 2):
-        results = total.results.message
-        if total.results.status == "different":
-            results = "Other random numbers are drawn, so the results are alike but not the same."
-        return line((f"{edits}, timed {speedup_with_range(total)}.", "bold green"), f" {results}")
-    product = math.prod(each.speedup or 1 for each in kept)
-    return line((f"{edits}, about {product:.1f}x.", "bold green"), " That multiplies the figures above.")
+        none = "There is no safe edit to make." if fixed.withheld else "There is no edit to make."
+        return line(("No edit was kept." if fixed.attempts else none, "bold"))
+    if fixed.total is None:
+        return line((f"{edits}, untimed.", "bold"), " Nothing was run; syncscope fix COMMAND times and checks them.")
+    return line((f"{edits}, timed {speedup_with_range(fixed.total)}.", "bold green"))

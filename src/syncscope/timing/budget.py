@@ -18,14 +18,16 @@ _HEADROOM = 1.5  # Evaluation and fragmentation take more than the first steps d
 @dataclass(frozen=True)
 class Budget:
     given: float | None
+    usual: float = USUAL_SECONDS
+    longest: float = LONGEST_SECONDS
 
     @property
     def limit(self) -> float:
-        return self.given or LONGEST_SECONDS
+        return self.given or self.longest
 
     @property
     def aim(self) -> float:
-        return self.given or USUAL_SECONDS
+        return self.given or self.usual
 
     @property
     def opening_seconds(self) -> float:
@@ -44,7 +46,7 @@ class Budget:
     def allows_wave(self, elapsed: float, cost: float, rounds: int, gate_is_open: bool) -> bool:
         is_needed = rounds < FEWEST_ROUNDS
         return elapsed + cost < (
-            self.given or (LONGEST_SECONDS if is_needed else GATE_SECONDS if gate_is_open else self.aim)
+            self.given or (self.longest if is_needed else GATE_SECONDS if gate_is_open else self.aim)
         )
 
     def further_rounds(self, elapsed: float, cost: float) -> int:

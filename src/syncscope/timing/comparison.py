@@ -7,7 +7,7 @@ from typing import NamedTuple
 from syncscope.errors import SyncscopeError
 from syncscope.findings.bench import Bench, Ending
 from syncscope.running import Command
-from syncscope.timing.budget import Budget, rounds_at_once
+from syncscope.timing.budget import LONGEST_SECONDS, Budget, rounds_at_once
 from syncscope.timing.crew import Crew
 from syncscope.timing.errors import CrowdedError, OutOfTimeError
 from syncscope.timing.interval import FEWEST_ROUNDS
@@ -52,7 +52,9 @@ class _Comparison:
     ) -> None:
         self._machine, self._commands, self._settings = machine, commands, settings
         self._progress, self._give_up = progress, give_up
-        self._budget = Budget(settings.budget)
+        self._budget = (
+            Budget(None, settings.aim, settings.budget or LONGEST_SECONDS) if settings.aim else Budget(settings.budget)
+        )
         self._began = machine.now()
         self._stage = "starting"
         self._so_far: Bench | None = None

@@ -63,10 +63,5 @@ def estimate(before: Sequence[float], after: Sequence[float]) -> Estimate:
     return Estimate(old, new, math.hypot(_student(len(kept) - 1) * error, _LEAST_MARGIN), rounds)
 
 
-def narrowing(rounds: int, later_rounds: int) -> float:
-    """The share of its width that an interval will have after more rounds like these."""
-    return _student(later_rounds - 1) / _student(rounds - 1) * math.sqrt(rounds / later_rounds)
-
-
 def _student(freedom: int) -> float:
     return _STUDENT[freedom - 1] if freedom <= len(_STUDENT) else 2.326 + 3.73 / freedom + 6.5 / freedom**2

@@ -19,6 +19,7 @@ class Settings:
     max_slowdown: float | None = None
     seed: bool = True
     keep_checkpoints: bool = True  # The programs run in a protected workspace.
+    aim: float | None = None  # Seconds that should do. The budget is then only a limit, and is not spent.
 
     def __post_init__(self) -> None:
         for name in ("budget", "precision", "steps", "timeout", "max_slowdown"):

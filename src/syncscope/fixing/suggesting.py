@@ -1,0 +1,47 @@
+"""Untimed edits, for a report."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from syncscope.analysis import Analysis
+from syncscope.errors import SyncscopeError
+from syncscope.findings.report import SuggestedEdit
+from syncscope.fixes.change import Change
+from syncscope.fixing.matching import Recorded
+from syncscope.fixing.proposals import propose
+from syncscope.source.edits import DeclinedError
+from syncscope.source.patch import hunks, unified_diff
+
+
+def add_edits(analysis: Analysis, recorded: Recorded, files: dict[str, Path], root: Path) -> None:
+    """Gives the findings their edits. A report is still wanted where the source cannot be read."""
+    try:
+        proposals = propose(analysis, recorded, files, root, unasked=False)
+    except (SyncscopeError, RecursionError):
+        return
+    project, behind = proposals.project, dict[int, Change]()
+
+    def patch_of(chosen: Sequence[SuggestedEdit]) -> str | None:
+        changes = sorted((behind[id(each)] for each in chosen), key=lambda change: not change.rung)
+        with suppress(DeclinedError):
+            if sum(bool(change.rung) for change in changes) <= 1:
+                edited = project.edited((edit for change in changes for edit in change.edits), checked=False)
+                return unified_diff(root, project.original(edited), edited)
+        return None
+
+    analysis.patch_of = patch_of
+    best_rung = min((change.rung for change in proposals.changes if change.rung), default=None)
+    for change in proposals.allowed(unsafe=True):
+        if change.findings and change.edits and not change.options and change.rung in (None, best_rung):
+            edited = project.edited(change.edits, checked=False)
+            original = project.original(edited)
+            shown = SuggestedEdit(
+                title=change.title,
+                gives_up=change.gives_up,
+                hunks=list(hunks(root, original, edited)),
+                findings=[each.id for each in change.findings],
+                patch=unified_diff(root, original, edited),
+            )
+            behind[id(shown)] = change
+            change.findings[0].edits.append(shown)
