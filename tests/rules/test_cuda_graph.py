@@ -63,7 +63,6 @@ def generating(program):
         (accumulating, "whole-step-graph"),
         (deciding, "cuda-graph"),
         (lambda program: [deciding(program), deciding(program, updates=False)], "cuda-graph-with-accumulation"),
-        (lambda program: deciding(program, op="aten::lstm"), "model-graphs"),
         (decoding, "own-static-cache"),
         (generating, "static-cache"),
     ],
@@ -222,6 +221,12 @@ def test_each_method_gains_only_what_it_captures(tmp_path):
     assert 1 < gains["compile"] < 120 / 80
     assert 1.8 < gains["model-calls"] < 120 / 40
     assert gains["whole-step"] > 10
+
+
+def test_compiling_promises_nothing_for_an_lstm(tmp_path):
+    report = report_on(lambda program: deciding(program, op="aten::lstm"), tmp_path)
+    assert only(report.findings, rule="tiny-kernels").predicted_speedup < 1.04
+    assert (report.cuda_graph.scope, report.cuda_graph.advised) == ("model", False)
 
 
 def test_graph_breaks_are_counted(tmp_path):

@@ -8,7 +8,7 @@ from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.prediction import Predictions, rounded
 from syncscope.diagnosis.capture import Capture, plan_capture
 from syncscope.diagnosis.capture.costs import estimate
-from syncscope.diagnosis.capture.ways_out import Blocker
+from syncscope.diagnosis.capture.ways_out import OWN_FIX, Blocker
 from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.findings.cuda_graph import CudaGraph, Method, WayOut
 from syncscope.findings.report import WORTHWHILE, Finding
@@ -31,11 +31,12 @@ def graph_report(assessment: Assessment) -> CudaGraph | None:
     if capture.scope is None:
         return None
     pricing = _Pricing(assessment, predictions, capture)
-    ways = {
-        key: WayOut(finding=key, move=each.way.move, how=each.way.how, in_model=each.in_model)
-        for each in capture.blockers
-        for key in pricing.ids([each])
-    }
+    ways: dict[str, WayOut] = {}
+    for blocker in capture.blockers:
+        for key in pricing.ids([blocker]):
+            # The syncs that a switch causes go with that switch.
+            way = blocker.way if assessment.diagnoses[key].rule is blocker.diagnosis.rule else OWN_FIX
+            ways.setdefault(key, WayOut(finding=key, move=way.move, how=way.how, in_model=blocker.in_model))
     report = CudaGraph(
         scope=capture.scope,
         blockers=list(ways),

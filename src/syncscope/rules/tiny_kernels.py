@@ -37,7 +37,7 @@ class TinyKernels(TraceRule):
     - **The whole step.** Every step launches the same kernels on the same shapes, and the host decides nothing from GPU
       values. `syncscope fix --unsafe-fixes` writes this capture, times it and compares the results.
     - **The model.** Its passes repeat, but something around them cannot be captured: a branch on a GPU value, a
-      trainer's loop, or an exchange between ranks. The examples below capture the model alone.
+      trainer's loop, or an exchange between ranks. `torch.compile` then captures the model alone.
     - **Nothing.** The shapes depend on the data, or the model is sharded. Take a larger batch instead.
 
     A graph cannot hold a sync, even one that costs no time now. Each has one way out:
@@ -54,7 +54,6 @@ class TinyKernels(TraceRule):
     category = "launch-bound"
     recipes = (
         graphs.WHOLE_STEP,
-        graphs.MODEL_CALLS,
         graphs.FEWER_LAUNCHES,
         compiled_model.CAPTURE,
         compiled_model.CAPTURE_WITH_ACCUMULATION,
@@ -144,8 +143,6 @@ def _fix(context: Context, capture: Capture, first: str) -> Fix:
         return static_cache.STATIC_CACHE() if is_generate else graphs.OWN_STATIC_CACHE()
     if capture.method == "whole-step":
         return graphs.WHOLE_STEP(first=first, also=_ON_ACCUMULATION * capture.accumulates)
-    if capture.method == "model-calls":
-        return graphs.MODEL_CALLS(first=first)
     first += _IF_SET_ALREADY * (capture.compiled_regions > 0)
     if capture.trainer:
         recipes = trainer_graphs.CAPTURE_UNDER if capture.method else trainer_graphs.COMPILE_UNDER

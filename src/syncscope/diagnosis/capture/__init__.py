@@ -50,9 +50,7 @@ class Capture(Struct, frozen=True):
         if self.trainer:
             # It clears accumulated gradients in a way that a compiled graph cannot follow.
             return () if self.accumulates else ("compile",)
-        # torch.compile leaves recurrent layers out.
-        is_plain = not self.decodes and not self.accumulates and not (self.limit and self.limit.obstacle == "ranks")
-        return ("model-calls", "compile") if len(self.extent.recurrent) and is_plain else ("compile",)
+        return ("compile",)
 
     @property
     def method(self) -> Method | None:

@@ -40,7 +40,7 @@ _READ_LATER = Way("after", "Read the value after the graph has run.")
 _CHECK_LATER = Way("after", "Check after the graph has run, before the optimizer's step.")
 _WAIT_LATER = Way("after", "Wait after the graph has run, or not at all.")
 _KEEP_OUTSIDE = Way("after", "Leave it outside the graph.")
-_OWN_FIX = Way("replace", "Remove it, as its finding says.")
+OWN_FIX = Way("replace", "Remove it, as its finding says.")
 _DECISION_IN_MODEL = Way("replace", "Remove it, as its finding says. A graph cannot branch.", "host-decides")
 _SELECTION = Way("stays", "The size of its result depends on the data.", "data-dependent-shapes")
 _DECISION = Way("stays", "Python decides from this value what runs next.", "host-decides")
@@ -121,13 +121,13 @@ def _from_inside(diagnosis: Diagnosis, is_upload: bool, in_model: bool, has_laye
     if not fix.is_reachable:
         return _NEEDED if fix.owner == "needed" else _IN_LIBRARY
     if is_upload:
-        return _OWN_FIX if in_model or rule == "host-constant" else _UPLOAD_FIRST
+        return OWN_FIX if in_model or rule == "host-constant" else _UPLOAD_FIRST
     if in_model:
-        return _DECISION_IN_MODEL if fix.kind in (*_DECIDES, *_PURPOSE_UNKNOWN) else _OWN_FIX
+        return _DECISION_IN_MODEL if fix.kind in (*_DECIDES, *_PURPOSE_UNKNOWN) else OWN_FIX
     if fix.kind in _DECIDES:
         return _DECISION
     if fix.kind in _PURPOSE_UNKNOWN:
         return _UNKNOWN_USE if has_layers_after else _READ_LATER
     if rule == "explicit-synchronize":
         return _WAIT_LATER
-    return _CHECK_LATER if fix.kind == "check-rarely" else _READ_LATER if fix.kind in _ONLY_LOGS else _OWN_FIX
+    return _CHECK_LATER if fix.kind == "check-rarely" else _READ_LATER if fix.kind in _ONLY_LOGS else OWN_FIX

@@ -1,5 +1,7 @@
 """Fixes for launches that cost more than their kernels, and for work that is done again for each shape."""
 
+from textwrap import indent
+
 from syncscope.fixes.recipe import Example, Recipe
 
 _MODEL = (
@@ -75,27 +77,26 @@ COMPILE_ONCE = Recipe(
     ),
 )
 
-_LET_FIX_WRITE_IT = (
-    "Run your command under syncscope fix --unsafe-fixes, which writes the patch, times it and compares the results."
-)
-_MORE_MEMORY = "A graph keeps its own GPU memory, and the random stream may differ."
+_PASSES = "optimizer.zero_grad()\nloss = model(x).square().mean()\nloss.backward()"
 
 WHOLE_STEP = Recipe(
     kind="whole-step-graph",
-    sentence="{first}Capture the whole step as one CUDA graph. " + _LET_FIX_WRITE_IT + "{also}",
-    defaults={"first": "", "also": ""},
-    gives_up=_MORE_MEMORY,
-)
-
-MODEL_CALLS = Recipe(
-    kind="model-graphs",
     sentence=(
-        "{first}Capture the model's forward and backward passes as CUDA graphs. "
-        + _LET_FIX_WRITE_IT
-        + " torch.compile would leave the recurrent layers out."
+        "{first}Capture the whole step as one CUDA graph. Run your command under syncscope fix --unsafe-fixes, which "
+        "writes the patch, times it and compares the results.{also}"
     ),
-    defaults={"first": ""},
-    gives_up=_MORE_MEMORY,
+    defaults={"first": "", "also": ""},
+    gives_up="The graph keeps GPU memory of its own.",
+    example=Example(
+        setup=f"from syncscope.fixes.whole_step.cuda_graph import graphed\n\n{_MODEL}",
+        once=(
+            "@graphed  # From cuda_graph.py, which the patch adds\ndef forward_backward(x):\n"
+            + indent(f"{_PASSES}\nreturn loss", "    ")
+        ),
+        before=f"{_PASSES}\nlosses.append(loss.item())\noptimizer.step()",
+        after="loss = forward_backward(x)\noptimizer.step()\nlosses.append(loss.item())",
+        result="[losses, *model.parameters()]",
+    ),
 )
 
 FEWER_LAUNCHES = Recipe(

@@ -8,8 +8,8 @@ from syncscope.render.sections.section import Section
 
 _METHODS: dict[Method, str] = {
     "whole-step": "the whole step",
-    "model-calls": "the model's calls",
-    "compile": "`torch.compile` with graphs",
+    "model-calls": "`make_graphed_callables` on the model",
+    "compile": '`torch.compile(mode="reduce-overhead")`',
 }
 _BRIEF_ROWS = 8
 
