@@ -6,7 +6,7 @@ import pytest
 from running.commands import output_of, script
 
 from syncscope import running
-from syncscope.running import outside
+from syncscope.running import caches
 
 
 def test_compiled_and_downloaded_files_are_kept_and_the_rest_of_the_cache_is_not(project, route, monkeypatch):
@@ -15,9 +15,10 @@ def test_compiled_and_downloaded_files_are_kept_and_the_rest_of_the_cache_is_not
     (installed / "library.py").touch()
     monkeypatch.setenv("PYTHONPATH", str(installed))
     command = script("""
-        import os, pathlib, library
+        import getpass, os, pathlib, tempfile, library
         cache = pathlib.Path.home() / ".cache"
-        for folder in cache / "huggingface/hub", os.environ["TORCHINDUCTOR_CACHE_DIR"], cache / "checkpoints":
+        inductor = f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}"
+        for folder in cache / "huggingface/hub", inductor, cache / "checkpoints":
             print(os.path.exists(f"{folder}/file"))
             os.makedirs(folder, exist_ok=True)
             open(f"{folder}/file", "w").close()
@@ -30,20 +31,26 @@ def test_compiled_and_downloaded_files_are_kept_and_the_rest_of_the_cache_is_not
 
 
 def test_a_cache_that_holds_the_project_or_lies_in_it_is_not_written(project):
-    caches = outside.kept_caches({**os.environ, "HF_HUB_CACHE": "..", "TRITON_CACHE_DIR": "kernels"}, project)
-    assert "HF_HUB_CACHE" not in caches
-    assert Path(caches["TRITON_CACHE_DIR"]).is_relative_to(Path.home())
-    assert not os.listdir(project)
+    found = caches.find({**os.environ, "HF_HUB_CACHE": "..", "TRITON_CACHE_DIR": "kernels"}, project)
+    assert not [folder for folder in found.folders if folder.is_relative_to(project.parent)]
+    assert Path(found.variables["TRITON_CACHE_DIR"]).is_relative_to(Path.home())
+
+
+def test_the_last_trial_removes_the_cache_folders_that_stayed_empty(project):
+    with caches.kept(os.environ, project) as first:
+        with caches.kept(os.environ, project):
+            pass
+        assert all(folder.is_dir() for folder in first.folders)
+    assert not os.listdir(Path.home())
 
 
 def test_the_lock_of_a_build_that_was_cut_short_is_cleared(project):
-    folder = Path(outside.kept_caches(os.environ, project)["TORCH_EXTENSIONS_DIR"])
+    folder = Path(caches.find(os.environ, project).variables["TORCH_EXTENSIONS_DIR"])
     for name in ("dead", "live"):
-        (folder / name).mkdir()
+        (folder / name).mkdir(parents=True)
         (folder / name / "lock").touch()
-    with open(folder / "live/lock"):
-        outside.kept_caches(os.environ, project)
-    assert list(folder.glob("*/lock")) == [folder / "live/lock"]
+    with open(folder / "live/lock"), caches.kept(os.environ, project):
+        assert list(folder.glob("*/lock")) == [folder / "live/lock"]
 
 
 def test_trackers_are_off_unless_the_program_writes_for_real(project, route, monkeypatch):

@@ -18,11 +18,12 @@ from typing import TYPE_CHECKING, Any
 
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.inside import workspace
-from syncscope.running import outside, scratch
+from syncscope.running import caches, scratch
 from syncscope.running.command import Command, encoded
 from syncscope.running.environment import environment_of
 from syncscope.running.keeper.plan import Plan
 from syncscope.running.output import SHOWN_LINES, main_stack, tail
+from syncscope.running.trackers import with_trackers_off
 from syncscope.support.masking import mask
 
 if TYPE_CHECKING:
@@ -201,21 +202,20 @@ def start(
 
     An `attached` program has our terminal, and the network ports that it asks for.
     """
-    with environment_of(command, variables or {}) as environment:
-        folders = list(map(str, shared))
-        if protected:
-            caches = outside.kept_caches(environment, command.directory)
-            folders += outside.other_caches(environment, command.directory)
-            environment = outside.with_trackers_off(environment) | outside.cache_variables(caches)
-            folders += caches.values()
-        routes = _routes() if protected else ("none",)
-        with _on_first_route(routes, command, environment, folders, attached) as program:
-            yield program
+    routes = _routes() if protected else ("none",)
+    with contextlib.ExitStack() as stack:
+        environment = stack.enter_context(environment_of(command, variables or {}))
+        folders = list(shared)
+        if protected and routes:
+            kept = stack.enter_context(caches.kept(environment, command.directory))
+            environment = with_trackers_off(environment) | kept.variables
+            folders += kept.folders
+        yield stack.enter_context(_on_first_route(routes, command, environment, folders, attached))
 
 
 @contextlib.contextmanager
 def _on_first_route(
-    routes: Iterable[str], command: Command, environment: dict[str, str], folders: list[str], attached: bool
+    routes: Iterable[str], command: Command, environment: dict[str, str], folders: list[Path], attached: bool
 ) -> Iterator[Program]:
     sources = {
         os.path.realpath(command.directory / path): None if content is None else encoded(content).decode("latin-1")

@@ -24,6 +24,7 @@ from syncscope.inside.recorder.teardown import can_detach, detaching
 from syncscope.inside.recorder.trace_file import STEP, TraceFile
 from syncscope.inside.step_timer import Timings
 
+_NATIVE: Any = torch._C._profiler
 _CLOCK_READINGS = 6  # At each end of the window; the analysis uses the one that was quickest.
 
 
@@ -154,7 +155,7 @@ def _attach(settings: Settings, all_threads: bool) -> profile:
         with_stack=settings.with_stack,
         record_shapes=settings.record_shapes,
         profile_memory=settings.profile_memory,
-        experimental_config=torch._C._profiler._ExperimentalConfig(**options),
+        experimental_config=_NATIVE._ExperimentalConfig(**options),
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Profiler clears events")
@@ -164,7 +165,7 @@ def _attach(settings: Settings, all_threads: bool) -> profile:
 
 def _knows(option: str) -> bool:
     try:
-        torch._C._profiler._ExperimentalConfig(**{option: True})
+        _NATIVE._ExperimentalConfig(**{option: True})
     except TypeError:
         return False
     return True
