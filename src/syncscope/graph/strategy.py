@@ -150,18 +150,19 @@ class _Judge:
         if self._splits_layers(reduces):
             self._settle((reduces | gathers) & ~on_gradients, "tensor")
             gathers &= self._open
+        shares_update = group & self._is(Operation.ALL_GATHER, Operation.BROADCAST) & after_update & self._open
         if "zero3" in self._signs and gathers.any():
             self._settle(reduces | gathers, "zero3")
         elif "ddp" in self._signs:
             # A communication hook may reduce after the pass, and ZeroRedundancyOptimizer shares out the update.
             self._settle(on_gradients & (self._exchanges.nbytes > 0), "ddp")
+            self._settle(shares_update & passes.optimizer.holds(self.asked), "zero")
         elif self._repeats(gathers & self._in_forward) and not self.wrappers:
             scatters = reduces & self._is(Operation.REDUCE_SCATTER) & ~self._in_forward & self._open
             # Context parallelism has the same pattern, but also all-reduces its gradients.
             if scatters.any() and not (on_gradients & ~scatters & (self._exchanges.nbytes > 0)).any():
                 self._settle(scatters | gathers, "sharded")
         elif on_gradients.any() and not {"fsdp1", "fsdp2"} & set(self.wrappers):
-            shares_update = group & self._is(Operation.ALL_GATHER, Operation.BROADCAST) & after_update & self._open
             if shares_update.any() or "zero" in self._signs:
                 self._settle(on_gradients | shares_update, "zero")
             elif (self._exchanges.nbytes[on_gradients] > 0).all() or self._repeats(on_gradients & self.in_backward):

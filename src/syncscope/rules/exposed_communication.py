@@ -48,7 +48,7 @@ class ExposedCommunication(TraceRule):
         if not found or found.share(which := ~found.parallelism.serving("tensor", "pipeline")) < LEAST_SHARE:
             return
         split = found.split(*(each for each in DATA_PARALLEL if each != "replicas"))
-        own = found.parallelism.serving(*DATA_PARALLEL)
+        own = found.parallelism.serving(split.strategy, "replicas") if split else which
         if split and 2 * found.share(own) > found.share(which):
             which = own
             sharing = "gradients" if split.strategy in ("ddp", "data") else "weights and gradients"

@@ -79,4 +79,4 @@ def _letters(rank: "Matched", time: NDArray[np.int64]) -> str:
     letters[digest.exposed.holds(time)] = b"m"
     letters[rank.waiting.holds(time)] = b"w"
     letters[(at < 0) | (at > _SAMPLES)] = b" "
-    return letters.tobytes().decode()
+    return bytes(letters).decode()

@@ -34,7 +34,8 @@ class GroupGrowth:
             alone = "one stage cannot stand for a pipeline. Name the folder with every rank's trace."
             unknown = "it does not show how the job is split, or over how many ranks, so other sizes cannot be told."
             raise FileError(source, alone if found.split("pipeline") and not split else unknown)
-        self._own = found.parallelism.serving(split.strategy)
+        is_data_parallel = split.strategy not in ("replicas", "tensor")
+        self._own = found.parallelism.serving(*(DATA_PARALLEL if is_data_parallel else [split.strategy]))
         if (measured := found.network(self._own)) is None:
             raise FileError(source, NO_SIZES)
         self._study, self._found, self._link = study, found, link.instead_of(measured)
