@@ -109,7 +109,9 @@ class Communication:
         if (network := self.network(which)) is None:
             return of_bytes * traffic(operation, after) / traffic(operation, ranks)
         nbytes = np.maximum(nbytes, 1)
-        return (link or network).ns(operation, nbytes.astype(np.float64) * of_bytes, after) / network.ns(operation, nbytes, ranks)
+        return (link or network).ns(operation, nbytes.astype(np.float64) * of_bytes, after) / network.ns(
+            operation, nbytes, ranks
+        )
 
     def mean_factor(self, which: Mask, factors: Floats) -> float:
         return float(np.average(factors, weights=self.duration[which] + 1.0))

@@ -7,7 +7,7 @@ from syncscope.errors import SyncscopeError
 from syncscope.replay.network import Network
 
 NO_SIZES = (
-    "the trace does not say how large its collectives are. Record the CPU's activity too, with torch 2.2 or later. "
+    "the trace does not say how large its collectives are. Record the CPU's activity too, with torch 2.4 or later. "
     "For gloo, pass record_shapes=True to the profiler."
 )
 _MOST_GPUS_IN_A_MACHINE = 8

@@ -118,5 +118,6 @@ def lanes_in_text(job: Job) -> Section | None:
 
 
 def _lane(activity: str) -> str:
-    middles = (int((at + 0.5) * len(activity) / _LANE_WIDTH) for at in range(_LANE_WIDTH))
-    return "".join(_GLYPHS.get(activity[at].lower(), " ") for at in middles)
+    width = max(len(activity) // _LANE_WIDTH, 1)
+    parts = (activity[at : at + width].lower() for at in range(0, len(activity), width))
+    return "".join(_GLYPHS.get(max(part, key=part.count), " ") for part in parts)
