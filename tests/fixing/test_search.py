@@ -183,13 +183,15 @@ def test_a_safe_edit_may_differ_only_by_a_gpus_own_noise(gpu_bytes, difference, 
     [
         (timed(2), False),
         (timed(1), False),
+        (timed(1, seconds=60), True),
+        (timed(1.3, seconds=60, speedup_range=(0.8, 2.1), within_noise=True), False),
         (timed(0.9, rounds=2), False),
         (timed(0.9), True),
         (timed(1, "different", speedup_range=None), True),
     ],
 )
 def test_only_a_trial_that_is_lost_ends_early(bench, lost):
-    assert is_lost(bench) == lost
+    assert is_lost(bench, seconds=50) == lost
 
 
 TRAINING = """\

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from syncscope.errors import SyncscopeError
 from syncscope.findings.bench import Bench
@@ -16,7 +17,6 @@ from syncscope.timing import OutOfTimeError, ScriptError, Settings, compare
 # A smaller patch is no faster, so it is worth one trial, and more only until this much time has gone by.
 _TIDYING_SECONDS, _TIDYING_SHARE = 180, 0.3
 _TRIAL_SECONDS, _TRIAL_SHARE = 50, 1 / 12  # A larger budget also buys closer timings.
-_COMPILING_SECONDS = 300  # With no step, before a patch counts as hung
 _OPENINGS = {"plan": "trying", "split": "trying a part", "ladder": "trying another way", "tidy": "trying"}
 
 
@@ -53,7 +53,7 @@ class Search:
         decision = decide(changes, self._trials, fit)
         why_untried = "Interrupted." if is_interrupted else "The search ended early." if notes else "No time was left."
         result = outcome.timed(self._proposals, decision, self._benches, why_untried, unsafe=unsafe)
-        result.fixed.notes += notes
+        result.fixed.notes += [*(result.fixed.total.notes if result.fixed.total else ()), *notes]
         if is_interrupted:
             result.fixed.ended_by = "interrupt"
         elif decision.next and decision.purpose == "tidy" and not notes:
@@ -85,10 +85,10 @@ class Search:
         edited = replace(command, argv=(*command.argv[: command.implied], *argv), sources=self._proposals.edited(patch))
 
         aim = min(max(_TRIAL_SECONDS, _TRIAL_SHARE * self._budget), left / 2)
-        timeout = max(self._settings.timeout, _COMPILING_SECONDS * any(change.rung for change in patch))
         try:
-            settings = replace(self._settings, budget=left, aim=aim, timeout=timeout)
-            bench = compare(command, edited, settings, give_up=verdicts.is_lost)
+            # A gate at no slowdown keeps a trial going while its interval holds 1.
+            settings = replace(self._settings, budget=left, aim=aim, max_slowdown=0)
+            bench = compare(command, edited, settings, give_up=partial(verdicts.is_lost, seconds=aim))
         except SyncscopeError as error:
             if isinstance(error, WorkspaceError | OutOfTimeError) or (
                 isinstance(error, ScriptError) and error.side == "before"
@@ -97,6 +97,7 @@ class Search:
             self._trials[patch] = Trial("crashed", _cause(error))
             self._tell(f"  it fails: {_cause(error)}")
             return
+        bench.gate = None
         verdict, reason = verdicts.judge(bench, patch)
         if verdict == "kept" or (verdict != "not-tried" and bench.ended_by != "interrupt"):
             self._trials[patch], self._benches[patch] = (

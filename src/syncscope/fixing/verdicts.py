@@ -24,7 +24,8 @@ def judge(bench: Bench, patch: Sequence[Change]) -> tuple[Outcome, str]:
     if bench.within_noise or bench.speedup < _LEAST_GAIN:
         if bench.speedup >= _CLEAR_GAIN:
             return "no-gain", "The timings varied too much to show a gain. A larger --budget may."
-        return "no-gain", "It is slower." if is_slower(bench) else "No gain could be measured."
+        reason = "It is slower." if is_slower(bench) else "No gain could be measured."
+        return "no-gain", " ".join([reason, *(note for note in bench.notes if "runs eagerly" in note)])
     return "kept", results.message
 
 
@@ -32,12 +33,15 @@ def is_slower(bench: Bench) -> bool:
     return bench.speedup < 1 and not bench.within_noise
 
 
-def is_lost(bench: Bench) -> bool:
-    """Whether a trial can end now. One that looks good must go on, to reach evaluation and saving."""
-    is_no_gain = bench.speedup_range is not None and bench.speedup_range[1] < _LEAST_GAIN
-    return bench.results.status == "different" or (
-        is_no_gain and bench.rounds >= _FEWEST_ROUNDS and bench.results.status != "unknown"
-    )
+def is_lost(bench: Bench, seconds: float) -> bool:
+    """Whether a trial can end now. One that looks good must go on, to reach evaluation and saving.
+
+    After `seconds`, only what looks like a clear gain is worth more rounds.
+    """
+    if bench.speedup_range is None or bench.rounds < _FEWEST_ROUNDS or bench.results.status in ("different", "unknown"):
+        return bench.results.status == "different"
+    is_doubtful = bench.within_noise and bench.speedup < _CLEAR_GAIN
+    return bench.speedup_range[1] < _LEAST_GAIN or (is_doubtful and bench.elapsed_s > seconds)
 
 
 def _is_gpu_noise(bench: Bench) -> bool:

@@ -12,6 +12,7 @@ NOT_TIMED = "No step was timed alone. The figures are from observed steps, which
 _DRIFT = 1.15  # Between earlier steps and later ones
 _STALL_FACTOR, _STALL_MS = 10, 300  # Observing a step can take a tenth of a second.
 _UNTIMED_SECONDS = 3
+_GRAPH_HELPER = "cuda_graph: "  # It says why a step is not replayed.
 
 
 def of_whole_runs(settings: Settings) -> Iterator[str]:
@@ -47,6 +48,9 @@ def of_version(
             )
     if first is None:
         return
+    said = (text for record in first.records.values() for _, _, text in record.events["printed"])
+    for text in dict.fromkeys(each.removeprefix(_GRAPH_HELPER) for each in said if each.startswith(_GRAPH_HELPER)):
+        yield f"In the {side} version, {text.rstrip('.')}."
     later = range(steps.stop, first.last_step + 1)
     untimed = dict(zip(later, first.times(later), strict=False))
     usual = max(_STALL_FACTOR * statistics.median(times[0]), 2 * max(times[0]), _STALL_MS)
