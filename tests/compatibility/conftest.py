@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 
-@pytest.fixture(scope="session")
-def released():
+@pytest.fixture(scope="session", params=["a469a05", "24eae37"])
+def released(request):
     """What write_fixtures.py had the release write. Never edit these files."""
-    return Path(__file__).parent / "a469a05"
+    return Path(__file__).parent / request.param
 
 
 @pytest.fixture

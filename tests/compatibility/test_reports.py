@@ -26,11 +26,12 @@ NO_SYNC = {
 MISSED = {"apple-mps.json.gz", "ascend.json.gz", "driver-sync.json.gz", "two-traces-in-one.json.gz"}
 
 
-def stored(name):
-    return dict(map(json.loads, gzip.decompress((HERE / "a469a05" / name).read_bytes()).splitlines()))
+def stored(name, release="a469a05"):
+    return dict(map(json.loads, gzip.decompress((HERE / release / name).read_bytes()).splitlines()))
 
 
 STORED = stored("reports.jsonl.gz") | stored("shared-reports.jsonl.gz")
+LATEST = stored("reports.jsonl.gz", "24eae37") | stored("shared-reports.jsonl.gz", "24eae37")
 
 
 def syncs_of(report):
@@ -47,17 +48,24 @@ def both(path):
     return decode_report(json.dumps(STORED[path]).encode(), path), analyze_paths([ROOT / path], workers=1).report
 
 
-@pytest.mark.parametrize("path", [path for path in STORED if "unmaps-by-itself" not in path])
+@pytest.mark.parametrize("path", STORED | LATEST)
 def test_an_unchanged_program_passes_as_it_did(path, request):
     if path.startswith("../shared"):
         request.getfixturevalue("shared")
-    then, now = both(path)
-    assert holds(json.loads(encode_json(then)), STORED[path])
+    now, name = analyze_paths([ROOT / path], workers=1).report, Path(path).name
+    if path in STORED and "unmaps-by-itself" not in path:
+        passes_against(STORED[path], now, gone=NO_SYNC.get(name, set()), was_missed=name in MISSED)
+    if path in LATEST:
+        passes_against(LATEST[path], now, gone=set(), was_missed=False)
 
-    gone = NO_SYNC.get(Path(path).name, set())
+
+def passes_against(written, now, gone, was_missed):
+    then = decode_report(json.dumps(written).encode(), "baseline.json")
+    assert holds(json.loads(encode_json(then)), written)
+
     entries = [Accepted(reason="kept", id=each.id, rule=each.rule, op=each.op) for each in syncs_of(then)]
     assert {entry.id for entry in entries if not any(map(entry.names, syncs_of(now)))} == gone
-    if Path(path).name in MISSED:
+    if was_missed:
         return
     unnamed = [each for each in syncs_of(now) if not any(entry.names(each) for entry in entries)]
     assert {each.rule for each in unnamed} <= {"pinned-allocation"}
@@ -116,3 +124,5 @@ def test_a_recording_keeps_its_steps_timings_and_exact_lines(released):
     assert [(each.file, each.line, each.text) for each in site.stack] == [
         (each["file"], each["line"], each["text"]) for each in written["frames"]
     ]
+    if released.name != "a469a05":  # The first release watched no whole run.
+        assert study.report.whole_run.steps == sum(count for _, count, *_ in written["run"]["stretches"]) > 30
