@@ -33,6 +33,8 @@ def commands():
         command = main.get_command(context, name)
         for at, argument in enumerate(each for each in command.params if isinstance(each, click.Argument)):
             yield f"command {name} argument {at}{' repeats' * (argument.nargs < 0)}"
+            if argument.nargs < 0 and name in ("run", "fix"):  # A command is also a script and its arguments.
+                yield from (f"command {name} argument {at}", f"command {name} argument {at + 1} repeats")
         for option in (each for each in command.params if isinstance(each, click.Option)):
             facts = ["is a flag" if option.is_flag else "takes a value"]
             facts += ["repeats"] * option.multiple + ["is optional"] * (not option.required)
