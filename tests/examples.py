@@ -11,8 +11,6 @@ import re
 import sys
 import traceback
 
-import pytest
-
 import syncscope.fixes
 from syncscope.fixes.recipe import Recipe
 
@@ -91,8 +89,6 @@ def result_of(example, is_fixed, device, delayed=None):
     """`delayed` is "current" or "side": that stream is kept busy before each turn."""
     import torch
 
-    if "import deepspeed" in example.setup:
-        pytest.importorskip("deepspeed")
     with settings_restored():
         loop = Loop(example, is_fixed, device)
         for step in range(TURNS):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from examples import EXAMPLES, RECIPES, assert_same, needs_gpu, result_of
+from examples import EXAMPLES, FOR_RANKS, RECIPES, assert_same, needs_gpu, result_of
 
 from syncscope.fixes.user_line import UserLine
 from syncscope.rules import RULES
@@ -18,7 +18,9 @@ def torch(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [name for name, example in EXAMPLES.items() if not needs_gpu(example)])
+@pytest.mark.parametrize(
+    "name", [name for name, example in EXAMPLES.items() if not needs_gpu(example) and name not in FOR_RANKS]
+)
 def test_the_fix_keeps_the_results(name, torch):
     if "transformers" in EXAMPLES[name].setup:
         pytest.importorskip("transformers")
