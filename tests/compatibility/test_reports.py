@@ -23,6 +23,7 @@ NO_SYNC = {
     "every-event-twice.json.gz": {"891e4f69"},
     "merged-ranks.json.gz": {"891e4f69"},
 }
+NO_SYNC_IN_LATEST = {"cublas-handle-one-pass.json.gz": {"6729d4a8"}}
 MISSED = {"apple-mps.json.gz", "ascend.json.gz", "driver-sync.json.gz", "two-traces-in-one.json.gz"}
 
 
@@ -56,7 +57,7 @@ def test_an_unchanged_program_passes_as_it_did(path, request):
     if path in STORED and "unmaps-by-itself" not in path:
         passes_against(STORED[path], now, gone=NO_SYNC.get(name, set()), was_missed=name in MISSED)
     if path in LATEST:
-        passes_against(LATEST[path], now, gone=set(), was_missed=False)
+        passes_against(LATEST[path], now, gone=NO_SYNC_IN_LATEST.get(name, set()), was_missed=False)
 
 
 def passes_against(written, now, gone, was_missed):
