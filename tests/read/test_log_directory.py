@@ -11,6 +11,7 @@ import pytest
 from built import Program, item_loop, write_job
 
 from syncscope.analysis import analyze_paths
+from syncscope.gate.diff import diff_reports
 from syncscope.read import find_traces, read_trace
 from syncscope.read.files.launches import Member, group_launches
 from syncscope.read.files.log_directory import LogDirectory, State
@@ -151,6 +152,8 @@ def test_two_jobs_are_reported_apart_in_every_format(traces, tmp_path):
     assert (before.straggler_ranks, after.straggler_ranks) == ([2], [])
     assert {analysis.report.traces[rank.trace].launch for rank in before.ranks} == {0}
     assert analysis.of_job(1).report.job == analyze_paths([tmp_path / "before"], workers=1).report.job
+    alone = analyze_paths([tmp_path / "after"], workers=1).report
+    assert diff_reports(alone, analysis.report) == diff_reports(alone, alone)
     for name in ("text", "markdown"):
         later, _, earlier = render(analysis, name).partition("before, 20")
         assert ("after, 2093" in later, "Rank 2 is late" in later, "Rank 2 is late" in earlier) == (True, False, True)

@@ -112,6 +112,10 @@ def test_a_job_shows_its_ranks_by_step_and_opens_the_late_one(page, drawn, open_
 def test_a_large_trace_is_a_small_file_that_zooms_to_single_events(page, drawn, open_file, shared, tmp_path):
     open_file(*(shared / "captures" / "large").glob("*.gz"))
     assert (tmp_path / "report.html").stat().st_size < 5_000_000
+    first = page.locator(".plan button").first
+    first.click()
+    for figure in (first.locator(".chip"), first.locator(".outcome")):
+        expect(page.locator(".combined")).to_contain_text(figure.inner_text())
     page.get_by_label("All rows").check()
     page.get_by_role("button", name="Whole trace").click()
     assert drawn(page, "Recorded", "frame") > 0.5

@@ -88,7 +88,11 @@ def _variables(ctx: click.Context, param: click.Parameter, values: tuple[str, ..
 @click.option("--no-seed", is_flag=True, help="Do not seed the random generators of scripts that set no seeds.")
 @click.option("--write-checkpoints", is_flag=True, help="Let the programs write your files for real.")
 @click.option(
-    "--format", "format_name", type=click.Choice(["text", "json", "markdown"]), default="text", show_default=True
+    "--format",
+    "format_name",
+    type=click.Choice(["text", "json", "markdown", "html"]),
+    default="text",
+    show_default=True,
 )
 @output_option
 @click.argument("before")
@@ -116,6 +120,7 @@ def command(before: str, rest: tuple[str, ...], format_name: str, output: Path |
         seed=not options.pop("no_seed"), keep_checkpoints=not options.pop("write_checkpoints"), **options
     )
     refuse_overwrite(output, [str(each.script) for each in (old, new) if each.script])
+    change = _script_diff(old, new) if format_name == "html" else ""  # Now, since a script may be edited meanwhile
     for misplaced in {"--format", "--budget", "--max-slowdown", "--step-on"}.intersection(rest):
         click.echo(f"syncscope: {misplaced} goes to the scripts; if it is for bench, put it before them", err=True)
     try:
@@ -130,10 +135,30 @@ def command(before: str, rest: tuple[str, ...], format_name: str, output: Path |
 
     if output:  # First, so that minutes of timing are not lost to a file that cannot be written
         click.echo(render_bench(result, "text"), err=True, nl=False)
-    emit(render_bench(result, format_name, *terminal_style(output)), output)
+    if format_name == "html":
+        from syncscope.render.results import render_bench_html
+
+        emit(render_bench_html(result, change), output)
+    else:
+        emit(render_bench(result, format_name, *terminal_style(output)), output)
     if result.ended_by == "interrupt":
         raise SystemExit(_INTERRUPTED)
     raise SystemExit(_EXIT_CODES[result.gate.outcome] if result.gate else 0)
+
+
+def _script_diff(before: "Command", after: "Command") -> str:
+    """A patch for the first script. Other files stay out of a page that gets passed on: settings may hold secrets."""
+    from syncscope.source.patch import unified_diff
+
+    def text(command: "Command", script: Path) -> str:
+        content = command.sources.get(script.resolve()) or script.read_bytes()
+        return content if isinstance(content, str) else content.decode(errors="replace")
+
+    if not (before.script and after.script):
+        return ""
+    path = before.script.resolve()
+    root = Path.cwd().resolve() if path.is_relative_to(Path.cwd().resolve()) else path.parent
+    return unified_diff(root, {path: text(before, before.script)}, {path: text(after, after.script)})
 
 
 def _versions(before: str, rest: tuple[str, ...], options: dict[str, Any]) -> list["Command"]:

@@ -39,7 +39,7 @@ _OWN_OPTIONS = ("--apply", "--unsafe-fixes", "--budget", "--from")
     help="What ends a step, as for bench.",
 )
 @click.option("--write-checkpoints", is_flag=True, help="Let the program write its files for real.")
-@click.option("--format", "format_name", type=click.Choice(["diff", "json"]), default="diff", show_default=True)
+@click.option("--format", "format_name", type=click.Choice(["diff", "json", "html"]), default="diff", show_default=True)
 @output_option
 @click.argument("words", metavar="[COMMAND]...", nargs=-1, type=click.UNPROCESSED)
 def command(
@@ -65,8 +65,6 @@ def command(
         syncscope fix --unsafe-fixes --apply -m lab.train --config base.yaml
         syncscope fix --from syncscope-traces | git apply
     """
-    from syncscope.findings.document import encode_json
-
     if not all(map(importlib.util.find_spec, _EXTRA)):
         raise missing_extra("syncscope fix", "fix")
     refuse_overwrite(output, filter(None, [recording, *filter(os.path.isfile, words)]))
@@ -86,7 +84,7 @@ def command(
     fixed = result.fixed
     try:
         refuse_overwrite(output, map(str, result.edited))
-        emit(encode_json(fixed).decode() if format_name == "json" else fixed.diff, output)
+        emit(_rendered(fixed, format_name), output)
     except FileError:  # Minutes of timing must not be lost.
         emit(fixed.diff, None)
         raise
@@ -100,6 +98,16 @@ def command(
         refuse_read_only(result.edited)
         write_edits(result.original, result.edited)
         click.echo(f"Wrote {', '.join(os.path.relpath(path) for path in result.edited)}.", err=True)
+
+
+def _rendered(fixed: "Fixed", format_name: str) -> str:
+    from syncscope.findings.document import encode_json
+
+    if format_name == "html":
+        from syncscope.render.results import render_fix_html
+
+        return render_fix_html(fixed)
+    return encode_json(fixed).decode() if format_name == "json" else fixed.diff
 
 
 def _from_recording(recording: str, script: str | None, unsafe: bool) -> "Result":

@@ -83,6 +83,8 @@ class Diff(Struct, kw_only=True):
 
 
 def diff_reports(before: Report, after: Report) -> Diff:
+    # Of several jobs in one folder, the latest stands for it.
+    before, after = (each.of_job(each.jobs[0]) if each.other_jobs else each for each in (before, after))
     before_gaps, after_gaps = gaps_in(before), gaps_in(after)
     same_unit = has_steps(before) == has_steps(after)
     matches = match_sites(before, after)
@@ -198,7 +200,6 @@ def _status(match: Match, same_unit: bool, *, before_is_whole: bool, after_is_wh
 
 
 def _side(report: Report) -> Side:
-    report = report.of_job(report.job) if report.job else report
     traces = report.traces
     slowest = max(traces, key=lambda trace: trace.step_ms or 0, default=None)
     whole = report.job or slowest

@@ -1,9 +1,15 @@
 """The front end's files, joined into one script and one style sheet with no build step."""
 
+import base64
+import gzip
+import hashlib
 import posixpath
 import re
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
+
+import msgspec
 
 _STATIC = files("syncscope.render") / "static"
 _STYLE_SHEETS = ("base.css", "report.css", "charts.css", "uploads.css")
@@ -50,3 +56,21 @@ def page(head: str) -> str:
         f'<title>syncscope</title><link rel="icon" href="{_ICON}">\n{head}\n</head>'
         "<body><noscript>This syncscope report needs JavaScript.</noscript></body></html>\n"
     )
+
+
+def packed(data: object) -> bytes:
+    return gzip.compress(msgspec.json.encode(data), compresslevel=5, mtime=0)
+
+
+def self_contained(entry: str, data: Mapping[str, bytes]) -> str:
+    """A page that needs no other file. `data` is packed, and the script finds it by its key."""
+    code, sheet = script(entry), styles()
+    policy = f"default-src 'none'; img-src data:; script-src {_hash(code)}; style-src {_hash(sheet)}"
+    # In Base64, no name in the trace can end the element that holds it.
+    blocks = [f'<script type="text/plain" id="{key}">{base64.b64encode(data[key]).decode()}</script>' for key in data]
+    head = [f'<meta http-equiv="Content-Security-Policy" content="{policy}">', f"<style>{sheet}</style>", *blocks]
+    return page("\n".join([*head, f'<script type="module">{code}</script>']))
+
+
+def _hash(inline: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"

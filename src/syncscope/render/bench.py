@@ -11,7 +11,7 @@ from syncscope.findings.units import counted, ms, size
 from syncscope.render.markdown_text import code, prose
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, line, table, to_string
 
-FORMATS = ("text", "json", "markdown")
+FORMATS = ("text", "json", "markdown", "html")
 
 _COULD_MATTER = 1.075
 _RESULTS = {
@@ -38,6 +38,10 @@ def render_bench(bench: Bench, format_name: str, width: int = DEFAULT_WIDTH, col
         raise SyncscopeError(f"unknown format {format_name!r}; the formats are {', '.join(FORMATS)}")
     if format_name == "json":
         return encode_json(bench).decode()
+    if format_name == "html":
+        from syncscope.render.results import render_bench_html
+
+        return render_bench_html(bench)
     return _markdown(bench) if format_name == "markdown" else _text(bench, width, color)
 
 
@@ -48,28 +52,28 @@ def speedup_with_range(bench: Bench) -> str:
 
 def _text(bench: Bench, width: int, color: bool) -> str:
     blocks: list[RenderableType] = [
-        Group(*(line((verdict, style), f" {detail}") for verdict, style, detail in _verdicts(bench))),
-        table(["", "before", "after"], _figures(bench)),
-        fields([("Before", bench.before.label), ("After", bench.after.label), *_remarks(bench)], indent=0),
+        Group(*(line((verdict, style), f" {detail}") for verdict, style, detail in verdicts(bench))),
+        table(["", "before", "after"], figures(bench)),
+        fields([("Before", bench.before.label), ("After", bench.after.label), *remarks(bench)], indent=0),
     ]
     return "\n".join(to_string([block], width, color) for block in blocks)
 
 
 def _markdown(bench: Bench) -> str:
-    lines = [f"**{verdict}** {prose(detail)}".rstrip() + "\n" for verdict, _, detail in _verdicts(bench)]
+    lines = [f"**{verdict}** {prose(detail)}".rstrip() + "\n" for verdict, _, detail in verdicts(bench)]
     lines += [f"| | Before: {code(bench.before.label)} | After: {code(bench.after.label)} |", "|---|--:|--:|"]
-    lines += [f"| {' | '.join(row)} |" for row in _figures(bench)]
-    lines += ["", *(f"- {label}: {prose(text)}" for label, text in _remarks(bench))]
+    lines += [f"| {' | '.join(row)} |" for row in figures(bench)]
+    lines += ["", *(f"- {label}: {prose(text)}" for label, text in remarks(bench))]
     return "\n".join(lines) + "\n"
 
 
-def _verdicts(bench: Bench) -> list[tuple[str, str, str]]:
+def verdicts(bench: Bench) -> list[tuple[str, str, str]]:
     """Each is a sentence, its style, and what backs it."""
-    verdicts = [_pace(bench), (*_RESULTS[bench.results.status], bench.results.message)]
+    said = [_pace(bench), (*_RESULTS[bench.results.status], bench.results.message)]
     if bench.gate:
         sentence, style = _GATES[bench.gate.outcome]
-        verdicts.append((sentence.format(f"{bench.gate.max_slowdown * 100:g}%"), style, ""))
-    return verdicts
+        said.append((sentence.format(f"{bench.gate.max_slowdown * 100:g}%"), style, ""))
+    return said
 
 
 def _pace(bench: Bench) -> tuple[str, str, str]:
@@ -88,7 +92,7 @@ def _pace(bench: Bench) -> tuple[str, str, str]:
     return f"After is {1 / bench.speedup:.2f}x slower.", "bold red", detail
 
 
-def _figures(bench: Bench) -> list[tuple[str, str, str]]:
+def figures(bench: Bench) -> list[tuple[str, str, str]]:
     before, after = (_column(side, "Step" if bench.steps else "Whole run") for side in (bench.before, bench.after))
     rows = [(label, before[label], after[label]) for label in before]
     return [(label, old or "none", new or "none") for label, old, new in rows if old or new]
@@ -107,14 +111,14 @@ def _column(side: Timed, unit: str) -> dict[str, str]:
     }
 
 
-def _remarks(bench: Bench) -> list[tuple[str, str]]:
-    remarks = []
+def remarks(bench: Bench) -> list[tuple[str, str]]:
+    rows = []
     if steps := bench.steps:
         periods = f", {counted(steps.count // steps.period, 'period')} of {steps.period}" if steps.period > 1 else ""
         span = f"Steps {steps.first} to {steps.first + steps.count - 1}{periods}"
-        remarks.append(("Timed", f"{span}. A step ends where the {steps.source} returns."))
+        rows.append(("Timed", f"{span}. A step ends where the {steps.source} returns."))
     ran = f"{counted(bench.rounds, 'run')} of each version in {bench.elapsed_s:.0f} s"
-    remarks.append(("Ran", f"{ran}, {_ENDINGS[bench.ended_by]}." if bench.rounds > 1 or bench.steps else f"{ran}."))
+    rows.append(("Ran", f"{ran}, {_ENDINGS[bench.ended_by]}." if bench.rounds > 1 or bench.steps else f"{ran}."))
     results = bench.results
     for label, parts in (
         ("Compared", [each.name for each in results.compared]),
@@ -123,8 +127,8 @@ def _remarks(bench: Bench) -> list[tuple[str, str]]:
     ):
         if parts:
             text = ", ".join(parts)
-            remarks.append((label, f"{text[0].upper()}{text[1:]}."))
-    return remarks + [("Note", note) for note in (*_break_even(bench), *bench.notes)]
+            rows.append((label, f"{text[0].upper()}{text[1:]}."))
+    return rows + [("Note", note) for note in (*_break_even(bench), *bench.notes)]
 
 
 def _break_even(bench: Bench) -> list[str]:

@@ -1,14 +1,9 @@
 """The report as one HTML file that needs nothing else."""
 
-import base64
-import gzip
-import hashlib
 from pathlib import PurePath
 
-import msgspec
-
 from syncscope.analysis import Analysis
-from syncscope.render import assets
+from syncscope.render.assets import packed, self_contained
 from syncscope.render.labels import traces_by_interest
 from syncscope.render.page.findings import Gains
 from syncscope.render.page.patches import patches_of
@@ -18,10 +13,6 @@ from syncscope.view.entries import entries_of, small_sets
 from syncscope.view.trace_view import FULL_BUDGET, TraceView, prediction
 
 _MOST_TIMELINES = 8  # They share one budget, so that a job's file is no larger than a single trace's.
-
-
-def packed(data: object) -> bytes:
-    return gzip.compress(msgspec.json.encode(data), compresslevel=5, mtime=0)
 
 
 def view_of(analysis: Analysis, index: int, budget: int = FULL_BUDGET) -> Json:
@@ -40,13 +31,7 @@ def render_html(analysis: Analysis) -> str:
     data = {"overview": packed(overview)}
     for index in drawn:
         data[f"view-{index}"] = packed(view_of(analysis, index, FULL_BUDGET // len(drawn)))
-
-    script, styles = assets.script("file.js"), assets.styles()
-    policy = f"default-src 'none'; img-src data:; script-src {_hash(script)}; style-src {_hash(styles)}"
-    # In Base64, no name in the trace can end the element that holds it.
-    blocks = [f'<script type="text/plain" id="{key}">{base64.b64encode(data[key]).decode()}</script>' for key in data]
-    head = [f'<meta http-equiv="Content-Security-Policy" content="{policy}">', f"<style>{styles}</style>", *blocks]
-    return assets.page("\n".join([*head, f'<script type="module">{script}</script>']))
+    return self_contained("file.js", data)
 
 
 def _job_gains(analysis: Analysis) -> list[Json]:
@@ -55,7 +40,3 @@ def _job_gains(analysis: Analysis) -> list[Json]:
         return []
     gains, worded = analysis.joint.gains([list(each) for each in sets]), Gains(job).worded
     return [worded(prediction(findings, gain)) for findings, gain in zip(sets, gains, strict=True)]
-
-
-def _hash(inline: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"

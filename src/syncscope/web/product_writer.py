@@ -9,7 +9,8 @@ from pathlib import Path
 from syncscope.analysis import Analysis, analyze_paths
 from syncscope.errors import SyncscopeError
 from syncscope.findings.document import encode_json
-from syncscope.render.html import packed, render_html, view_of
+from syncscope.render.assets import packed
+from syncscope.render.html import render_html, view_of
 from syncscope.render.labels import traces_by_interest
 from syncscope.render.page.findings import Gains
 from syncscope.view.perfetto import write_perfetto

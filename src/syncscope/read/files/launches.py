@@ -122,7 +122,7 @@ def _without_duplicates(members: Sequence[Member], duplicates: list[tuple[Member
 
 def _ranked_cycles(members: Sequence[Member]) -> list[list[Member]]:
     sizes = {each.world_size for each in members} - {None}
-    cycles = []
+    cycles: list[list[Member]] = []
     for job in _by(lambda each: each.world_size if len(sizes) > 1 else None, members):
         # Step numbers run on from one cycle to the next, which is surer than the hosts' clocks.
         has_cycles = len({each.rank for each in job}) < len(job)

@@ -26,7 +26,7 @@ function sectionTable({ columns, rows, text_columns, long_names }) {
       return [heading, ([name]) => (long_names ? longName(name) : name), long_names || isLong(0) ? "name" : "label"];
     return [heading, (row) => row[at] && prose(row[at]), kindOf(at)];
   };
-  const drawn = columns.map(column);
+  const drawn = columns.map(column).filter((_, at) => rows.some((row) => row[at]));
   const grid = table(drawn, []);
   grid.querySelector("thead").hidden = !columns.some(Boolean);
   return [grid, inPortions(grid.querySelector("tbody"), rows, (row) => tableRow(drawn, row), 20)];

@@ -2,16 +2,8 @@
 import { onAddress } from "../common/address.js";
 import { fill, problem } from "../common/dom.js";
 import { mountFrame } from "../common/frame.js";
+import { unpack } from "../common/packed.js";
 import { showReport } from "../report/report.js";
-
-function unpack(id) {
-  const packed = document.getElementById(id);
-  if (!packed) return null;
-  const text = atob(packed.textContent);
-  const bytes = new Uint8Array(text.length);
-  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
 
 const frame = mountFrame();
 try {
