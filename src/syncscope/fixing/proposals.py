@@ -61,7 +61,7 @@ def propose(
     analysis: Analysis,
     recorded: Recorded,
     files: dict[str, Path],
-    root: Path,
+    project: Project,
     *,
     script: Path | None = None,
     words: Sequence[str] | None = None,
@@ -74,12 +74,12 @@ def propose(
     # A shell script, for one, keeps the program's options to itself.
     passes_options = words is None or _ends_in(words, argv)
     line = tuple(words) if words and passes_options else argv
-    request = Request(project=Project(root), files=files, report=report, facts=facts, script=script, words=line)
+    request = Request(project=project, files=files, report=report, facts=facts, script=script, words=line)
     found = offers(request, _in_order(analysis), unasked=unasked)
     for change in () if passes_options else (each for each in found.changes if each.options):
         change.doubt(_OPTIONS_UNSEEN, display_only=True)
     left = [LeftAlone(finding=finding, reason=reason) for finding, reason in found.declined if not finding.harmless]
-    return Proposals(request.project, report, line, found.changes, left)
+    return Proposals(project, report, line, found.changes, left)
 
 
 def _ends_in(words: Sequence[str], argv: Sequence[str]) -> bool:

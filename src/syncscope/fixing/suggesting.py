@@ -6,18 +6,42 @@ from pathlib import Path
 
 from syncscope.analysis import Analysis
 from syncscope.errors import SyncscopeError
-from syncscope.findings.report import SuggestedEdit
+from syncscope.findings.report import Notice, SuggestedEdit
 from syncscope.fixes.change import Change
 from syncscope.fixing.matching import Recorded
 from syncscope.fixing.proposals import propose
 from syncscope.source.edits import DeclinedError
 from syncscope.source.patch import hunks, unified_diff
+from syncscope.source.project import Project
+from syncscope.source.python import PythonFile
+
+_MOST_CHARACTERS = 60_000  # To parse. More would take longer than the analysis does.
+_LEFT_OUT = "The source is large, so this report has no edits. `syncscope fix --from` prints them for this recording."
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class _SmallProject(Project):
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._parsed: dict[Path, int] = {}
+
+    def python(self, path: Path) -> PythonFile:
+        self._parsed[path] = len(self.text(path))
+        if sum(self._parsed.values()) > _MOST_CHARACTERS:
+            raise _TooLargeError
+        return super().python(path)
 
 
 def add_edits(analysis: Analysis, recorded: Recorded, files: dict[str, Path], root: Path) -> None:
     """Gives the findings their edits. A report is still wanted where the source cannot be read."""
     try:
-        proposals = propose(analysis, recorded, files, root, unasked=False)
+        proposals = propose(analysis, recorded, files, _SmallProject(root), unasked=False)
+    except _TooLargeError:
+        analysis.report.traces[0].warnings.append(Notice(code="edits-left-out", message=_LEFT_OUT))
+        return
     except (SyncscopeError, RecursionError):
         return
     project, behind = proposals.project, dict[int, Change]()

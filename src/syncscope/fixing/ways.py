@@ -13,6 +13,7 @@ from syncscope.fixing import outcome
 from syncscope.fixing.matching import Recorded
 from syncscope.fixing.proposals import propose
 from syncscope.source.files import is_editable
+from syncscope.source.project import Project
 
 if TYPE_CHECKING:
     from syncscope.running import Command
@@ -38,7 +39,7 @@ def fix(
         cause = "none of the code that it ran is in the working directory, and installed code is never edited"
         raise FileError(command.label, f"{cause}; run this in the project")
     script = script if script and is_editable(script, root) else None
-    proposals = propose(analysis, recorded, files, root, script=script, words=command.words)
+    proposals = propose(analysis, recorded, files, Project(root), script=script, words=command.words)
     if will_write:
         # Now, and not after minutes of trials
         refuse_read_only(edit.path for change in proposals.allowed(unsafe=unsafe) for edit in change.edits)
@@ -68,7 +69,7 @@ def fix_from(analysis: Analysis, name: str, script: str | None, *, unsafe: bool)
             "the edits that need no line",
         )
     named = Path(script).resolve() if script else None
-    proposals = propose(analysis, recorded, files, root, script=named)
+    proposals = propose(analysis, recorded, files, Project(root), script=named)
     for path in (each for each in (*files.values(), named) if each and each.suffix == ".py"):
         proposals.project.python(path)  # A syntax error must not pass for a file with nothing to edit.
     result = outcome.untimed(proposals, unsafe=unsafe)
