@@ -44,7 +44,8 @@ def _write(request: Request) -> Change:
         raise DeclinedError("the model does not compute in plain float32")
     if request.finding is None and max(each.model.parameters for each in uses) < _FEWEST_PARAMETERS:
         raise DeclinedError("the model is too small to gain")
-    request.need("torch", "2.0")
+    if any(each.origin.type.endswith(".BCELoss") for each in request.known.models):
+        raise DeclinedError("BCELoss takes probabilities, which bfloat16 rounds to 1; use BCEWithLogitsLoss first")
     change = Change("Compute in bfloat16", [], _FEWER_BITS, may_cost=True)
     change.redraws = any(each.model.is_random for each in uses)  # Dropout's kernel deals its numbers out by the type.
     if kind := next((kind for kind in _SWITCHES if frameworks.find(request, kind)), None):

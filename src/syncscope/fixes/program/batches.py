@@ -8,7 +8,9 @@ from syncscope.source import scopes, syntax, values
 
 def later_uses(tensor: ast.expr, callers: Sequence[ast.AST | None]) -> Iterator[tuple[ast.expr, bool]]:
     """Each place that may change the host's tensor after its upload, with whether it surely does."""
-    bindings, statement = _bindings_behind(tensor), syntax.statement_of(tensor)
+    statement = syntax.statement_of(tensor)
+    results = [each for target in getattr(statement, "targets", ()) for each in ast.walk(target)]
+    bindings = _bindings_behind(tensor) - {*results}
     loops = syntax.loops_around(statement)
     for node in ast.walk(loops[-1] if loops else syntax.scope_of(statement)):
         if getattr(node, "lineno", 0) <= (statement.end_lineno or 0):

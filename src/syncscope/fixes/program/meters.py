@@ -34,9 +34,13 @@ def give_tensor(request: Request, read: Read, call: ast.Call) -> Change:
             if is_own and syntax.is_inside(use, hot) and not _is_conditional(use, hot):
                 raise DeclinedError(f"line {use.lineno} needs the meter's value in every step")
             is_other_class = values.is_field(use) and syntax.class_of(use) is not syntax.parent(update)
+            made = values.value_of(use.value)
+            is_another = isinstance(made, ast.Call) and made is not values.value_of(syntax.receiver(call))
             is_called = getattr(syntax.parent(use), "func", None) is use
             # A quotient is a float in every meter of the class, while another meter's sum may be an int.
-            if (is_own or fields[use.attr]) and not (is_other_class or is_called or syntax.is_binding(use)):
+            if (is_own or fields[use.attr]) and not (
+                is_other_class or is_another or is_called or syntax.is_binding(use)
+            ):
                 change.edits += [] if _stays(use) else [editing.replace(use, "float(", use, ")")]
     return change
 

@@ -50,6 +50,8 @@ def unwrapped(request: Request, model: Model) -> Model:
 def made_at(request: Request, model: Model) -> ast.Call:
     """The call whose value is the model, past the functions that only return it."""
     stack = model.origin.stack
+    while len(stack) > 1 and stack[-1].file not in request.files:  # A library that is not installed as one
+        stack = stack[:-1]
     if model.is_copy or (model.origin.through and not re.match("timm|torchvision|transformers", model.origin.through)):
         raise DeclinedError("the project does not itself make the model")
     call = request.call_at(stack)
