@@ -17,6 +17,7 @@ from syncscope.read.files.launches import Member, group_launches
 from syncscope.read.files.log_directory import LogDirectory, State
 from syncscope.read.files.quick_scan import quick_scan
 from syncscope.render.formats import render
+from syncscope.render.labels import traces_by_interest
 
 SECOND, DAY, TODAY = 10**9, 86_400, 1_700_000_000
 
@@ -142,6 +143,21 @@ def test_named_ranks_whose_collectives_do_not_match_are_no_job(tmp_path):
         program.write(tmp_path / f"lora_rank{rank}.json")
     report = analyze_paths([tmp_path], workers=1).report
     assert (report.job, [trace.rank for trace in report.traces]) == (None, [None, None])
+
+
+def test_todays_launch_comes_first_with_its_date_in_every_format(tmp_path):
+    for pid, day, host_ms in [(4100, 0, 8), (5200, 1, 0.1)]:
+        start = (TODAY + day * DAY) * SECOND
+        item_loop(host_ms, baseTimeNanoseconds=start).write(tmp_path / f"gpu1_{pid}.{start}.pt.trace.json")
+    analysis = analyze_paths([tmp_path], workers=1)
+    assert [(each.launch, each.recorded_at[:10]) for each in analysis.report.traces] == [
+        (0, "2023-11-14"),
+        (1, "2023-11-15"),
+    ]
+    assert traces_by_interest(analysis.report) == [1, 0]
+    for name in ("text", "markdown"):
+        today, _, yesterday = render(analysis, name).partition("4100.17")
+        assert ("2023-11-1" in today, "stops to wait" in today, "stops to wait" in yesterday) == (True, False, True)
 
 
 def test_two_jobs_are_reported_apart_in_every_format(traces, tmp_path):

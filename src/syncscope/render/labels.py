@@ -62,22 +62,26 @@ def ranks_by_interest(job: Job) -> list[int]:
     return [rank.trace for rank in sorted(job.ranks, key=lambda rank: rank.rank not in job.straggler_ranks)]
 
 
+def latest_first(report: Report) -> list[int]:
+    """Indexes of the traces outside jobs, in the files' order. Those that a later launch has replaced come last."""
+    return sorted(report.outside_jobs, key=_replaced(report).__contains__)
+
+
+def _replaced(report: Report) -> set[int]:
+    """The profiler's handler adds each launch to the run's folder."""
+    traces = {index: report.traces[index] for index in report.outside_jobs if is_stamped(report.traces[index].path)}
+    newest = {folder_of(each.path): each.launch for each in sorted(traces.values(), key=lambda each: each.launch)}
+    return {index for index, each in traces.items() if each.launch != newest[folder_of(each.path)]}
+
+
 def traces_by_interest(report: Report) -> list[int]:
     """Indexes of traces. Outside jobs, those with most to gain lead, unless a later launch has replaced them."""
-    logged = {
-        index: folder_of(report.traces[index].path)
-        for index in report.outside_jobs
-        if is_stamped(report.traces[index].path)
-    }
-    newest = {
-        logged[index]: report.traces[index].launch for index in sorted(logged, key=lambda at: report.traces[at].launch)
-    }
+    replaced = _replaced(report)
 
     def interest(index: int) -> tuple[bool, float, bool]:
         trace = report.traces[index]
-        is_current = index not in logged or trace.launch == newest[logged[index]]
         gain = trace.plan[-1].cumulative_speedup if trace.plan else 1
-        return is_current, gain, trace.verdict.bound not in ("gpu", "unknown")
+        return index not in replaced, gain, trace.verdict.bound not in ("gpu", "unknown")
 
     # The jobs take turns, since an HTML file holds only the first few timelines.
     ranks = sorted((turn, index) for job in report.jobs for turn, index in enumerate(ranks_by_interest(job)))

@@ -13,7 +13,7 @@ from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.gate.sync_sites import findings_of
 from syncscope.render import changes
 from syncscope.render.edits import diff_lines, edit_caption, edits_of
-from syncscope.render.labels import job_labels, recording_labels
+from syncscope.render.labels import job_labels, latest_first, recording_labels, trace_labels
 from syncscope.render.markdown_text import code, prose
 from syncscope.render.plain import figure, full_place_text, library_text, place_text, printable, speedup_text
 from syncscope.render.sections import advice_sections
@@ -44,18 +44,17 @@ def render_diff_markdown(diff: Diff) -> str:
 
 def _report_blocks(report: Report) -> Iterator[str]:
     yield "## syncscope"
-    if not report.job or len(recording_labels(report)) == 1:
-        yield from _recording_blocks(report)
-        return
-    for job, label in zip(report.jobs, job_labels(report), strict=True):
-        yield f"### {prose(label.dated)}"
-        yield from _recording_blocks(report.of_job(job))
-    if report.outside_jobs:
-        yield "### Other traces"
-        yield from _recording_blocks(Report(traces=[report.traces[index] for index in report.outside_jobs]))
+    are_several, labels = len(recording_labels(report)) > 1, trace_labels(report)
+    parts = [(label, report.of_job(job)) for job, label in zip(report.jobs, job_labels(report), strict=True)]
+    parts += [(labels[index], Report(traces=[report.traces[index]])) for index in latest_first(report)]
+    for label, part in parts:
+        yield f"### {prose(label.dated)}" * are_several
+        yield from _recording_blocks(part)
+    yield _notes("Warning", [warning.message for warning in report.warnings])
 
 
 def _recording_blocks(report: Report) -> Iterator[str]:
+    """Of one job, or of one trace."""
     if job := report.job:
         ranks = counted(count := len({rank.rank for rank in job.ranks}), "rank")
         split = f" ({prose(splits_in_words(job.parallelism, count))})" * bool(job.parallelism)
@@ -64,19 +63,17 @@ def _recording_blocks(report: Report) -> Iterator[str]:
         row = [job.verdict.bound, changes.ms_text(job.step_ms), speedup_text(job.reachable_speedup), prose(late)]
         yield _table(["Limited by", "Step", "With your syncs fixed", "Straggler ranks"], [row])
     else:
-        if len(report.traces) == 1:
-            yield f"**Verdict:** {prose(report.traces[0].verdict.summary)}"
+        yield f"**Verdict:** {prose(report.traces[0].verdict.summary)}"
         heading = ["Trace", "Limited by", "Step", "Syncs a step", "GPU busy", "With your syncs fixed"]
         yield _table(heading, [_trace_row(trace) for trace in report.traces])
 
-    # Of several traces side by side, each has items of its own.
-    whole = job or (report.traces[0] if len(report.traces) == 1 else None)
-    folded = {key for each in whole.libraries for key in each.findings} if whole else set()
+    whole = job or report.traces[0]
+    folded = {key for each in whole.libraries for key in each.findings}
     findings = [each for each in findings_of(report) if each.id not in folded]
     by_id = {each.id: each for each in findings}
-    items = whole.items if whole else []
+    items = whole.items
     groups = [([by_id[key] for key in item.findings], item) for item in items if item.findings[0] in by_id]
-    words = Items(whole or report.traces[0])
+    words = Items(whole)
     rows = (
         [_finding_row(members, item, words) for members, item in groups]
         if items
@@ -85,18 +82,17 @@ def _recording_blocks(report: Report) -> Iterator[str]:
     yield _table(["Gain if fixed", "Finding", "Where", "Syncs a step"], rows)
     yield _notes(
         "Only the library can change",
-        [f"{each.library}, {library_text(each, whole.findings)}" for each in whole.libraries] if whole else [],
+        [f"{each.library}, {library_text(each, whole.findings)}" for each in whole.libraries],
     )
     advice = advice_sections(whole) if isinstance(whole, TraceReport) else []
-    yield from (section_markdown(each) for each in (words.plan, *advice) if whole and each and each.is_in_brief)
+    yield from (section_markdown(each) for each in (words.plan, *advice) if each and each.is_in_brief)
     costly = [each for each in ([members[0] for members, _ in groups] if items else findings) if not each.harmless]
     members_of = {members[0].id: members for members, _ in groups}
     yield from (
         _details(finding, edits_of(members_of.get(finding.id, [finding])), is_open=finding is costly[0])
         for finding in costly[:_MAX_DETAILS]
     )
-    warnings = job.warnings if job else [warning for trace in report.traces for warning in trace.warnings]
-    yield _notes("Warning", [warning.message for warning in report.warnings + warnings])
+    yield _notes("Warning", [warning.message for warning in whole.warnings])
 
 
 def _check_blocks(result: GateResult) -> Iterator[str]:

@@ -12,7 +12,7 @@ from syncscope.findings.parallel import splits_in_words
 from syncscope.findings.report import Notice, TraceReport, Verdict
 from syncscope.findings.units import counted, ms
 from syncscope.findings.whole_run import RunReport
-from syncscope.render.labels import job_labels, recording_labels
+from syncscope.render.labels import job_labels, latest_first, recording_labels
 from syncscope.render.plain import date_text, sparkline
 from syncscope.render.sections import breakdown_sections, evidence_sections, job_sections
 from syncscope.render.sections.evidence import gpu_names, steps_text
@@ -35,7 +35,7 @@ def render_text(report: Report, width: int = DEFAULT_WIDTH, color: bool = False,
     for job, label in zip(report.jobs, job_labels(report), strict=True):
         blocks.append(_job(report, job, label.dated * are_several, everything))
         blocks += (_trace(report.traces[rank.trace], False, everything) for rank in job.ranks if everything)
-    blocks += (_trace(report.traces[index], are_several, everything) for index in report.outside_jobs)
+    blocks += (_trace(report.traces[index], are_several, everything) for index in latest_first(report))
     for block in blocks:
         parts += [*([Padding("", (1, 0, 0, 0))] if parts else []), *block]
     return to_string([*parts, *_notes(report.warnings)], width, color)
