@@ -55,7 +55,7 @@ class Run:
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="syncscope-"))).resolve()
             self._server = stack.enter_context(_listening(self._folder))
-            stack.callback(lambda: [each.line.close() for each in self._processes])
+            stack.callback(self._hang_up)
             environment = {**os.environ, **command.variables}
             orders = {"folder": self._folder, "seed": settings.seed, "seed_offset": seed_offset}
             step_on = "auto" if settings.step_on == "none" else settings.step_on
@@ -133,6 +133,10 @@ class Run:
         if self.measured.records and self._settings.keep_checkpoints:
             files = read_saved(self._program.written(), self._command.directory.resolve(), self._masked)
             self.measured.records[0].files[self.measured.last_step] = files
+
+    def _hang_up(self) -> None:
+        for process in self._processes:
+            process.line.close()
 
     def _listen(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -214,7 +214,7 @@ class Measurements:
             return list(doubts.of_whole_runs(self.settings))
         if window is None:
             return [doubts.NOT_TIMED]
-        pairs, notes = self._timed_pairs(), []
+        pairs, notes = self._timed_pairs(), list[str]()
         first = range(self.timetable.warm_until + 1, self.timetable.timed.stop)[window.skip : window.end]
         for index, side in enumerate(SIDES):
             runs = [pair[index] for pair in pairs]

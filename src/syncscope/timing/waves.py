@@ -114,7 +114,10 @@ class Wave:
 
     def _needs_no_run(self, slot: Slot) -> bool:
         """Of a program that ends before any step is timed."""
-        return slot[0] == "after" or self._known.agreement.status == "identical" or not self._known.agreement.compared
+        agreement, variation = self._known.agreement, self._known.variation
+        if slot[0] == "after":  # One more shows whether other seeds are the edit's doing.
+            return slot[1] > 1 or not (variation and variation.is_reseeded)
+        return agreement.status == "identical" or not agreement.compared
 
     def _find_opening(self, leaders: list[Run]) -> None:
         """As many steps as a few seconds allow, and past the last compilation."""
@@ -220,7 +223,7 @@ class Wave:
         """First as the program goes. Shortening the loaders comes last, since it may end the program."""
         machine, first = self._machine, leaders[0].measured
         seconds, began = self._budget.rare_seconds(self._known.elapsed), self._machine.now()
-        self._table.rare = stretches = []
+        self._table.rare = stretches = list[Stretch]()
         last, steps = first.last_step + _MOST_RARE_STEPS, _WARM_UP_STEPS
         while not first.has_ended and first.last_step < last and (spent := machine.now() - began) < seconds:
             record = first.records[0]

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn import Module
+from torch.nn import Module, UninitializedBuffer, UninitializedParameter
 
 from syncscope.inside.patching import is_compiling
 from syncscope.inside.trial.journal import Journal
@@ -120,7 +120,7 @@ class Census:
             self._label(key, path, name)
             for attribute, tensor, is_buffer in _own_tensors(module):
                 shape = (
-                    "lazy" if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin) else list(tensor.shape)
+                    "lazy" if isinstance(tensor, UninitializedParameter | UninitializedBuffer) else list(tensor.shape)
                 )
                 seen[kind := f"{attribute} of shape {shape}"] += 1
                 self._slots.append(_Slot(key := f"{kind} #{seen[kind]}", weakref.ref(module), attribute, is_buffer))

@@ -49,7 +49,7 @@ class Disturbance:
             return (self.blur(output[0]), *output[1:])
         if type(output) is not torch.Tensor or plain(output) is None or not output.is_floating_point():
             return output
-        blurred = output + self._error_of(output)
+        blurred: Any = output + self._error_of(output)
         if blurred.requires_grad:
             blurred.register_hook(lambda grad: grad if plain(grad) is None else grad + self._error_of(grad))
         return blurred

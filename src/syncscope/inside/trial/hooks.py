@@ -10,7 +10,8 @@ from torch.utils.data import get_worker_info
 from syncscope.inside.patching import AnyFunction, cuda, is_compiling, uncompiled
 from syncscope.inside.trial.journal import Journal
 
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 Around = Callable[[AnyFunction, Arguments, Keywords], Any]
 
 

@@ -25,6 +25,7 @@ class _Pass:
         self.cut = cut
         self.length = _length(loader)
         self.can_be_cut = 0 < self.length * (loader.batch_size or 1) <= _MOST_SKIPPED
+        self._name = f"{self.length} batches of {loader.batch_size}"
         self._indexes = indexes
         self._first_samples: list[Any] | None = []
         self._journal = journal
@@ -43,7 +44,7 @@ class _Pass:
             self._first_samples += batch if isinstance(batch, list) else [batch]
             if len(self._first_samples) >= _TELLS_ORDER:
                 if all(isinstance(each, int) for each in self._first_samples):
-                    self._journal.note("shuffled", "", any(a > b for a, b in pairwise(self._first_samples)))
+                    self._journal.note("shuffled", self._name, any(a > b for a, b in pairwise(self._first_samples)))
                 self._first_samples = None
         return batch
 

@@ -55,20 +55,21 @@ def compare_points(
 
     known = np.array(sorted(original))
     spreads = np.array([_distances(original, other, known) for other in others]).reshape(len(others), len(known))
-    reach = max(known[~np.isnan(spreads).all(0)], default=-1) if others else -1
-    first = float(steps[distances > 0][0])
-    if first > reach:
+    is_bounded = np.isin(steps, known[~np.isnan(spreads).all(0)])
+    if not distances[is_bounded].any():
+        first = float(steps[distances > 0][0])
         return Result("no envelope", int(first), first, _share(distances[distances > 0][0], original[first]))
 
-    steps, distances = steps[steps <= reach], distances[steps <= reach]
+    steps, distances = steps[is_bounded], distances[is_bounded]
+    first = float(steps[distances > 0][0])
     dimensions = len(original[first])
     allowed = np.zeros(len(steps))
-    for index in np.flatnonzero(distances):
+    for index in np.flatnonzero(distances).tolist():
         step = steps[index]
         low, high = window_around(step, drift, dimensions)
         near = spreads[:, np.searchsorted(known, low) : np.searchsorted(known, high, "right")]
         near = near[~np.isnan(near)]
-        envelope = near.max() * factor_for(len(near) * min(dimensions, 4)) if len(near) else 0
+        envelope = near.max() * factor_for(len(near) * min(dimensions, 4))
         allowed[index] = envelope + floor * _size(original[step]) + (slack or {}).get(step, 0)
 
     with np.errstate(divide="ignore", invalid="ignore"):

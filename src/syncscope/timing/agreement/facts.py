@@ -18,9 +18,10 @@ def check_facts(evidence: Evidence) -> Iterator[Check]:
 
     def labelled(subject: str, show: Any) -> Any:
         def mismatch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Mismatch | None:
-            key = next((key for key in old if new.get(key, old[key]) != old[key]), None)
-            if key is None:
+            keys = [] if old == new else [key for key in old if new.get(key, old[key]) != old[key]]
+            if not keys:
                 return None
+            key = min(keys, key=lambda key: original.label_of(key.partition("|")[0]).label.count("."))
             module, _, attribute = key.partition("|")
             return subject.format(original.label_of(module).label, attribute), show(old[key]), show(new[key])
 
@@ -48,7 +49,8 @@ def check_facts(evidence: Evidence) -> Iterator[Check]:
         needs_others=False,
     )
     order = functools.partial(_plain_mismatch, "the order of the samples", lambda is_: "shuffled" if is_ else "sorted")
-    yield from evidence.exactly("batches", lambda record: record.values_of("shuffled"), order)
+    for name in dict.fromkeys(name for _, name, _ in original.events["shuffled"]):
+        yield from evidence.exactly("batches", functools.partial(_first_order, name), order)
     yield from evidence.exactly("length of the run", _goes_on, _ending_mismatch)
 
 
@@ -112,7 +114,7 @@ def _update_mismatch(record: Record, old: Counter[str], new: Counter[str]) -> Mi
     if old is new or old == new:
         return None
     key = next(key for key in sorted(old or new) + sorted(new) if old[key] != new[key])
-    return f"the updates of {record.label_of(key).label}", *(counted(each[key], "update") for each in (old, new))
+    return f"the updates of {record.label_of(key).label}", counted(old[key], "update"), counted(new[key], "update")
 
 
 def _modes(record: Record) -> dict[int, dict[str, bool]]:
@@ -130,6 +132,11 @@ def _mode(is_training: bool) -> str:
 
 def _plain_mismatch(subject: str, show: Any, old: object, new: object) -> Mismatch | None:
     return None if old == new else (subject, show(old), show(new))
+
+
+def _first_order(loader: str, record: Record) -> dict[int, bool]:
+    """As if at the first step, since workers draw their indexes early."""
+    return dict([(1, is_shuffled) for _, name, is_shuffled in record.events["shuffled"] if name == loader][:1])
 
 
 def _goes_on(record: Record) -> dict[int, bool]:

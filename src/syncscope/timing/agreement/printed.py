@@ -24,7 +24,7 @@ def check_lines(
     evidence: Evidence, group: str, where: str, lines_of: Lines, drift: Mapping[float, float]
 ) -> Iterator[Check]:
     """`drift` is how far the outputs of the other runs are off. A count of right answers is off by as much."""
-    records = (evidence.original, evidence.edited, *evidence.others)
+    records = (evidence.original, evidence.edited, *evidence.others, *evidence.undisturbed)
     parsed = {id(record): _statements(lines_of(record)) for record in records}
     edited = parsed[id(evidence.edited)]
     for form, lines in list(parsed[id(evidence.original)].items())[:_MOST_STATEMENTS]:

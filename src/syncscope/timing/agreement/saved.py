@@ -114,7 +114,7 @@ def _arrays(value: object, key: str, depth: int, with_numbers: bool = True) -> I
     elif isinstance(value, np.ndarray):
         yield from _arrays(array_of(value), key, depth)
     elif isinstance(value, int | float | np.number) and not isinstance(value, bool):
-        if with_numbers and is_computed(key) and abs(value) < 1e300:
+        if with_numbers and is_computed(key) and not (isinstance(value, int) and value.bit_length() > 64):
             yield key, Array("a number", np.array([value], np.float64))
     elif depth < _DEEPEST and isinstance(value, Mapping | list | tuple):
         for name, part in _parts(value).items():

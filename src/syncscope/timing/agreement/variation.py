@@ -67,7 +67,7 @@ def _other_streams(original: Record, edited: Record) -> Iterator[tuple[str, int]
     if _has_stopped_drawing(original, edited):
         return
     old, new = _states(original), _states(edited)
-    equal_until, found = -1, set()
+    equal_until, found = -1, set[str]()
     for step in sorted(old.keys() & new.keys()):
         for generator in old[step].keys() & new[step].keys() - found:
             if old[step][generator] != new[step][generator]:

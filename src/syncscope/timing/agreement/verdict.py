@@ -158,15 +158,15 @@ def _compared(group: str, checks: list[Check], envelope: Envelope) -> Compared:
 
 
 def _doubt(runs: Runs) -> str | None:
-    """If the original does not repeat itself, its envelope would hide any change."""
-    variation = runs.variation
-    alike = [*runs.undisturbed, *(() if variation and variation.from_start else runs.disturbed)]
-    for rank, original in runs.original.items():
-        if any(start_apart(original, each[rank]) for each in alike if rank in each):
-            return "Each run of the first version starts from other parameters, which would hide a change. Seed it."
-        for other in (*runs.undisturbed, *(() if variation and variation.is_reseeded else runs.disturbed)):
-            if rank in other and _first_batches_differ(original, other[rank]):
-                return "Each run of the first version gets other batches, which would hide a change. Seed its data."
+    """If a version does not repeat itself, the envelope would hide any change."""
+    is_reseeded = runs.variation and runs.variation.is_reseeded
+    reruns = [(runs.original, each) for each in (*runs.undisturbed, *(() if is_reseeded else runs.disturbed))]
+    reruns += [(runs.edited[0], each) for each in runs.edited[1:]]
+    for first, other in ((one[rank], two[rank]) for one, two in reruns for rank in one.keys() & two.keys()):
+        if start_apart(first, other):
+            return "Each run starts from other parameters, which would hide a change. Give the program a fixed seed."
+        if _first_batches_differ(first, other):
+            return "Each run gets other batches, which would hide a change. Give the program's data a fixed seed."
     return None
 
 

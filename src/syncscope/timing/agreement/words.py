@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from syncscope.findings.bench import Compared, Difference, Envelope, Sameness
 from syncscope.findings.units import counted
 from syncscope.timing.agreement.evidence import Check
@@ -46,7 +48,7 @@ def coverage(record: Record, compared: list[Compared], ranks: int) -> tuple[list
     names = {each.name: each for each in compared}
     observed = len(record.values_of("observed"))
     covered = [counted(_last_step(compared), "step") + (f" on each of {ranks} ranks" if ranks > 1 else "")]
-    not_seen = []
+    not_seen: list[str] = []
 
     def tell(was_seen: object, seen: str, unseen: str = "") -> None:
         (covered if was_seen else not_seen).append(seen if was_seen else unseen or seen)
@@ -71,4 +73,4 @@ def _last_step(compared: list[Compared]) -> int:
 
 
 def _share(value: float) -> str:
-    return f"{value:.0%}" if value >= 0.1 else f"{value * 100:.2g}%" if value >= 1e-5 else f"{value:.0e} of their size"
+    return np.format_float_positional(value * 100, precision=2, fractional=False, trim="-") + "%"
