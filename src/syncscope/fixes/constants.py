@@ -3,7 +3,7 @@
 import ast
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import devices, models, streams
+from syncscope.fixes.program import devices, models, waits
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source import editing, scopes, syntax, values
@@ -31,6 +31,7 @@ def _write(request: Request) -> Change:
     change = Change("Make a constant without waiting", [])
     for call, device in _constants(request):
         change.edits += _filled(call) or _sent(change, request, call, device)
+        waits.check(change, request, call)
     return change
 
 
@@ -70,7 +71,6 @@ def _sent(change: Change, request: Request, call: ast.Call, device: ast.expr) ->
             raise DeclinedError(f"`{text_of(call.args[0])}` may be a tensor already")
         if not seen <= {"list", "tuple", "int", "float"}:
             change.doubt("If the array is in pinned memory and is filled again, the GPU can get the new values.")
-    streams.check_order(change, request, call)
     value, imports = devices.non_blocking(request, call, device)
     upload = f").to({text_of(device)}, non_blocking={value})"
     return [*imports, editing.replace(call, call.func, "(", call.args[0], _dtype_of(call), upload)]
@@ -100,6 +100,7 @@ def _write_buffers(request: Request) -> Change:
             editing.insert_after(maker.body[-1], f'self.register_buffer("{name}", {made}, persistent=False)'),
             editing.replace(call, f"self.{name}.to({text_of(device)})"),
         ]
+        waits.check(change, request, call)
         change.doubt(
             "The constant now lasts: a change in place stays, model.half() converts it, and a whole model that was "
             "pickled before lacks it."

@@ -4,7 +4,7 @@ import ast
 from dataclasses import replace
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import meters, reads
+from syncscope.fixes.program import meters, reads, waits
 from syncscope.fixes.program.holders import Holder
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
@@ -78,8 +78,13 @@ COLLECT_VALUES = Recipe(
 
 
 def _write(request: Request) -> Change:
-    statement = request.statement
-    read = reads.only_read(request, statement)
+    read = reads.only_read(request, request.statement)
+    change = _deferred(request, request.statement, read)
+    waits.check(change, request, read.call)
+    return change
+
+
+def _deferred(request: Request, statement: ast.stmt, read: reads.Read) -> Change:
     above = syntax.parent(read.whole)
     if isinstance(statement, ast.Expr) and isinstance(above, ast.Call) and above is statement.value:
         if syntax.method(above) == "update":

@@ -3,7 +3,7 @@
 import ast
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import statements
+from syncscope.fixes.program import statements, waits
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source import syntax
@@ -28,7 +28,11 @@ def _write(request: Request) -> Change:
     if any(isinstance(each, ast.ExceptHandler) for each in syntax.ancestors(request.statement)):
         raise DeclinedError("it is there to recover from an error")
     removal = statements.removal(request.statement, "torch.cuda.empty_cache", "torch.cuda.memory.empty_cache")
-    return Change("Remove empty_cache()", [removal])
+    change = Change("Remove empty_cache()", [removal])
+    waits.check(change, request, request.statement)
+    if any(request.sources(r"(?m)^\s*(import|from) +(cupy|jax|tensorflow|vllm|onnxruntime|faiss|tensorrt)\b")):
+        change.doubt("Another library on the same GPU cannot use the memory that torch keeps, and may run out.")
+    return change
 
 
 WRITER = Writer(_write, [KEEP_THE_CACHE])

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import devices, streams
+from syncscope.fixes.program import devices, waits
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source import editing, scopes, syntax, values
@@ -54,14 +54,14 @@ def _write(request: Request) -> Change:
         rest = syntax.block_of(made)[syntax.block_of(made).index(made) + 1 :]
         if any(syntax.is_inside(each, later) for each in scopes.occurrences(value.value) for later in rest):
             change.doubt(f"`{index.id}` no longer follows a later change of `{value.value.id}`.")
-    streams.check_order(change, request, statement)
+    waits.check(change, request, statement)
 
     anchor = next((each for each in _tensors_indexed(request, binding) if _exists_before(each, made)), None)
     if anchor is None:
         raise DeclinedError(f"no tensor that `{index.id}` indexes exists yet where it is made, to take the device from")
     # With no dtype, an empty list would become a float tensor.
-    waits = devices.non_blocking(request, made, anchor)[0]
-    start, end = "torch.as_tensor(", f", dtype=torch.long).to({text_of(anchor)}.device, non_blocking={waits})"
+    flag = devices.non_blocking(request, made, anchor)[0]
+    start, end = "torch.as_tensor(", f", dtype=torch.long).to({text_of(anchor)}.device, non_blocking={flag})"
     if value:
         change.edits.append(editing.replace(value, start, value, end))
     elif isinstance(made, ast.For) and made.target is binding and syntax.method(made.iter) in ("reshape", "view"):

@@ -4,11 +4,10 @@ import ast
 import re
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import devices, statements
+from syncscope.fixes.program import statements, waits
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
-from syncscope.source import scopes, syntax
-from syncscope.source.python import file_of
+from syncscope.source import syntax
 
 REMOVE_SYNCHRONIZE = Recipe(
     kind="remove-synchronize",
@@ -27,8 +26,6 @@ REMOVE_SYNCHRONIZE = Recipe(
 
 
 _CLOCKS = r"\b(time|perf_counter|monotonic|default_timer|process_time|now)(_ns)?\(\)"
-_OTHER_WORK = r"Stream\b|elapsed_time|cupy|dlpack|async_op"
-_MAY_BE_IN_FLIGHT = rf"non_blocking|\.(to|copy_)\(.*True|{_OTHER_WORK}"
 
 
 def _write(request: Request) -> Change:
@@ -39,24 +36,8 @@ def _write(request: Request) -> Change:
     # A helper that waits is likely to be called around a timer.
     if re.search(_CLOCKS, ast.unparse(place)) or (not syntax.loops_around(statement) and any(request.sources(_CLOCKS))):
         change.doubt("Timers around it stop covering the GPU's work.")
-    # The recorded steps had nothing in flight here, but a later step may.
-    calls = [call for file in request.sources(_MAY_BE_IN_FLIGHT) for call in file.calls if _may_need_it(request, call)]
-    if calls:
-        call = min(calls, key=lambda each: syntax.scope_of(each) is not place)
-        change.doubt(
-            f"What line {call.lineno} of {file_of(call).path.name} starts may now be read before it is done.",
-            display_only=syntax.scope_of(call) is place,
-        )
+    waits.check(change, request, statement)
     return change
-
-
-def _may_need_it(request: Request, call: ast.Call) -> bool:
-    by_position = syntax.method(call) in ("to", "copy_") and True in map(syntax.literal, call.args[1:])
-    if by_position or syntax.literal(syntax.keyword(call, "non_blocking") or ast.Constant(False)) is not False:
-        seen = request.transfers_in(call)
-        return not seen or any(each.loader is None for each in seen) or devices.is_host(devices.target_of(call))
-    named = f"{scopes.name_of(call)} {syntax.method(call)} {[each.arg for each in call.keywords]}"
-    return bool(re.search(_OTHER_WORK, named))
 
 
 WRITER = Writer(_write, [REMOVE_SYNCHRONIZE])

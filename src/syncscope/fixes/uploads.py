@@ -1,11 +1,10 @@
 """Uploads that the host need not wait for."""
 
 import ast
-import re
 from contextlib import suppress
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import arguments, batches, devices, frameworks, loaders, streams
+from syncscope.fixes.program import arguments, batches, devices, frameworks, loaders, waits
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
 from syncscope.recorded.facts import Loader, Transfer
@@ -95,6 +94,7 @@ def _write(request: Request) -> Change:
     for call in uploads:
         if len(call.args) > (2 if syntax.method(call) == "to" else 1) or syntax.has_unpacking(call):
             raise DeclinedError("the upload takes its options by position")
+        waits.check(change, request, call)
         if filled := _filled_on_device(call):
             change.edits += filled
             continue
@@ -106,7 +106,6 @@ def _write(request: Request) -> Change:
         if syntax.literal(syntax.keyword(call, "non_blocking")) is not True:
             value, imports = devices.non_blocking(request, call, devices.target_of(call))
             change.edits += [*imports, *editing.set_keyword(call, "non_blocking", value)]
-        streams.check_order(change, request, call)
         _check_direction(change, request, call, seen)
         _pin_source(change, request, call, seen)
     return change
@@ -157,8 +156,8 @@ def _pin_source(change: Change, request: Request, call: ast.Call, seen: list[Tra
         _pin_by_source(change, request, [made] if made else loaders.in_source(request))
     is_batch = bool(fed or made)
     if is_pinned and not (made or any(each.settings.get("pin_memory") for each in fed)):
-        change.doubt(_REFILLED, display_only=bool(seen) or _pins_memory(request))
-    elif _pins_memory(request):
+        change.doubt(_REFILLED, display_only=bool(seen) or waits.pins_memory(request))
+    elif waits.pins_memory(request):
         change.doubt(_REFILLED, display_only=not is_batch and not seen)
     if is_batch or is_pinned:
         callers = [*map(request.node_at, seen[0].stack[:-1])] if seen else []
@@ -170,16 +169,6 @@ def _pin_source(change: Change, request: Request, call: ast.Call, seen: list[Tra
 def _is_new(tensor: ast.expr) -> bool:
     """Made on the spot, in memory that nothing else can write to."""
     return isinstance(tensor, ast.Call) and scopes.name_of(tensor) in _NEW and not syntax.keyword(tensor, "out")
-
-
-def _pins_memory(request: Request) -> bool:
-    """Other than through a loader."""
-    return any(
-        syntax.method(call) in ("pin_memory", "cudaHostRegister")
-        or (syntax.keyword(call, "pin_memory") and re.fullmatch(r"torch\.\w+", scopes.name_of(call)))
-        for file in request.sources("pin_memory|cudaHostRegister")
-        for call in file.calls
-    )
 
 
 _NOT_PINNABLE = "A loader whose batches hold GPU tensors raises when it pins them."

@@ -67,6 +67,8 @@ def only_read(request: Request, statement: ast.stmt) -> Read:
         tensor = tensor.value if isinstance(tensor, ast.Attribute) else syntax.receiver(tensor)
     if any(syntax.method(each) in ("cpu", "numpy", "tolist") for each in ast.walk(tensor)):
         raise DeclinedError("the line downloads a whole tensor first")
+    if len({value.device for each in request.transfers_in(call) for value in each.values}) > 1:
+        raise DeclinedError("the value is on the GPU in some steps, and on the host in others")
     return _with_factors(request, Read(call, tensor, call, _kind(request, call, tensor)))
 
 

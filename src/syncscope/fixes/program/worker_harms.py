@@ -13,20 +13,28 @@ from syncscope.source.python import file_of
 
 _UNSEEN = "Workers do not see a change that is made to the data set, or to what it reads, during an epoch."
 _KEPT = "Each batch that the program keeps holds a file open, and a process runs out at about 1,000."
+_DRAWS = r"(?i)rand|rng|shuffle|choice|bernoulli|multinomial|uniform|normal[_(]"
 _OPENS = r"open\(|h5py|lmdb|sqlite|connect\(|Client\(|Session\(|get_worker_info"
 
 
 def check(change: Change, request: Request, loader: Loader) -> None:
     """Names each harm of more workers that the facts and the source do not rule out."""
     call = request.call_at(loaders.as_written(request, loader).origin.stack)
-    if loader.draws_random != ():
+    # The recording shows a few samples. Another may take a branch that they did not.
+    own = [each for found in models.classes(request, [loader.dataset]) for each in found.body]
+    reading = [each for each in own if isinstance(each, ast.FunctionDef) and each.name != "__init__"]
+    if loader.draws_random != () or any(re.search(_DRAWS, ast.unparse(each)) for each in reading):
         change.doubt("Random augmentations draw other numbers.")
         change.redraws = True
     if loader.iterable_style:
         change.doubt("An IterableDataset may give its samples in another order.")
     if loader.own_generator:
         change.doubt("Each worker repeats the numbers of the data set's own generator.", display_only=True)
-    if loader.changes_when_read is not False:
+    samplers = [str(loader.settings.get(name)) for name in ("sampler", "batch_sampler")]
+    if not all(each == "None" or each.startswith("<torch.") for each in samplers):
+        change.doubt("The sampler is asked for more batches ahead, so a change to it takes effect later.")
+    stores = [node for each in reading for node in ast.walk(each) if syntax.is_binding(node)]
+    if loader.changes_when_read is not False or any(ast.unparse(each).startswith("self.") for each in stores):
         change.doubt("What the data set notes as it is read, such as a cache or a count, stays in each worker's copy.")
     file, (start, end) = file_of(call), file_of(call).span(call)
     if change.options or any(each.path != file.path or not start <= each.start <= end for each in change.edits):
