@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/accuracy.py [FOLDER]
 
-With no FOLDER, it prints the summary that docs/replay.md shows. With one, such as benchmarks/pairs/recordings, it
+With no FOLDER, it prints the summary that docs/results.md shows. With one, such as benchmarks/pairs/recordings, it
 prints a row for each fix. FOLDER has a folder for each program, with its traces and a truth.json.
 """
 

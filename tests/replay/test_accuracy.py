@@ -1,4 +1,4 @@
-"""Holds the figures of docs/replay.md: the predictions against fixes timed on a GPU."""
+"""Holds the figures of docs/results.md: the predictions against fixes timed on a GPU."""
 
 import runpy
 import statistics

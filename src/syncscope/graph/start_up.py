@@ -28,7 +28,8 @@ def start_up_work(trace: Trace, work: Work) -> Ints:
     kernels = work.launched[work.linked][trace.kind[work.event[work.linked]] == Kind.KERNEL]
     if len(rows) or not len(kernels) or not trace.profiler.sees_whole_process:
         return rows
-    return work.linked[work.launched[work.linked] < kernels.min()]
+    before: Ints = work.linked[work.launched[work.linked] < kernels.min()]
+    return before
 
 
 def weights_upload(trace: Trace, work: Work) -> Ints:

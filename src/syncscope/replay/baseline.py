@@ -142,7 +142,9 @@ def own_periods(graph: Graph) -> Ints:
     """Without the waits for a loader's workers, which come in bursts."""
     if graph.loader is None:
         return graph.periods
-    return np.maximum(graph.periods - graph.loader.waits.within(graph.finished[:-1], graph.finished[1:]), 0)
+    waits = graph.loader.waits.within(graph.finished[:-1], graph.finished[1:])
+    own: Ints = np.maximum(graph.periods - waits, 0)
+    return own
 
 
 def _step_ns(script: Script, scale: float | None) -> float:

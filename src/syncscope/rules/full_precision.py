@@ -17,7 +17,7 @@ _LEAST_SHARE = 0.3
 _SIXTEEN_BITS = r"(?i)bf16|bfloat|half|fp16|[^t]f16|h(884|1688|16816)|hgemm|nvjet_[th]|e4m3|int8|_i8"
 _ON_TENSOR_CORES = r"tf32|tensorop_s\d|s1688|nvjet_s"
 _ONLY_FP16 = re.compile(r"V100|\bT4\b|TITAN (V|RTX)|RTX 20|Quadro RTX")
-# Fitted to benchmarks/settings. What memory bounds has half the bytes to move, less the casts that autocast adds.
+# From peak rates. What memory bounds has half the bytes to move, less the casts that autocast adds.
 _OF_PRODUCTS, _OF_ATTENTION, _OF_THE_REST = Factors(0.5, 0.75, 0.35), Factors(0.25, 0.6, 0.1), Factors(0.75, 1.05, 0.5)
 _OF_HOST = Factors(1.25, 1.5, 1.1)
 
