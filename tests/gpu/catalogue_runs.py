@@ -20,9 +20,9 @@ from catalogue.recorded import STORED, store_runs, stored_runs
 import syncscope
 from syncscope.graph import build_graph
 from syncscope.graph.arrays import pick
-from syncscope.graph.places import Places
-from syncscope.graph.recorded_sites import site_of_calls
-from syncscope.graph.syncs import SyncKind
+from syncscope.graph.attribution.code_locations import Places
+from syncscope.graph.attribution.recorded_stacks import site_of_calls
+from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.read import read_trace
 from syncscope.trace import Role
 

@@ -1,7 +1,7 @@
 import pytest
 from programs import ROOT, only_trace, python, report_of, run_script, syncs_in, write_script
 
-from syncscope.graph.whole_run import whole_run
+from syncscope.graph.long_run.whole_run import whole_run
 from syncscope.read import read_trace
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from programs import report_of, syncs_in
 
-from syncscope.graph.whole_run import whole_run
+from syncscope.graph.long_run.whole_run import whole_run
 from syncscope.read import read_trace
 
 RECORDINGS = Path(__file__).parent / "recordings"

@@ -13,7 +13,7 @@ from programs import report_of
 from recording.loops import add, record, sites_of, step_names, warn_of_sync
 
 import syncscope
-from syncscope.graph.whole_run import whole_run
+from syncscope.graph.long_run.whole_run import whole_run
 from syncscope.read import read_trace
 
 torch = pytest.importorskip("torch")

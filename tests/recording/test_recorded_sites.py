@@ -5,8 +5,8 @@ import json
 import pytest
 
 from syncscope.errors import FileError
-from syncscope.graph.nesting import Nesting
-from syncscope.graph.recorded_sites import site_of_calls
+from syncscope.graph.attribution.recorded_stacks import site_of_calls
+from syncscope.graph.structure.nesting import Nesting
 from syncscope.read import read_trace
 from syncscope.read.pytorch.recorded import parse_recording
 from syncscope.trace import Kind

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from syncscope.graph.whole_run import whole_run
+from syncscope.graph.long_run.whole_run import whole_run
 from syncscope.read.pytorch.recorded import parse_recording
 from syncscope.support.recurrence import Beat, find_beat, slow_beats
 

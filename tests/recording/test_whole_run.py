@@ -11,7 +11,7 @@ from programs import content_of, only_trace, report_of
 from recording.loops import add, record, step_names, warn_of_sync
 
 import syncscope
-from syncscope.graph.whole_run import whole_run
+from syncscope.graph.long_run.whole_run import whole_run
 from syncscope.read import read_trace
 
 torch = pytest.importorskip("torch")

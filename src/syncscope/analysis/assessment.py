@@ -8,9 +8,9 @@ from syncscope.analysis.conclusions import conclude
 from syncscope.analysis.prediction import Diagnoses, Predictions, predict
 from syncscope.analysis.verdict import find_bound, judge, with_caveats
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.ids import identify
+from syncscope.diagnosis.finding_ids import identify
 from syncscope.diagnosis.rule import Diagnosis, Shown
-from syncscope.diagnosis.symptoms import with_symptoms_inside
+from syncscope.diagnosis.syncs.symptoms import with_symptoms_inside
 from syncscope.findings.report import Finding, Item, Verdict
 from syncscope.rules import TRACE_RULES
 

@@ -11,9 +11,9 @@ from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.findings.report import Device, IdleShare, NamedTime, Region, StepReport, Traffic, Transfer
 from syncscope.graph import Graph
 from syncscope.graph.arrays import Timetable, groups, pick
+from syncscope.graph.attribution.time_by_name import top_names
 from syncscope.graph.spans import Spans
-from syncscope.graph.totals import top_names
-from syncscope.graph.transfers import copy_times
+from syncscope.graph.waiting.copy_times import copy_times
 from syncscope.replay.idle import CAUSES
 from syncscope.trace import HostMemory, Ints, Kind, Role
 

@@ -13,7 +13,7 @@ from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.findings.cuda_graph import CudaGraph, Method, WayOut
 from syncscope.findings.report import WORTHWHILE, Finding
 from syncscope.findings.units import counted
-from syncscope.rules.tiny_kernels import TinyKernels
+from syncscope.rules.host.tiny_kernels import TinyKernels
 
 _HOLDS = {
     "step": "One CUDA graph can hold the whole step.",

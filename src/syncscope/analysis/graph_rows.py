@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syncscope.analysis.study import Study
-from syncscope.graph.edges import typed_edges
-from syncscope.graph.links import EDGE_TYPES
+from syncscope.graph.structure.edge_kinds import EDGE_TYPES
+from syncscope.graph.structure.edges import typed_edges
 from syncscope.trace import Ints, Kind
 
 KINDS = [kind.name.lower() for kind in Kind]

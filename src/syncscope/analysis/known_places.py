@@ -5,7 +5,7 @@ from pathlib import Path
 
 from syncscope.catalogue import Catalogue, load_catalogue
 from syncscope.errors import FileError
-from syncscope.graph.libraries import is_library
+from syncscope.graph.attribution.libraries import is_library
 from syncscope.support.pyproject import find_table
 
 

@@ -1,8 +1,8 @@
 """Where in the plan the data loader becomes the limit."""
 
 from syncscope.analysis.prediction import Diagnoses, Predictions
-from syncscope.diagnosis.loading import Supply
-from syncscope.graph.nesting import named
+from syncscope.diagnosis.loader_workers import Supply
+from syncscope.graph.structure.nesting import named
 from syncscope.trace import Role
 
 _OUTRUNS_LOADER = 1.5  # A speedup after which a loader of unknown pace may be the limit

@@ -6,10 +6,10 @@ import numpy as np
 
 from syncscope.diagnosis.context import Context
 from syncscope.graph.arrays import NONE
-from syncscope.graph.code_units import function_label, module_calls, with_backward
-from syncscope.graph.culprits import BETWEEN_OPERATORS
-from syncscope.graph.kernel_classes import ALIASES, KERNEL_CLASSES
-from syncscope.graph.phases import has_phases, launched_in
+from syncscope.graph.attribution.host_activity import BETWEEN_OPERATORS
+from syncscope.graph.attribution.kernel_classes import ALIASES, KERNEL_CLASSES
+from syncscope.graph.attribution.modules_and_functions import function_label, module_calls, with_backward
+from syncscope.graph.loop.phases import has_phases, launched_in
 from syncscope.graph.spans import Spans
 from syncscope.trace import Ints, Mask
 

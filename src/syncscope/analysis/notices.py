@@ -6,7 +6,7 @@ from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.loader_limits import first_to_outrun_loader
 from syncscope.findings.report import Notice
 from syncscope.findings.units import counted, ms
-from syncscope.graph.whole_run import WholeRun
+from syncscope.graph.long_run.whole_run import WholeRun
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
 from syncscope.trace import NS_PER_MS

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis, Shown
-from syncscope.diagnosis.run_rates import run_frequency, step_counts
+from syncscope.diagnosis.syncs.run_rates import run_frequency, step_counts
 from syncscope.findings.report import HOST_SYNC, WORTHWHILE, Bound
 from syncscope.graph.arrays import NONE
 from syncscope.replay.baseline import Baseline, find_baseline

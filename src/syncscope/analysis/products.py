@@ -10,7 +10,7 @@ from syncscope.analysis.prediction import to_ms
 from syncscope.findings.breakdown import Product
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
-from syncscope.graph.nesting import named
+from syncscope.graph.structure.nesting import named
 from syncscope.trace import OperatorInputs
 
 _ROWS = 8

@@ -23,8 +23,8 @@ from syncscope.findings.report import (
     syncs_per_step,
     with_symptoms,
 )
-from syncscope.graph.steps import StepKind
-from syncscope.graph.unseen import MISSING_CALLS
+from syncscope.graph.loop.steps import StepKind
+from syncscope.graph.waiting.hidden_waits import MISSING_CALLS
 
 
 def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:

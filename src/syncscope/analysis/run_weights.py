@@ -9,7 +9,7 @@ from syncscope.analysis.prediction import Diagnoses, Keys, Predictions, to_ms
 from syncscope.analysis.step_causes import cause_in_run
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
-from syncscope.diagnosis.run_rates import run_frequency, step_counts
+from syncscope.diagnosis.syncs.run_rates import run_frequency, step_counts
 from syncscope.findings.report import HOST_SYNC, Finding, rate_of, with_symptoms
 from syncscope.findings.whole_run import RunPoint, RunReport
 from syncscope.replay.model import Gain

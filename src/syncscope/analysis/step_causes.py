@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from syncscope.analysis.prediction import Diagnoses
 from syncscope.findings.report import StepReport
 from syncscope.graph import Graph
-from syncscope.graph.steps import step_number
-from syncscope.graph.whole_run import Point, WholeRun
+from syncscope.graph.long_run.whole_run import Point, WholeRun
+from syncscope.graph.loop.steps import step_number
 from syncscope.trace import Role
 
 Cause = tuple[str | None, str | None]  # A short phrase, and the id of its finding

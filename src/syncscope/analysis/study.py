@@ -14,14 +14,14 @@ from syncscope.analysis.reporting import trace_report
 from syncscope.analysis.verdict import why_not_modelled
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
-from syncscope.diagnosis.skipped_calls import with_skipped_calls
-from syncscope.diagnosis.syncs import diagnose_syncs
+from syncscope.diagnosis.syncs.grouping import diagnose_syncs
+from syncscope.diagnosis.syncs.skipped_calls import with_skipped_calls
 from syncscope.errors import SyncscopeError
 from syncscope.findings.report import Finding, TraceReport
 from syncscope.graph import Graph, build_graph
-from syncscope.graph.collectives import Collectives, find_collectives
-from syncscope.graph.edges import Edges, events_around, typed_edges
-from syncscope.graph.places import Places
+from syncscope.graph.attribution.code_locations import Places
+from syncscope.graph.parallel.collectives import Collectives, find_collectives
+from syncscope.graph.structure.edges import Edges, events_around, typed_edges
 from syncscope.read import read_trace
 from syncscope.replay.baseline import find_baseline
 from syncscope.replay.costs import Edit

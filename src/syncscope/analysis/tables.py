@@ -15,7 +15,7 @@ from syncscope.errors import SyncscopeError
 from syncscope.findings.breakdown import KernelClass, Part, Product
 from syncscope.findings.report import Finding, TraceReport, ranked
 from syncscope.graph.arrays import pick
-from syncscope.graph.syncs import SyncKind
+from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import NS_PER_MS
 
 _FINDING_FIELDS = (

@@ -7,9 +7,14 @@ from syncscope.analysis.prediction import to_ms
 from syncscope.diagnosis.context import Context
 from syncscope.findings.breakdown import KernelClass, Part
 from syncscope.graph.arrays import changes, groups, pick
-from syncscope.graph.code_units import busiest_functions, module_calls, module_class, with_backward
-from syncscope.graph.kernel_classes import KERNEL_CLASSES
-from syncscope.graph.phases import has_phases, launched_in
+from syncscope.graph.attribution.kernel_classes import KERNEL_CLASSES
+from syncscope.graph.attribution.modules_and_functions import (
+    busiest_functions,
+    module_calls,
+    module_class,
+    with_backward,
+)
+from syncscope.graph.loop.phases import has_phases, launched_in
 from syncscope.graph.spans import Spans
 from syncscope.trace import Ints, Role
 

@@ -6,7 +6,7 @@ from syncscope.analysis.prediction import Diagnoses, Keys, Predictions
 from syncscope.analysis.root_cause import root_cause
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Diagnosis
-from syncscope.diagnosis.stalls import find_stalls
+from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.findings.report import HOST_SYNC, REACHABLE, WORTHWHILE, Bound, Finding, Verdict
 from syncscope.findings.units import counted
 from syncscope.graph import Graph

@@ -11,8 +11,8 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, Rule
 from syncscope.findings.parallel import NAMES, Split, Strategy
 from syncscope.findings.units import counted, ms, size
 from syncscope.graph.arrays import pick
+from syncscope.graph.parallel.strategy import Parallelism
 from syncscope.graph.spans import Spans
-from syncscope.graph.strategy import Parallelism
 from syncscope.read.decoding.collectives import Operation
 from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.replay.engine import Floats

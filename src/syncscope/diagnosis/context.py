@@ -9,13 +9,13 @@ from syncscope.catalogue import Catalogue
 from syncscope.findings.parallel import Split
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct
-from syncscope.graph.collectives import Collectives
-from syncscope.graph.kernel_classes import classify_work
-from syncscope.graph.phases import Phases, find_phases
-from syncscope.graph.places import Places
+from syncscope.graph.attribution.code_locations import Places
+from syncscope.graph.attribution.kernel_classes import classify_work
+from syncscope.graph.long_run.whole_run import WholeRun, whole_run
+from syncscope.graph.loop.phases import Phases, find_phases
+from syncscope.graph.parallel.collectives import Collectives
+from syncscope.graph.parallel.strategy import Parallelism, find_parallelism
 from syncscope.graph.spans import Spans
-from syncscope.graph.strategy import Parallelism, find_parallelism
-from syncscope.graph.whole_run import WholeRun, whole_run
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.idle import IdleGaps
 from syncscope.trace import NS_PER_MS, Ints

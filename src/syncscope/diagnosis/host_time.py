@@ -4,11 +4,11 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.stalls import find_stalls
+from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.graph.arrays import NONE, distinct
-from syncscope.graph.nesting import named
-from syncscope.graph.phases import has_phases
+from syncscope.graph.loop.phases import has_phases
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.nesting import named
 from syncscope.trace import Ints
 
 # Launches closer together than this have only framework code between them.

@@ -7,10 +7,10 @@ import numpy as np
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, Rule
-from syncscope.diagnosis.stalls import find_stalls
+from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.graph.arrays import NONE
-from syncscope.graph.nesting import named
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.nesting import named
 from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import NS_PER_MS, Ints
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.fixes.fused_optimizer import FUSABLE
-from syncscope.graph.nesting import named
-from syncscope.graph.phases import launched_in
+from syncscope.graph.loop.phases import launched_in
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.nesting import named
 from syncscope.replay.costs import Factors
 from syncscope.trace import Ints
 

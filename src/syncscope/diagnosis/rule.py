@@ -11,14 +11,14 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.loading import Supply
-from syncscope.diagnosis.site import Site
+from syncscope.diagnosis.loader_workers import Supply
+from syncscope.diagnosis.syncs.site import Site
 from syncscope.findings.report import HOST_SYNC, Bound, FormerName, NamedTime
 from syncscope.fixes.recipe import Example, Fix, Recipe
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE
-from syncscope.graph.places import Place
-from syncscope.graph.stalls import Stall
+from syncscope.graph.attribution.code_locations import Place
+from syncscope.graph.long_run.stalls import Stall
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.trace import Ints
 

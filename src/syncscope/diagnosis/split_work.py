@@ -3,7 +3,7 @@
 import numpy as np
 
 from syncscope.diagnosis.context import Context
-from syncscope.graph.kernel_classes import KERNEL_CLASSES
+from syncscope.graph.attribution.kernel_classes import KERNEL_CLASSES
 from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Factors
 from syncscope.trace import Ints

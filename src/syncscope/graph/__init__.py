@@ -6,21 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from syncscope.graph.arrays import NEVER, Timetable, pick
-from syncscope.graph.holdups import Holdups, find_holdups
-from syncscope.graph.loader import Loader, find_loader
-from syncscope.graph.nesting import Nesting
-from syncscope.graph.one_off import find_slow_calls
-from syncscope.graph.quality import link_anomalies, recording_anomalies, step_anomalies
-from syncscope.graph.queue import LaunchQueue, measure_queue
-from syncscope.graph.serving import find_request_waits
+from syncscope.graph.loop.loader import Loader, find_loader
+from syncscope.graph.loop.request_waits import find_request_waits
+from syncscope.graph.loop.slow_calls import find_slow_calls
+from syncscope.graph.loop.steady_steps import with_steady_state
+from syncscope.graph.loop.steps import Steps, find_steps
 from syncscope.graph.spans import Spans
-from syncscope.graph.steady import with_steady_state
-from syncscope.graph.steps import Steps, find_steps
-from syncscope.graph.syncs import Syncs, find_syncs
-from syncscope.graph.threads import Threads, classify_threads
-from syncscope.graph.unseen import unseen_waits
-from syncscope.graph.waits import StreamWaits, Waits
-from syncscope.graph.work import Work, link_work
+from syncscope.graph.structure.nesting import Nesting
+from syncscope.graph.structure.threads import Threads, classify_threads
+from syncscope.graph.structure.trace_flaws import link_anomalies, recording_anomalies, step_anomalies
+from syncscope.graph.structure.work import Work, link_work
+from syncscope.graph.waiting.awaited_work import StreamWaits, Waits
+from syncscope.graph.waiting.driver_lock import Holdups, find_holdups
+from syncscope.graph.waiting.hidden_waits import unseen_waits
+from syncscope.graph.waiting.launch_queue import LaunchQueue, measure_queue
+from syncscope.graph.waiting.syncs import Syncs, find_syncs
 from syncscope.trace import Anomaly, Ints, Kind, Mask, Role, Trace
 
 

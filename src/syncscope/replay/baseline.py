@@ -7,9 +7,9 @@ import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import median
-from syncscope.graph.collectives import Collectives
-from syncscope.graph.host_rows import Row
+from syncscope.graph.parallel.collectives import Collectives
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.host_rows import Row
 from syncscope.replay.costs import Edit, current_costs
 from syncscope.replay.engine import CycleError, Floats
 from syncscope.replay.script import Script, write_script

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, look_up, pick
-from syncscope.graph.host_rows import Row
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.host_rows import Row
 from syncscope.replay.engine import Floats
 from syncscope.replay.script import Script
 from syncscope.trace import HostMemory, Ints, Role

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, changes, look_up, median, pick, run_heads
-from syncscope.graph.host_rows import HostRows
+from syncscope.graph.structure.host_rows import HostRows
 from syncscope.trace import Ints, Mask
 
 # Used only where the trace has no example of its own.

@@ -8,8 +8,8 @@ wherever another dependency enters or leaves.
 import numpy as np
 
 from syncscope.graph.arrays import NONE, Timetable, changes, look_up, pick, run_heads, run_numbers, runs
-from syncscope.graph.host_rows import Row
-from syncscope.graph.syncs import SyncKind
+from syncscope.graph.structure.host_rows import Row
+from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.replay.engine import Program
 from syncscope.replay.script import Script
 from syncscope.trace import Ints, Mask, Role

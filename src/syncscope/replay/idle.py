@@ -15,7 +15,7 @@ from msgspec import Struct
 from syncscope.findings.report import IdleCause
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, pick
-from syncscope.graph.collectives import Collectives
+from syncscope.graph.parallel.collectives import Collectives
 from syncscope.graph.spans import Spans
 from syncscope.trace import Ints
 

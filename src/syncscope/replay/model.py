@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from syncscope.findings.report import Confidence, Doubts
 from syncscope.graph.arrays import distinct, pick
-from syncscope.graph.links import Link
+from syncscope.graph.structure.edge_kinds import Link
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.costs import Edit, Remedy
 from syncscope.replay.doubts import step_spread, weigh

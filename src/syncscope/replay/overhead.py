@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
-from syncscope.graph.host_rows import HostRows, Row
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.host_rows import HostRows, Row
 from syncscope.replay.engine import Floats
 from syncscope.trace import Ints, Kind, Role
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, median, pick
-from syncscope.graph.collectives import Collectives
-from syncscope.graph.host_rows import HostRows, Row, host_rows
-from syncscope.graph.syncs import SyncKind
-from syncscope.graph.threads import Duty
+from syncscope.graph.parallel.collectives import Collectives
+from syncscope.graph.structure.host_rows import HostRows, Row, host_rows
+from syncscope.graph.structure.threads import Duty
+from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.replay.device import DeviceRows, device_rows
 from syncscope.replay.overhead import Overhead, estimate_overhead
 from syncscope.trace import Ints, Mask

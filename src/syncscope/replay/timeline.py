@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups
-from syncscope.graph.collectives import Collectives
-from syncscope.graph.links import Link
+from syncscope.graph.parallel.collectives import Collectives
+from syncscope.graph.structure.edge_kinds import Link
 from syncscope.replay.costs import Edit
 from syncscope.replay.model import Replay
 from syncscope.replay.script import write_script

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from syncscope.graph.arrays import changes, pick, run_ends, run_numbers, runs
-from syncscope.graph.links import Link
-from syncscope.graph.threads import Duty
+from syncscope.graph.structure.edge_kinds import Link
+from syncscope.graph.structure.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs, pinned_ns
 from syncscope.replay.engine import ORIGIN, CycleError, Floats, Program
 from syncscope.replay.folding import Folding

@@ -6,8 +6,8 @@ import numpy as np
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE
-from syncscope.graph.edges import Edges, events_around
-from syncscope.graph.links import EDGE_TYPES
+from syncscope.graph.structure.edge_kinds import EDGE_TYPES
+from syncscope.graph.structure.edges import Edges, events_around
 from syncscope.trace import NS_PER_MS, Ints
 from syncscope.view.lines import lane_label, style_of
 from syncscope.view.packing import Json, clipped

@@ -8,8 +8,8 @@ import numpy as np
 from syncscope.analysis.prediction import to_ms
 from syncscope.analysis.study import Study
 from syncscope.graph.arrays import NONE, look_up, median
-from syncscope.graph.edges import typed_edges
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.edges import typed_edges
 from syncscope.replay.engine import CycleError
 from syncscope.replay.model import Gain
 from syncscope.trace import NS_PER_MS, Ints

@@ -16,7 +16,7 @@ from syncscope.findings.job import Job, RankSummary
 from syncscope.findings.parallel import Split, Strategy
 from syncscope.findings.report import Finding, Notice, TraceReport, Verdict, by_gain
 from syncscope.findings.units import counted, rank_list
-from syncscope.graph.strategy import STRATEGIES
+from syncscope.graph.parallel.strategy import STRATEGIES
 
 _MOST_RANKS, _MOST_LISTED = 1 << 22, 4096
 

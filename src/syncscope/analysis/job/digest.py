@@ -11,9 +11,9 @@ from syncscope.analysis.study import Study
 from syncscope.diagnosis.communication import UNLESS_LATE
 from syncscope.findings.report import TraceReport
 from syncscope.graph.arrays import NONE, look_up
-from syncscope.graph.culprits import find_culprits, stack_hint
+from syncscope.graph.attribution.host_activity import find_culprits, stack_hint
+from syncscope.graph.loop.steps import step_number
 from syncscope.graph.spans import Spans
-from syncscope.graph.steps import step_number
 from syncscope.replay.idle import waiting_for_peers
 from syncscope.trace import CollectiveInfo, Ints, Mask, Role
 

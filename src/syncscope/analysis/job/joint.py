@@ -9,7 +9,7 @@ import numpy as np
 from syncscope.analysis.job.matching import Matched
 from syncscope.analysis.job.rank_replay import Change, RankReplay
 from syncscope.graph.arrays import look_up
-from syncscope.graph.links import Link
+from syncscope.graph.structure.edge_kinds import Link
 from syncscope.replay.engine import CycleError, Floats, Program
 from syncscope.replay.model import Gain, model_margin
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from syncscope.analysis.prediction import rounded
-from syncscope.diagnosis.ids import Signature
+from syncscope.diagnosis.finding_ids import Signature
 from syncscope.diagnosis.rule import Rule
 from syncscope.findings.report import WORTHWHILE, Bound, Finding
 from syncscope.fixes.recipe import Fix

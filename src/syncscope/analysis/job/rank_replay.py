@@ -7,7 +7,7 @@ import numpy as np
 from syncscope.analysis.study import Study
 from syncscope.diagnosis.split_work import computing, in_passes
 from syncscope.graph.arrays import look_up, pick
-from syncscope.graph.host_rows import Row
+from syncscope.graph.structure.host_rows import Row
 from syncscope.replay.costs import Edit
 from syncscope.replay.engine import Floats, Program
 from syncscope.replay.model import Replay

@@ -9,18 +9,18 @@ from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.lockstep import Cycle
 from syncscope.analysis.job.stages import Pipeline
 from syncscope.diagnosis.communication import ANY_LATE_RANK, LEAST_SHARE
-from syncscope.diagnosis.ids import Signature
+from syncscope.diagnosis.finding_ids import Signature
 from syncscope.findings.report import Finding
 from syncscope.findings.units import ms
 from syncscope.fixes.manual import devices
 from syncscope.fixes.manual.parallel import pipeline
 from syncscope.fixes.recipe import Fix
-from syncscope.rules.exposed_communication import ExposedCommunication
-from syncscope.rules.missed_overlap import MissedOverlap
-from syncscope.rules.reduction_every_pass import ReductionEveryPass
-from syncscope.rules.repeated_gathers import RepeatedGathers
-from syncscope.rules.stage_waits import StageWaits
-from syncscope.rules.tensor_exchanges import TensorExchanges
+from syncscope.rules.parallel.exposed_communication import ExposedCommunication
+from syncscope.rules.parallel.missed_overlap import MissedOverlap
+from syncscope.rules.parallel.reduction_every_pass import ReductionEveryPass
+from syncscope.rules.parallel.repeated_gathers import RepeatedGathers
+from syncscope.rules.parallel.stage_waits import StageWaits
+from syncscope.rules.parallel.tensor_exchanges import TensorExchanges
 
 EXPOSED_ID = Signature(ExposedCommunication.name).stem
 NEEDLESS = {ReductionEveryPass.name, RepeatedGathers.name}

@@ -8,15 +8,15 @@ from syncscope.analysis.job.matching import Matched
 from syncscope.analysis.job.own_findings import JobFinding
 from syncscope.analysis.job.stragglers import steady_steps
 from syncscope.diagnosis.communication import LEAST_SHARE
-from syncscope.diagnosis.ids import Signature
+from syncscope.diagnosis.finding_ids import Signature
 from syncscope.diagnosis.split_work import in_proportion
 from syncscope.findings.job import RankStep, Stage
 from syncscope.findings.report import Bound
 from syncscope.findings.units import ms, rank_list
 from syncscope.fixes.manual.parallel import pipeline as fixes
 from syncscope.graph.arrays import NEVER
-from syncscope.rules.heavy_stage import HeavyStage
-from syncscope.rules.pipeline_bubble import PipelineBubble
+from syncscope.rules.parallel.heavy_stage import HeavyStage
+from syncscope.rules.parallel.pipeline_bubble import PipelineBubble
 from syncscope.trace import NS_PER_MS
 
 HEAVY_STAGE_ID, BUBBLE_ID = Signature(HeavyStage.name).stem, Signature(PipelineBubble.name).stem

@@ -9,12 +9,12 @@ import numpy as np
 from syncscope.analysis.job.digest import Digest
 from syncscope.analysis.job.matching import Matched
 from syncscope.analysis.job.own_findings import JobFinding
-from syncscope.diagnosis.ids import Signature
+from syncscope.diagnosis.finding_ids import Signature
 from syncscope.findings.job import RankStep
 from syncscope.findings.report import Bound
 from syncscope.findings.units import ms, rank_list
 from syncscope.fixes.manual import devices
-from syncscope.rules.straggler import Straggler
+from syncscope.rules.parallel.straggler import Straggler
 from syncscope.trace import NS_PER_MS
 
 _LEAST_WAIT_SHARE = 0.12

@@ -13,7 +13,7 @@ from syncscope.diagnosis.host_time import data_parallel_calls
 from syncscope.findings.cuda_graph import Method, Move, Scope
 from syncscope.findings.parallel import NAMES
 from syncscope.graph.arrays import NONE, distinct
-from syncscope.graph.nesting import named
+from syncscope.graph.structure.nesting import named
 from syncscope.trace import Ints, Kind, Role
 
 _CHOOSES_TOKEN = ("aten::multinomial", "aten::argmax")

@@ -9,10 +9,10 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.findings.cuda_graph import Method
 from syncscope.graph.arrays import NEVER, NONE, distinct
-from syncscope.graph.kernel_classes import KERNEL_CLASSES
-from syncscope.graph.nesting import named
-from syncscope.graph.phases import has_phases, launched_in
+from syncscope.graph.attribution.kernel_classes import KERNEL_CLASSES
+from syncscope.graph.loop.phases import has_phases, launched_in
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.nesting import named
 from syncscope.replay.costs import Estimate, Factors
 from syncscope.trace import Ints, Kind
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from syncscope.diagnosis.context import Context
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, NONE, changes, runs
-from syncscope.graph.nesting import named
-from syncscope.graph.phases import LAYER_OR_LOSS, has_phases, launched_in
+from syncscope.graph.loop.phases import LAYER_OR_LOSS, has_phases, launched_in
 from syncscope.graph.spans import Spans
+from syncscope.graph.structure.nesting import named
 from syncscope.trace import Ints, Kind
 
 _RECURRENT = re.compile(r"aten::(lstm|gru|rnn_tanh|rnn_relu)$")

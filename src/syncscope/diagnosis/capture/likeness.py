@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from syncscope.diagnosis.capture.extent import Extent
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.stalls import find_stalls
+from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.findings.cuda_graph import Obstacle, Scope
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct, groups
-from syncscope.graph.phases import has_phases, launched_in
+from syncscope.graph.loop.phases import has_phases, launched_in
 from syncscope.trace import Ints, Kind, Role
 
 # An elementwise kernel has another name where its data is aligned differently, so a few may differ.

@@ -55,7 +55,7 @@ class _ThreadMarks(threading.local):
 
 
 class SyncStacks:
-    """Marks, by thread. syncscope.graph.recorded_sites says what each kind means."""
+    """Marks, by thread. syncscope.graph.attribution.recorded_stacks says what each kind means."""
 
     wants_warnings = True
 

@@ -1,0 +1,1 @@
+"""Which code, module or kind of kernel an event or some time belongs to."""

@@ -1,0 +1,1 @@
+"""All the steps of a run that the recorder watched, and their stalls."""

@@ -1,0 +1,1 @@
+"""The program's loop: its steps, their phases and its loader, and what lies outside it."""

@@ -1,0 +1,1 @@
+"""One rank's collectives, and the strategy that each serves."""

@@ -1,0 +1,1 @@
+"""Rules on a host that cannot keep up with the GPU."""

@@ -1,0 +1,1 @@
+"""Rules on several GPUs and ranks."""

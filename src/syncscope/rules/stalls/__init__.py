@@ -1,0 +1,1 @@
+"""Rules on steps that take longer than the others."""

@@ -1,0 +1,1 @@
+"""Rules on one setting or call that slows every step."""

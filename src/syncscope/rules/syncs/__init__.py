@@ -1,0 +1,1 @@
+"""Rules on each way in which the host waits for the GPU."""

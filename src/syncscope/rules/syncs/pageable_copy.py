@@ -1,0 +1,44 @@
+from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.rule import Advice, SyncRule
+from syncscope.diagnosis.syncs.copy_advice import copy_breakdown, makes_dense_copy
+from syncscope.diagnosis.syncs.site import Site
+from syncscope.fixes import uploads
+from syncscope.fixes.manual import copies
+from syncscope.graph.waiting.syncs import SyncKind
+from syncscope.trace import Ints
+
+
+class PageableCopy(SyncRule):
+    """`non_blocking=True` only asks. The GPU cannot reach ordinary, pageable memory, so the driver passes the data
+    through a small buffer of its own, and the call lasts until the copy has had its turn on the stream. Downloads
+    always block this way, and uploads do once they outgrow that buffer. Sync debug mode warns of neither.
+
+    Pin the host tensor. Pinned copies are also several times faster.
+    """
+
+    name = "pageable-copy"
+    title = "A non_blocking copy blocks, because its memory is not pinned"
+    recipes = (uploads.PIN_LOADER, uploads.PIN_AND_UPLOAD, copies.UPLOAD_CONTIGUOUS, copies.DOWNLOAD_TO_PINNED)
+
+    def matches(self, site: Site) -> bool:
+        # These operators wait wherever the memory is; a trace that lost their stream sync looks like this too.
+        return site.kind == SyncKind.PAGEABLE and not site.within("item", "nonzero")
+
+    def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
+        breakdown, evidence = copy_breakdown(context.graph, syncs)
+        upload = site.line.upload() or {}
+        if not site.uploads:
+            fix = copies.DOWNLOAD_TO_PINNED()
+        elif "view" in upload:
+            fix = copies.UPLOAD_CONTIGUOUS(**upload)
+        elif makes_dense_copy(context.graph, syncs):
+            fix = copies.UPLOAD_CONTIGUOUS()
+        else:
+            fix = uploads.PIN_LOADER() if context.has_loader else uploads.PIN_AND_UPLOAD(**upload)
+        side = "source" if site.uploads else "destination"
+        if fix.recipe is copies.UPLOAD_CONTIGUOUS:
+            title = "A non_blocking copy blocks, because its source is not contiguous"
+            return Advice(f"PyTorch first makes a dense copy, in pageable memory.{breakdown}", fix, evidence, title)
+        return Advice(
+            f"The copy is asynchronous in name only: its {side} is pageable memory.{breakdown}", fix, evidence
+        )
