@@ -31,6 +31,9 @@ FOREACH_AVERAGE = Recipe(
 )
 
 
+_OVER_WEIGHTS = r"param|state_dict|buffers|shadow|weights"
+
+
 class _Update(NamedTuple):
     """`average` moves towards `weight` by `share`."""
 
@@ -76,9 +79,6 @@ def _edits(statement: ast.stmt, update: _Update) -> list[Edit]:
         editing.replace_lines(statement, statement, collect),
         editing.insert_after(loop, call),
     ]
-
-
-_OVER_WEIGHTS = r"param|state_dict|buffers|shadow|weights"
 
 
 def _update_in(statement: ast.Expr | ast.Assign) -> _Update | None:

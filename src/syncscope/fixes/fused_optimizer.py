@@ -89,6 +89,8 @@ FUSE_FOR_FP16 = replace(
 
 FUSABLE = ("Adam", "AdamW", "SGD")
 _FIRST_FUSED = {"Adam": "2.0", "AdamW": "2.0", "SGD": "2.3"}
+_LIGHTNING_REFUSES = "Lightning refuses to clip gradients for a fused optimizer in mixed precision"
+_UNSET_MOMENTUM = "fused SGD with momentum corrupts the weights if the gradient scaler skips the first step"
 _FUSED_EVERYWHERE = "2.5"  # Before, only CUDA has the kernels.
 _LOOPING = (*FUSABLE, "RMSprop", "Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "Rprop", "ASGD")
 
@@ -147,10 +149,6 @@ def _check_by_source(change: Change, request: Request, name: str, call: ast.Call
         if name == "SGD" and (len(call.args) > 2 or syntax.keyword(call, "momentum")):
             raise DeclinedError(_UNSET_MOMENTUM)
         change.doubt(_OLD_CHECKPOINTS)
-
-
-_LIGHTNING_REFUSES = "Lightning refuses to clip gradients for a fused optimizer in mixed precision"
-_UNSET_MOMENTUM = "fused SGD with momentum corrupts the weights if the gradient scaler skips the first step"
 
 
 def _write_foreach(request: Request) -> Change:

@@ -31,6 +31,7 @@ INDEX_ON_GPU = Recipe(
 SOME_INDEX_ON_GPU = replace(INDEX_ON_GPU, kind="some-index-on-gpu", one_edit=False)
 
 
+_KINDS = (INDEX_ON_GPU.kind, SOME_INDEX_ON_GPU.kind)
 # These give one array of whole numbers. A tuple of arrays, as from np.where, is an index of another kind.
 _WHOLE_NUMBERS = re.compile(r"(numpy|torch)\.(\w+\.)?(permutation|randperm|arange|argsort)|random\.sample")
 
@@ -148,5 +149,4 @@ def _exists_before(tensor: ast.expr, statement: ast.stmt) -> bool:
     return is_set and all(syntax.position(each) < syntax.position(statement) for each in bindings)
 
 
-_KINDS = (INDEX_ON_GPU.kind, SOME_INDEX_ON_GPU.kind)
 WRITER = Writer(_write, [INDEX_ON_GPU, SOME_INDEX_ON_GPU])

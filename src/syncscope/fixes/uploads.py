@@ -80,6 +80,7 @@ UPLOAD_WITHOUT_WAITING = Recipe(
 
 
 _REFILLED = "If the host's tensor is pinned and filled again before the copy has run, the GPU gets the new values."
+_NOT_PINNABLE = "A loader whose batches hold GPU tensors raises when it pins them."
 _FILLED = ("torch.zeros", "torch.ones", "torch.full", "torch.eye", "torch.arange")
 _MADE_ON_HOST = (*_FILLED, "torch.rand", "torch.randn", "torch.randint", "torch.randperm")
 _NEW = (*_MADE_ON_HOST, "torch.tensor", "torch.stack", "torch.cat")  # The last three may be on the GPU already.
@@ -169,9 +170,6 @@ def _pin_source(change: Change, request: Request, call: ast.Call, seen: list[Tra
 def _is_new(tensor: ast.expr) -> bool:
     """Made on the spot, in memory that nothing else can write to."""
     return isinstance(tensor, ast.Call) and scopes.name_of(tensor) in _NEW and not syntax.keyword(tensor, "out")
-
-
-_NOT_PINNABLE = "A loader whose batches hold GPU tensors raises when it pins them."
 
 
 def _pin(change: Change, request: Request, loader: Loader) -> None:

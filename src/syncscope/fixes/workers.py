@@ -59,6 +59,7 @@ _MOST = 16
 _ALWAYS_ALLOWED = 4  # Workers that wait for a disk or a network need no core each.
 _SPARE = 1.25
 _MOST_GAIN = 8  # Of the other fixes, on the rest of the step
+_ONLY_WITH_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "worker_init_fn", "timeout")
 _WORTH_A_WORKER = 0.1  # Of the step
 
 
@@ -127,8 +128,6 @@ def _write_none(request: Request) -> Change:
     loaders.set_option(change, request, loader, "num_workers", 0)
     return change
 
-
-_ONLY_WITH_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "worker_init_fn", "timeout")
 
 WRITER = Writer(_write, [ADD_WORKERS, MORE_WORKERS, loading.USE_ALL_CORES], unasked=True)
 NO_WORKERS_WRITER = Writer(_write_none, [lasting_workers.KEEP_WORKERS], unasked=True)

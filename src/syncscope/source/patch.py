@@ -1,6 +1,7 @@
 """The difference between two texts of the project's files."""
 
 import difflib
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -28,7 +29,11 @@ def unified_diff(root: Path, original: Mapping[Path, str], edited: Mapping[Path,
 def hunks(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) -> Iterator[Hunk]:
     for path, text in edited.items():
         old, new = lines_of(original.get(path, "")), lines_of(text)
+        # Comparing a long file whole takes seconds.
+        head = len(os.path.commonprefix([old, new]))
+        tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+        old, new = old[head : len(old) - tail], new[head : len(new) - tail]
         for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
             if kind != "equal":
                 file = path.relative_to(root).as_posix()
-                yield Hunk(file=file, line=start + 1, removed=old[start:end], added=new[new_start:new_end])
+                yield Hunk(file=file, line=head + start + 1, removed=old[start:end], added=new[new_start:new_end])

@@ -33,31 +33,42 @@ def owner_of(name: ast.Name) -> ast.AST:
     return file_of(name).tree
 
 
-@remembered
 def _table(scope: syntax.Function | ast.ClassDef) -> symtable.SymbolTable:
-    tables = [file_of(scope).symbols]
-    found = None
-    for table in tables:
-        tables += [each for each in table.get_children() if each.get_lineno() <= scope.lineno]
-        if (table.get_name(), table.get_lineno()) == (scope.name, scope.lineno):
-            found = table  # Type parameters have a table of the same name, around this one.
-    assert found is not None
-    return found
+    return _tables(file_of(scope).tree)[scope.name, scope.lineno]
 
 
 @remembered
+def _tables(tree: ast.Module) -> dict[tuple[str, int], symtable.SymbolTable]:
+    tables = [file_of(tree).symbols]
+    for table in tables:
+        tables += table.get_children()
+    # Type parameters have a table of the same name, around the function's. The inner one comes later, and stays.
+    return {(each.get_name(), each.get_lineno()): each for each in tables}
+
+
 def occurrences(name: ast.Name) -> list[ast.Name | ast.arg]:
     """Of the same variable, in the order of the text."""
-    owner = owner_of(name)
-    return [
-        each
-        for each in _mentions(owner).get(name.id, [])
-        if (owner_of(each) if isinstance(each, ast.Name) else syntax.scope_of(each)) is owner
-    ]
+    return _variable(name)[0]
 
 
 def bindings(name: ast.Name) -> list[ast.Name | ast.arg]:
-    return [each for each in occurrences(name) if syntax.is_binding(each)]
+    return _variable(name)[1]
+
+
+def _variable(name: ast.Name) -> tuple[list[ast.Name | ast.arg], list[ast.Name | ast.arg]]:
+    """Its occurrences and its bindings, worked out once for all that name it."""
+    owner = owner_of(name)
+    known = vars(owner).setdefault("variables", {})
+    if name.id not in known:
+        mentions = _mentions(owner).get(name.id, [])
+        own = [
+            each
+            for each in mentions
+            if (owner_of(each) if isinstance(each, ast.Name) else syntax.scope_of(each)) is owner
+        ]
+        known[name.id] = own, [each for each in own if syntax.is_binding(each)]
+    found: tuple[list[ast.Name | ast.arg], list[ast.Name | ast.arg]] = known[name.id]
+    return found
 
 
 def unused_name(node: ast.AST, wanted: str) -> str:
