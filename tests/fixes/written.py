@@ -87,7 +87,7 @@ def observed(case, folder):
     environment = {"configs": configs, "usable_cores": 4, **(H100 if case.get("gpu") else {})}
     environment["versions"] = facts.environment.versions | says.get("versions", {})
     changed = {"environment": replace(facts.environment, **environment | says.get("environment", {}))}
-    for kind in ("loaders", "optimizers", "transfers"):
+    for kind in ("models", "loaders", "optimizers", "transfers"):
         changed[kind] = tuple(replace(each, **says.get(kind, {})) for each in getattr(facts, kind))
     changed["transfers"] = tuple(
         replace(each, values=tuple(replace(value, **says.get("values", {})) for value in each.values))

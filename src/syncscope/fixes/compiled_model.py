@@ -7,7 +7,7 @@ from syncscope.fixes.change import Change, Rung
 from syncscope.fixes.program import devices, frameworks, models
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
-from syncscope.recorded.facts import Model
+from syncscope.recorded.facts import Event, Model
 from syncscope.source import editing, scopes, syntax
 from syncscope.source.edits import DeclinedError
 from syncscope.source.python import file_of, text_of
@@ -116,12 +116,9 @@ def _write_compiled(request: Request) -> Change:
 
 
 def _uses(request: Request) -> list[models.Use]:
-    if request.facts is None or frameworks.find(request, "trainer"):
-        # Trainer has a switch of its own.
-        raise DeclinedError(
-            "" if request.facts else "this recording does not say where the model is called; record it again"
-        )
-    request.need("torch", _FIRST_WITH_DYNAMO.get(".".join(request.facts.environment.python.split(".")[:2]), "2.1"))
+    if frameworks.find(request, "trainer"):
+        raise DeclinedError("")  # It has a switch of its own.
+    request.need("torch", _FIRST_WITH_DYNAMO.get(".".join(request.known.environment.python.split(".")[:2]), "2.1"))
     uses = models.on_gpu(request)
     if any({"compile", "script"} & {*each.model.wrappers} for each in uses):
         raise DeclinedError("the model is compiled already")
@@ -135,7 +132,6 @@ def _obstacle(request: Request, uses: list[models.Use]) -> str:
     """What rules a CUDA graph out."""
     report, facts = request.report, request.known
     backwards = max((each.backwards_per_step for each in facts.optimizers), default=1)
-    sites = [id(each.model) for each in uses]
     if (report.gpu_busy_share or 0) > _BUSY_ENOUGH:
         return "the GPU is the limit"
     if facts.environment.world_size > 1 or any({"ddp", "fsdp"} & {*each.model.wrappers} for each in uses):
@@ -144,11 +140,17 @@ def _obstacle(request: Request, uses: list[models.Use]) -> str:
         return report.cuda_graph.reason or "a graph can hold nothing of the step"
     if any(each.call.input_shapes > _MOST_SHAPES for each in uses):
         return "the batches have many shapes, and each would need a graph of its own"
-    if len({*sites}) < len(sites) or any(
-        each.call.per_step > max(backwards, 1) + 0.5 and True in each.call.grad_enabled for each in uses
-    ):
+    most_calls = max((each.call.per_step for each in uses if True in each.call.grad_enabled), default=0)
+    if len({id(each.model) for each in uses}) < len(uses) or most_calls > max(backwards, 1) + 0.5:
         return "a model is called again while its last call still waits for the backward pass"
+    order = [each.kind for each in _last_step(request) if each.kind in ("call", "zero_grad", "backward")]
+    if backwards > 1.5 and "call zero_grad" in " ".join(order):
+        return "gradients accumulate, and are cleared between a forward and a backward pass"
     return ""
+
+
+def _last_step(request: Request) -> tuple[Event, ...]:
+    return request.known.steps[-1] if request.known.steps else ()
 
 
 def _around_calls(change: Change, request: Request, uses: list[models.Use], options: str) -> Change:
@@ -180,18 +182,11 @@ def _around_calls(change: Change, request: Request, uses: list[models.Use], opti
 
 def _keeps_gradients(request: Request) -> bool:
     """Whether a backward pass adds to gradients that exist."""
-    facts = request.known
-    clearings = [each for each in (facts.steps[-1] if facts.steps else ()) if each.kind == "zero_grad" and each.stack]
-    calls = [call for each in clearings if isinstance(call := request.node_at(each.stack[-1]), ast.Call)]
-    given = [
-        each
-        for call in calls
-        if syntax.method(call) == "zero_grad"
-        for each in (*call.args, *(k.value for k in call.keywords))
-    ]
-    return any(each.backwards_per_step > 1.5 for each in facts.optimizers) or any(
-        syntax.literal(each) is not True for each in given
-    )
+    nodes = [request.node_at(each.stack[-1]) for each in _last_step(request) if each.kind == "zero_grad" and each.stack]
+    calls = [each for each in nodes if isinstance(each, ast.Call) and syntax.method(each) == "zero_grad"]
+    given = [each for call in calls for each in (*call.args, syntax.keyword(call, "set_to_none")) if each]
+    accumulates = any(each.backwards_per_step > 1.5 for each in request.known.optimizers)
+    return accumulates or any(syntax.literal(each) is not True for each in given)
 
 
 def _by_blocks(change: Change, request: Request, model: Model) -> Change:

@@ -3,7 +3,7 @@
 import io
 import re
 import tokenize
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -113,3 +113,9 @@ def _lines_in_strings(lines: list[str]) -> set[int]:
 def lines_of(text: str) -> list[str]:
     """With their ends, as git has them: `splitlines` also splits at a form feed."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def length_in_common(old: Sequence[str], new: Sequence[str]) -> int:
+    """Of their beginnings."""
+    different = (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
+    return next(different, min(len(old), len(new)))

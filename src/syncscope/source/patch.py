@@ -1,12 +1,11 @@
 """The difference between two texts of the project's files."""
 
 import difflib
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from syncscope.findings.report import Hunk
-from syncscope.source.edits import lines_of
+from syncscope.source.edits import length_in_common, lines_of
 
 _NO_LAST_NEWLINE = "\n\\ No newline at end of file\n"
 
@@ -30,8 +29,8 @@ def hunks(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) 
     for path, text in edited.items():
         old, new = lines_of(original.get(path, "")), lines_of(text)
         # Comparing a long file whole takes seconds.
-        head = len(os.path.commonprefix([old, new]))
-        tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+        head = length_in_common(old, new)
+        tail = length_in_common(old[head:][::-1], new[head:][::-1])
         old, new = old[head : len(old) - tail], new[head : len(new) - tail]
         for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
             if kind != "equal":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from syncscope.errors import FileError
-from syncscope.source.edits import DeclinedError, Edit
+from syncscope.source.edits import DeclinedError, Edit, length_in_common
 
 SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
@@ -89,12 +89,6 @@ def _in_toml(path: Path, text: str, table: Key, name: str, value: Value) -> Edit
         found = found[part]
     found[name] = value
     new = tomlkit.dumps(document)
-    start = _in_common(text, new)
-    same_end = _in_common(text[start:][::-1], new[start:][::-1])
+    start = length_in_common(text, new)
+    same_end = length_in_common(text[start:][::-1], new[start:][::-1])
     return Edit(path, start, len(text) - same_end, (new[start : len(new) - same_end],))
-
-
-def _in_common(old: str, new: str) -> int:
-    return next(
-        (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), min(len(old), len(new))
-    )
