@@ -70,7 +70,7 @@ def passed_to(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
 
 def _not_defaults(kind: Any, variables: dict[str, Any]) -> dict[str, Any]:
     """A running function cannot tell an argument from an equal default."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, parameter in list(inspect.signature(kind.__init__).parameters.items())[1:]:
         if parameter.kind is parameter.VAR_KEYWORD:
             found |= variables.get(name, {})
