@@ -55,18 +55,29 @@ class Recorded:
             parts = [part for part in PureWindowsPath(name).parts if part.strip("\\.")]
             candidates = [root.joinpath(*parts[start:]) for start in range(len(parts)) if ":" not in parts[start]]
             files = [each.resolve() for each in candidates if self._is_editable(name, each, root)]
-            is_searched = search and bool(parts) and not files
-            if is_searched:
+            if search and parts and not files:
                 files = [each.resolve() for each in _named(parts[-1], root) if self._is_editable(name, each, root)]
             changes = {file: self._change(name, read_source(file)) for file in files}
             matching = [file for file, change in changes.items() if change is None]
             if len(matching) == 1 or (matching and matching[0] in candidates):
                 found[name] = matching[0]
             # Another project's utils.py is not this one's, changed.
-            elif files and not matching and (name == next(iter(self.frames)) or not PureWindowsPath(name).root):
-                cause = f"it no longer matches the recording{changes[files[0]]}; record it again"
-                raise FileError(str(files[0].relative_to(root)), cause)
+            elif not matching and (stale := [each for each in files if self._is_its_place(name, each, found)]):
+                cause = f"it no longer matches the recording{changes[stale[0]]}; record it again"
+                raise FileError(str(stale[0].relative_to(root)), cause)
         return found
+
+    def _is_its_place(self, name: str, file: Path, found: dict[str, Path]) -> bool:
+        """Whether it lies where the script's place says that it should."""
+        if not found:
+            return name == next(iter(self.frames))
+        first, first_file = next(iter(found.items()))
+        recorded, first_recorded = (PureWindowsPath(each).as_posix() for each in (name, first))
+        if os.path.isabs(recorded) != os.path.isabs(first_recorded):
+            return False
+        return os.path.relpath(recorded, os.path.dirname(first_recorded) or ".") == os.path.relpath(
+            file, first_file.parent
+        )
 
     def _is_editable(self, name: str, path: Path, root: Path) -> bool:
         is_settings = self.facts is not None and name in self.facts.environment.configs

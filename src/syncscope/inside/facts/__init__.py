@@ -57,3 +57,9 @@ def stored() -> dict[str, Any]:
     """The fields to add to a recording."""
     facts = _witnesses[0].stored() if _witnesses else None
     return {"facts": facts} if facts else {}
+
+
+def close() -> None:
+    """Takes the last hooks off."""
+    for witness in _witnesses:
+        witness.close()

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from syncscope.inside.devices import gpu_in_use
 from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks, quietly
 from syncscope.inside.facts.loaders import Loader, Loaders
@@ -136,7 +137,7 @@ class Transfers:
         if value is not UNKNOWN and len(transfer.values) < _MOST_VALUES:
             found = described(value)
             transfer.values.setdefault(tuple(map(found.get, ("type", "dtype", "device", "pinned"))), found)
-        if cuda.is_initialized() and cuda.current_stream() != cuda.default_stream():
+        if (gpu := gpu_in_use()) is not None and cuda.current_stream(gpu) != cuda.default_stream(gpu):
             transfer.fields["default_stream"] = False
         if where.frame and transfer.count <= _LOOKS_AT_NAMES:
             scene = Scene(where.frame)

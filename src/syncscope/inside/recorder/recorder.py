@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from syncscope.inside import facts
 from syncscope.inside.devices import cuda_is_yet_to_start
 from syncscope.inside.patching import autograd, cuda, uncompiled
 from syncscope.inside.recorder.other_profilers import ONE_PROFILER, OtherProfilers
@@ -95,6 +96,7 @@ class Recorder:
         with uninterrupted(), self._guards:
             for action in (lambda: self._close_window(mid_step=True), self._end_watch):
                 self._guarded(action)
+            facts.close()
         if not self._results.was_tried:
             cause = self._obstacle or (
                 f"it ended after {steps_in_words(self._step)}, and recording begins after {self._settings.record_at}. "
