@@ -190,6 +190,12 @@ def test_no_graph_is_advised_where_none_fits(step, obstacle, tmp_path):
     assert "graph" not in report.verdict.summary
 
 
+def test_a_few_kernels_that_another_process_stretched_rule_nothing_out(tmp_path):
+    stretched = iter([0.002, 0.03, 0.002, 0.04])
+    report = report_on(lambda p: (p.forward(3, gpu_ms=next(stretched)), plain_step(p)), tmp_path)
+    assert report.cuda_graph.scope == "step"
+
+
 def test_the_short_last_batch_of_an_epoch_rules_nothing_out(tmp_path):
     sizes = iter([4096, 4096, 4096, 1024, 4096, 4096])
     report = report_on(lambda p: (p.upload(next(sizes), 0.002), plain_step(p)), tmp_path, steps=6)

@@ -22,7 +22,6 @@ from syncscope.trace import Ints, Kind, Role
 # An elementwise kernel has another name where its data is aligned differently, so a few may differ.
 _OTHER_KERNELS = 0.03
 _UNEVEN_TIME = 0.06
-_LONGEST_FEW = 50  # One kernel in so many. Another process on the GPU stretches some.
 _STEPS_FOR_AN_EXCEPTION = 4  # From so many on, one may differ, as an epoch's last batch does.
 _MOST_STEPS = 200
 
@@ -81,12 +80,25 @@ def _in_the_model(context: Context, extent: Extent, steps: list[int], sees_sizes
         return Limit("none", "varying-shapes", evidence)
     if trace.has_shapes and _vary([_shapes(graph, each) for each in by_step]):
         return Limit("none", "varying-shapes", "The shapes that were recorded change from step to step.")
-    times = [np.sort(work.end[each] - work.start[each]) for each in by_step]
-    totals = [each[: len(each) - len(each) // _LONGEST_FEW].sum() for each in times]
-    if not sees_sizes and (spread := np.std(totals) / max(np.mean(totals), 1)) > _UNEVEN_TIME:
+    if not sees_sizes and (spread := _spread([work.end[each] - work.start[each] for each in by_step])) > _UNEVEN_TIME:
         evidence = f"The shapes seem to change: the time of the same kernels varies by {spread:.0%} between steps."
         return Limit("none", "varying-shapes", evidence)
     return None
+
+
+def _spread(times: list[Ints]) -> float:
+    """How much the typical kernel's time varies between steps.
+
+    Another process on the GPU stretches some kernels a lot, and other shapes change most of the work a little.
+    """
+    usual = Counter(map(len, times)).most_common(1)[0][0]
+    table = np.array([each for each in times if len(each) == usual])
+    shortest = table.min(axis=0).clip(min=1)
+    order = np.argsort(table / shortest, axis=1)
+    middle = (2 * np.cumsum(shortest[order], axis=1) >= shortest.sum()).argmax(axis=1)
+    steps = np.arange(len(table))
+    typical = (table / shortest)[steps, order[steps, middle]]
+    return float(typical.std() / max(typical.mean(), 1))
 
 
 def _by_step(graph: Graph, times: Ints, values: Ints) -> dict[int, Ints]:
