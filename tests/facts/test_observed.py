@@ -166,6 +166,7 @@ for step, x in enumerate(loader):
     [
         ("pass", 0, "pass", {"changes": False, "changes_when_read": False, "draws_random": (), "reads": ()}),
         ('cfg["length"]', 0, 'cfg["length"] = 4 + (step > 9)', {"changes": True, "reads": ("cfg",)}),
+        ("i < 0 and self.cfg", 0, "pass", {"reads": ()}),
         ("self.served += 1", 0, "pass", {"changes_when_read": True}),
         ("random.random()", 1, "pass", {"draws_random": ("random",), "changes": False}),
         ("pass", 0, "next(iter(loader))", {"overlapping": True}),

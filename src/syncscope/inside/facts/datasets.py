@@ -1,5 +1,7 @@
 """What a data set holds and reads, which its workers would each have a copy of."""
 
+import dis
+import functools
 import random
 import sys
 import zlib
@@ -16,6 +18,8 @@ from syncscope.inside.facts.scene import attributes_of
 
 _SAMPLED, _MOST_PARTS, _DEEPEST, _MOST_BYTES = 64, 2000, 5, 1 << 16
 _ATOMS = (bool, int, float, str, bytes, type(None))
+_FETCHING = ("__getitem__", "__getitems__", "__iter__", "__next__", "__len__", "__call__")
+_HIDDEN = ("__", "_abc_")
 _CODE = (type, ModuleType, FunctionType, MethodType, type(len))
 
 
@@ -65,45 +69,35 @@ class Contents:
         elif not isinstance(value, _CODE):
             yield from islice(attributes_of(value).values(), _SAMPLED)
             for kind in type(value).__mro__[:-1]:
-                if self._places.is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<none>"):
-                    yield from (each for name, each in tuple(vars(kind).items()) if _is_run_by_fetches(name))
+                if self._is_users_module(sys.modules.get(kind.__module__)):
+                    members = tuple(vars(kind).items())
+                    yield from (each for name, each in members if name in _FETCHING or not name.startswith(_HIDDEN))
 
     def _named_by(self, function: FunctionType) -> Iterator[object]:
         code = function.__code__
         if not self._places.is_users(code.co_filename):
             return
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        names = _names_in(code)
-        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        named = {name: function.__globals__[name] for name in _loaded(code, "GLOBAL") if name in function.__globals__}
         for name, value in (named | {name: cell.cell_contents for name, cell in cells}).items():
-            is_users_module = isinstance(value, ModuleType) and self._places.is_users(
-                vars(value).get("__file__") or "<none>"
-            )
-            members = (
-                {f"{name}.{each}": vars(value)[each] for each in names if each in vars(value)}
-                if is_users_module
-                else {name: value}
-            )
+            members = {name: value}
+            if self._is_users_module(value):
+                own = vars(value)
+                members = {f"{name}.{each}": own[each] for each in _loaded(code, "ATTR", "METHOD") if each in own}
             self.reads |= {key for key, each in members.items() if not isinstance(each, _CODE)}
             yield from members.values()
 
-
-def _is_run_by_fetches(name: str) -> bool:
-    return not name.startswith(("__", "_abc_")) or name in (
-        "__getitem__",
-        "__getitems__",
-        "__iter__",
-        "__next__",
-        "__len__",
-        "__call__",
-    )
+    def _is_users_module(self, value: object) -> bool:
+        return isinstance(value, ModuleType) and self._places.is_users(vars(value).get("__file__") or "<none>")
 
 
-def _names_in(code: CodeType) -> list[str]:
-    return [
-        *code.co_names,
-        *(name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each)),
-    ]
+@functools.lru_cache(maxsize=1024)
+def _loaded(code: CodeType, *kinds: str) -> list[str]:
+    """The names that the code, or any inside it, loads in these ways."""
+    operations = {f"LOAD_{kind}" for kind in kinds}
+    own = [each.argval for each in dis.get_instructions(code) if each.opname in operations]
+    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _loaded(each, *kinds)]
+    return [name for name in (*own, *inner) if not name.startswith("__")]
 
 
 def _generator_types() -> tuple[type, ...]:
