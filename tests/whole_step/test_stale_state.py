@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import random
+import sys
 import time
 from types import SimpleNamespace
 
@@ -154,12 +155,22 @@ def _by_name(owner, name):
     return getattr(owner, name)
 
 
+def _imported(_):
+    from whole_step import simulated_cuda
+
+    return simulated_cuda.weight
+
+
 VALUES = {  # How the step reads a number, and how the loop sets it
     "attribute": (lambda s: s.weight, lambda s, new: setattr(s, "weight", new)),
     "property": (lambda s: s.doubled, lambda s, new: setattr(s, "weight", new)),
     "computed name": (lambda s: _by_name(s, "wei" + str.lower("GHT")), lambda s, new: setattr(s, "weight", new)),
     "class attribute": (lambda s: s.shared, lambda s, new: setattr(Settings, "shared", new)),
     "global": (lambda s: WEIGHT, lambda s, new: globals().update(WEIGHT=new)),
+    "imported in the step": (
+        _imported,
+        lambda s, new: setattr(sys.modules["whole_step.simulated_cuda"], "weight", new),
+    ),
     "list item": (lambda s: s.items[0], lambda s, new: s.items.__setitem__(0, new)),
     "dict item": (lambda s: s.named["weight"], lambda s, new: s.named.update(weight=new)),
     "array": (lambda s: float(s.array[0]), lambda s, new: s.array.fill(new)),

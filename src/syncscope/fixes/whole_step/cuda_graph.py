@@ -267,9 +267,8 @@ class _Graph:
                 doubts.append("a later backward pass may need its results")
         if changed := state.difference(of_moving=False):
             doubts.append(f"{changed} inside the step")
-        if state.layouts != [*map(_layout, values[: len(state.layouts)])] or not all(
-            map(is_, inputs, _tensors(values))
-        ):
+        layouts = [*map(_layout, values[: len(state.layouts)])]
+        if layouts != state.layouts or not all(map(is_, inputs, _tensors(values))):
             doubts.append("it changes a list or a dict that it is given")
         if not operators.made or (torch.distributed.is_available() and torch.distributed.is_initialized()):
             doubts.append("it runs on the CPU, or in a job of several processes")
@@ -576,7 +575,10 @@ class _Code:
         if author:
             return self.names[author].update(code.co_names)
         for each in dis.get_instructions(code):
-            if each.opname.endswith(("_GLOBAL", "_NAME")):
+            if each.opname == "IMPORT_NAME":
+                relative = f"{frame.f_globals.get('__package__')}.{each.argval}".rstrip(".")
+                self.globals += [(sys.modules, each.argval), (sys.modules, relative)]
+            elif each.opname.endswith(("_GLOBAL", "_NAME")):
                 names = frame.f_globals if each.argval in ("globals", "eval") else [each.argval]
                 self.globals += [(frame.f_globals, name) for name in names if name != "__builtins__"]
             elif each.opcode in dis.hasname:
