@@ -295,7 +295,7 @@ def _outside_modes(source: str) -> Iterator[None]:
         if source == "forward" and torch._C._len_torch_dispatch_stack():
             if "cuda_graph" in getattr(watcher := sys.getprofile(), "__module__", ""):
                 sys.setprofile(None)
-                stack.callback(lambda: sys.getprofile() or sys.setprofile(watcher))
+                stack.callback(lambda: None if sys.getprofile() else sys.setprofile(watcher))
             stack.enter_context(python_dispatch._disable_current_modes())
         yield
 

@@ -610,7 +610,7 @@ class _State:
         self._places: list[tuple[Any, Any]] = []
         self._probes: list[tuple[object, Callable[[], object]]] = []  # For what is compared by value
         self._sized: list[Any] = []
-        self._ordered: list[dict[Any, Any]] = []
+        self._ordered: list[Any] = []
         self._objects: list[object] = []
         self._queue: deque[tuple[object, Any]] = deque(("", each) for each in (*roots, *_global_hooks()))
         for names, name in code.globals:
