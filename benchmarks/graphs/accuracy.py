@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syncscope.analysis.study import study_file
-from syncscope.diagnosis.capture import plan_capture
-from syncscope.diagnosis.capture.costs import estimate
+from syncscope.diagnosis.cuda_graph import plan_capture
+from syncscope.diagnosis.cuda_graph.method_costs import estimate
 from syncscope.findings.report import HOST_SYNC, REACHABLE
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from syncscope.analysis.assessment import Assessment
 from syncscope.analysis.prediction import Predictions, rounded
-from syncscope.diagnosis.capture import Capture, plan_capture
-from syncscope.diagnosis.capture.costs import estimate
-from syncscope.diagnosis.capture.ways_out import OWN_FIX, Blocker
+from syncscope.diagnosis.cuda_graph import Capture, plan_capture
+from syncscope.diagnosis.cuda_graph.method_costs import estimate
+from syncscope.diagnosis.cuda_graph.ways_out import OWN_FIX, Blocker
 from syncscope.diagnosis.rule import finding_of_syncs
 from syncscope.findings.cuda_graph import CudaGraph, Method, WayOut
 from syncscope.findings.report import WORTHWHILE, Finding

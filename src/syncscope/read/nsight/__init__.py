@@ -69,7 +69,7 @@ def _to_trace(export: Export, rows: Mask, pid: int, source: str) -> Trace:
     is_timed = table.start != BAD_TIME
     first = int(table.start[is_timed].min()) - 1000 if is_timed.any() else 0
     table.start[is_timed] -= first
-    builder = kineto.start_draft(table, Damage())
+    builder = kineto.start_trace(table, Damage())
     _drop_inner_calls(builder)
     nvtx.mark_steps(builder)
 

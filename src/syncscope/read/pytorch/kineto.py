@@ -52,7 +52,7 @@ def is_kineto(table: Table) -> bool:
 def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Damage) -> Trace:
     counter_ranges = int(table.by_label(lambda label: label.category == "cuda_profiler_range").sum())
     other_devices.relabel_ascend(table)
-    builder = start_draft(table, damage)
+    builder = start_trace(table, damage)
     old_torch.add_frames(builder)
     if damage.events_cut:
         keep_whole_part(builder)
@@ -99,7 +99,7 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
     )
 
 
-def start_draft(table: Table, damage: Damage) -> TraceBuilder:
+def start_trace(table: Table, damage: Damage) -> TraceBuilder:
     """Roles, lanes and links, for any table that has Kineto's categories and names."""
     builder = TraceBuilder.of(table, _kind)
     _restore_paths(builder, damage)

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syncscope.diagnosis.capture import plan_capture
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cuda_graph import plan_capture
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted, ms

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from syncscope.diagnosis.capture import Capture, plan_capture, syncs_of, uses_library
-from syncscope.diagnosis.capture.costs import estimate
-from syncscope.diagnosis.capture.ways_out import Blocker
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cuda_graph import Capture, plan_capture, syncs_of, uses_library
+from syncscope.diagnosis.cuda_graph.method_costs import estimate
+from syncscope.diagnosis.cuda_graph.ways_out import Blocker
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule, Trial
 from syncscope.findings.units import counted

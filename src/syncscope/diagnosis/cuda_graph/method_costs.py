@@ -1,11 +1,11 @@
-"""What each method of capture takes from the host and from the GPU. docs/replay.md gives the constants' sources."""
+"""What each method of capture takes from the host and from the GPU. benchmarks/graphs/accuracy.py scores these."""
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from syncscope.diagnosis.capture import Capture, syncs_of
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cuda_graph import Capture, syncs_of
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.findings.cuda_graph import Method
 from syncscope.graph.arrays import NEVER, NONE, distinct

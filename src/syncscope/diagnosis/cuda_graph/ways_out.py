@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from syncscope.diagnosis.capture.extent import Extent
-from syncscope.diagnosis.capture.likeness import Limit
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cuda_graph.differences import Limit
+from syncscope.diagnosis.cuda_graph.extent import Extent
 from syncscope.diagnosis.rule import Diagnosis
 from syncscope.findings.cuda_graph import Move, Obstacle
 from syncscope.graph.arrays import pick

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
-from syncscope.diagnosis.capture.extent import Extent, find_extent
-from syncscope.diagnosis.capture.likeness import Limit, find_difference
-from syncscope.diagnosis.capture.ways_out import Blocker, find_blockers
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cuda_graph.differences import Limit, find_difference
+from syncscope.diagnosis.cuda_graph.extent import Extent, find_extent
+from syncscope.diagnosis.cuda_graph.ways_out import Blocker, find_blockers
 from syncscope.diagnosis.host_time import data_parallel_calls
 from syncscope.findings.cuda_graph import Method, Move, Scope
 from syncscope.findings.parallel import NAMES

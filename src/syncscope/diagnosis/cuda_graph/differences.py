@@ -10,8 +10,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from msgspec import Struct
 
-from syncscope.diagnosis.capture.extent import Extent
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cuda_graph.extent import Extent
 from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.findings.cuda_graph import Obstacle, Scope
 from syncscope.graph import Graph
