@@ -12,7 +12,7 @@ from programs import python
 from syncscope.rules import SYNC_RULES
 
 # Fewer calls still wait; a pinned allocation waits only when the driver chooses to; and the last needs its variable.
-NOT_BY_STOPWATCH = {"CALL_ON_WHOLE_BATCH", "RELEASE_PINNED_TENSORS", "UNSET_LAUNCH_BLOCKING"}
+NOT_BY_STOPWATCH = {"CALL_ON_WHOLE_BATCH", "RELEASE_PINNED_TENSORS", "REUSE_PINNED_BUFFER", "UNSET_LAUNCH_BLOCKING"}
 ON_ONE_RANK = [name for name in EXAMPLES if name not in FOR_RANKS]
 FOR_SYNCS = [name for name in EXAMPLES if any(RECIPES[name] in rule.recipes for rule in SYNC_RULES)]
 

@@ -170,6 +170,8 @@ def _optimizers(request: Request, able: tuple[str, ...]) -> list[tuple[str, argu
             module, _, name = scopes.name_of(call).rpartition(".")
             if module == "torch.optim" and name in able and request.parameters.get("optimizer", name) == name:
                 found.append((name, arguments.Maker(call), None))
+    if not found and request.facts is None:
+        raise DeclinedError("this recording does not say where the optimizer is made; record it with syncscope run")
     if not found:
         raise DeclinedError(f"the project is not seen to create torch's {', '.join(able[:2])} or {able[2]}")
     return found

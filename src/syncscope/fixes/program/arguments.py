@@ -5,6 +5,7 @@ That is the call itself, a caller, a dict, a default, a settings file or the com
 
 import ast
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -88,8 +89,11 @@ class _Search:
             table = next((each for each in configs.tables(request) if each.key == ("trainer",)), None)
         if table := table or self._unpacked_table():
             return [table.set(request, name, self.value)]
-        if request.words and (is_lightning_cli or syntax.method(call) == _HF_PARSERS[0]):
-            return [flags.appended(f"--{'trainer.' * is_lightning_cli}{name}", self.value)]
+        if is_lightning_cli or syntax.method(call) == _HF_PARSERS[0]:
+            option = flags.appended(f"--{'trainer.' * is_lightning_cli}{name}", self.value)
+            if not request.words:
+                raise DeclinedError(f"the recording does not hold the command; add {shlex.join(option.new)} to it")
+            return [option]
         raise DeclinedError(f"{self.maker.through} makes it on line {call.lineno}; have it pass {name}={self._code}")
 
     def _in_expression(self, given: ast.expr, name: str) -> list[Edit | Option]:
