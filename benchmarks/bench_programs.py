@@ -17,7 +17,7 @@ import syncscope
 PROGRAMS = Path(__file__).with_name("programs")
 
 
-def edited(name, edits="by-hand"):
+def edited(name, edits="reference"):
     return patched((PROGRAMS / f"{name}.py").read_text(), (PROGRAMS / edits / f"{name}.patch").read_text())
 
 
@@ -33,7 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", metavar="PROGRAM", nargs="*", default=sorted(p.stem for p in PROGRAMS.glob("*.py")))
     parser.add_argument("--budget", type=float)
-    parser.add_argument("--edits", choices=["by-hand", "by-report"], default="by-hand")
+    parser.add_argument("--edits", choices=["reference", "by-report"], default="reference")
     parser.add_argument("--together", action="store_true")
     parser.add_argument("-o", "--output", type=Path, help="A folder for each comparison's JSON.")
     options = parser.parse_args()

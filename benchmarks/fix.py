@@ -43,7 +43,7 @@ class Program(NamedTuple):
 def own_programs():
     found = {path.stem: Program(path, [path.name]) for path in sorted((PROGRAMS / "other").glob("*.py"))}
     found["segment"] = Program(PROGRAMS / "other/segment", ["main.py"])
-    for patch in sorted((PROGRAMS / "by-hand").glob("*.patch")):
+    for patch in sorted((PROGRAMS / "reference").glob("*.patch")):
         found[patch.stem] = Program(PROGRAMS / f"{patch.stem}.py", [f"{patch.stem}.py"], patch)
     return found
 

@@ -6,7 +6,7 @@ import runpy
 import pytest
 from programs import ROOT
 
-PATCHES = sorted((ROOT / "benchmarks/programs").glob("by-*/*.patch"))
+PATCHES = sorted((ROOT / "benchmarks/programs").glob("*/*.patch"))
 
 
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: f"{patch.parent.name}/{patch.stem}")
