@@ -229,6 +229,10 @@ def test_each_method_gains_only_what_it_captures(tmp_path):
     assert gains["whole-step"] > 10
 
 
+def test_no_gain_is_promised_for_a_method_that_accumulation_breaks(tmp_path):
+    assert list(report_on(accumulating, tmp_path).cuda_graph.method_speedups) == ["whole-step"]
+
+
 def test_compiling_promises_nothing_for_an_lstm(tmp_path):
     report = report_on(lambda program: deciding(program, op="aten::lstm"), tmp_path)
     assert only(report.findings, rule="tiny-kernels").predicted_speedup < 1.04

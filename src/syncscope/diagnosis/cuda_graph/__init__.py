@@ -46,7 +46,8 @@ class Capture(Struct, frozen=True):
         if self.scope == "none" or self.trainer == "Keras" or len(self.graph_launches):
             return ()
         if self.scope == "step":
-            return "whole-step", "model-calls", "compile"
+            # The other two overwrite gradients that accumulate, unless the loop changes.
+            return ("whole-step",) if self.accumulates else ("whole-step", "model-calls", "compile")
         if self.trainer:
             # It clears accumulated gradients in a way that a compiled graph cannot follow.
             return () if self.accumulates else ("compile",)

@@ -33,8 +33,8 @@ def cuda_graph(trace: TraceReport) -> Section | None:
     gains = _gains(graph, findings[graph.finding].number) if graph.finding else []
     return Section(
         title="CUDA graph",
-        text=[graph.reason, *gains, "`syncscope explain cuda-graph` says more."],
-        columns=["sync", "place", "way out", "how"] if rows else (),
+        text=[graph.reason, *gains, "For more, run `syncscope explain cuda-graph`."],
+        columns=["Sync", "Where", "Way out", "How"] if rows else (),
         rows=rows,
         text_columns=(0, 1, 2, 3),
         brief=_BRIEF_ROWS if rows else None,
@@ -45,7 +45,8 @@ def _gains(graph: CudaGraph, number: int) -> list[str]:
     if graph.predicted_speedup is None or graph.speedup_range is None:
         return []
     low, high = (Speedup(each) for each in graph.speedup_range)
-    text = f"With the graph (#{number}), the whole plan gives {Speedup(graph.predicted_speedup)} ({low} to {high})."
+    whole = f"{Speedup(graph.predicted_speedup)} ({low} to {high})"
+    text = f"The graph is #{number} in the plan. The whole plan gives {whole}."
     if len(graph.method_speedups) > 1:
         methods = ", ".join(f"{_METHODS[name]} {Speedup(gain)}" for name, gain in graph.method_speedups.items())
         text += f" Each method without the rest of the plan: {methods}."

@@ -122,6 +122,8 @@ def _action(capture: Capture) -> str | None:
 
 def _first_remove(in_the_way: list[Blocker]) -> str:
     diagnoses = [each.diagnosis for each in in_the_way if each.way.move == "replace"]
+    # Compiling is what removes these.
+    diagnoses = [each for each in diagnoses if each.advice.fix.recipe is not trainer_graphs.SKIP_MASK_CHECK]
     if not diagnoses:
         return ""
     frames = [each.place.location for each in diagnoses]
