@@ -17,7 +17,10 @@ from syncscope.graph.arrays import pick
 from syncscope.graph.loop.phases import LAYER_OR_LOSS
 from syncscope.graph.spans import Spans
 from syncscope.graph.structure.nesting import named
+from syncscope.replay.costs import Estimate, Factors
 from syncscope.trace import Ints, Kind, Role
+
+_AROUND_CALLS = Factors(1, 1, 0.3)
 
 
 def with_skipped_calls(context: Context, diagnoses: Sequence[Diagnosis]) -> list[Diagnosis]:
@@ -43,7 +46,17 @@ def with_skipped_calls(context: Context, diagnoses: Sequence[Diagnosis]) -> list
         for at in members:
             own = np.isin(syncs, found[at].syncs)
             found[at] = _priced(context, found[at], calls & Spans.union(np.append(0, ends[:-1])[own], ends[own]), time)
+        if not context.graph.trace.frames:
+            found[members[0]] = _with_unseen_ends(context, found[members[0]], calls)
     return found
+
+
+def _with_unseen_ends(context: Context, diagnosis: Diagnosis, calls: Spans) -> Diagnosis:
+    """A call begins before its first sync and ends after its last. At best it is most of the metrics' other time."""
+    phase = context.phases.spans["metrics"]
+    if diagnosis.remedy is None or not len(phase & calls):
+        return diagnosis
+    return replace(diagnosis, remedy=replace(diagnosis.remedy, estimate=Estimate.of([(phase - calls, _AROUND_CALLS)])))
 
 
 def _line(diagnosis: Diagnosis) -> tuple[str, int] | None:

@@ -13,13 +13,14 @@ from syncscope.fixes import anomaly_detection
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct
 from syncscope.graph.spans import Spans
-from syncscope.replay.costs import Remedy
+from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import Kind, Role
 
 # It checks every gradient. A hook of the user's that looks for NaN checks a few.
 _LEAST_SHARE_OF_NODES = 0.3
 # In the forward pass it saves a Python traceback for each node. Without one, an operator's own time is about this.
 _PLAIN_OPERATOR_NS = 15_000
+_OF_TRACEBACKS = Factors(0, 1, 0)  # The trace does not label that time, so at worst it is something else.
 
 
 class AnomalyDetection(TraceRule):
@@ -56,7 +57,8 @@ class AnomalyDetection(TraceRule):
             "for the GPU after each. It also saves a Python traceback for each operator of the forward pass."
         )
         advice = Advice(cause, anomaly_detection.ANOMALY_DETECTION_OFF(), {"checks_per_step": each_step})
-        found = cause_of(self, context, symptoms, advice, Remedy(drops_copy=True, skipped=checking, host=tracebacks))
+        remedy = Remedy(drops_copy=True, skipped=checking, estimate=Estimate.of([(tracebacks, _OF_TRACEBACKS)]))
+        found = cause_of(self, context, symptoms, advice, remedy)
         # Which operator's gradient waits longest is an accident.
         yield replace(found, place=replace(found.place, backward_of=None, scopes=(), module=None))
 

@@ -8,7 +8,7 @@ from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import Role
 
 _LEAST_NODES = 10
-_WITHOUT_NODES = Factors(0.85, 0.97, 0.7)
+_WITHOUT_NODES = Factors(0.8, 0.95, 0.6)  # Tiny layers on a CPU gave 0.65. Launches take as long as before.
 
 
 class NeedlessAutograd(TraceRule):
