@@ -13,6 +13,7 @@ from syncscope.analysis.study import Study, study_file, study_trace
 from syncscope.errors import FileError, SyncscopeError
 from syncscope.findings.answers import WhatIf
 from syncscope.findings.document import Report
+from syncscope.findings.job import Job
 from syncscope.findings.report import Finding, Notice, SuggestedEdit
 from syncscope.findings.world_size import WhatIfRanks
 from syncscope.read import find_traces, read_traces
@@ -133,7 +134,8 @@ def _together(digests: list["Digest"], unreadable: list[Notice]) -> Analysis:
     from syncscope.analysis.job.assemble import assemble_job
     from syncscope.analysis.job.launches import split_launches
 
-    jobs, joints = [], []
+    jobs: list[Job] = []
+    joints = []
     in_jobs: list[Digest] = []
     alone: dict[str, Digest] = {}
     for launch in reversed(split_launches(digests)):

@@ -25,7 +25,7 @@ def render_html(analysis: Analysis) -> str:
     first = PurePath(report.traces[0].path)
     name = first.name if len(report.traces) == 1 else f"{first.parent.name or first.name}: {len(report.traces)} traces"
     drawn = traces_by_interest(report)[:_MOST_TIMELINES]
-    overview = overview_of(report, name) | {"patches": patches_of(analysis)}
+    overview: Json = overview_of(report, name) | {"patches": patches_of(analysis)}
     for number, shown in enumerate(overview["jobs"]):
         shown["gains"] += _job_gains(analysis.of_job(number))
     data = {"overview": packed(overview)}
