@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import tempfile
 import time
@@ -169,3 +170,12 @@ def test_an_edit_is_imported_through_the_real_projects_path(project, route, monk
     monkeypatch.setenv("PYTHONPATH", str(project / "src"))
     command = replace(script("import net; print(net.NAME)"), sources={Path("src/net.py"): "NAME = 'new'"})
     assert output_of(command) == ["new"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+@pytest.mark.parametrize("route", ["copy"], indirect=True)
+def test_torch_saves_to_a_fixed_path_and_maps_it_back(project, route):
+    (path := project.parents[1] / "last.pt").write_text("a week")
+    source = f"import torch; torch.save(torch.tensor(7), '{path}'); print(torch.load('{path}', mmap=True).item())"
+    assert output_of(script(source)) == ["7"]
+    assert path.read_text() == "a week"

@@ -21,6 +21,7 @@ _WRITES = ("mkdir", "rmdir", "remove", "unlink", "chmod", "utime", "truncate", "
 _IN_LIBRARIES = (
     ("sqlite3", "connect", 0),
     ("torch.serialization", "_open_zipfile_writer", 0),
+    ("torch.serialization", "load", 0),  # With mmap=True
     ("safetensors.torch", "serialize_file", 1),
     ("safetensors.torch", "safe_open", 0),
 )
