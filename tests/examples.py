@@ -21,6 +21,8 @@ SHORT_DELAY, LONG_DELAY = 60_000_000, 400_000_000  # GPU cycles: about 30 ms and
 def all_recipes():
     found = {}
     for module in pkgutil.walk_packages(syncscope.fixes.__path__, "syncscope.fixes."):
+        if module.name.endswith(".cuda_graph"):  # The helper that a patch adds. It imports torch.
+            continue
         for name, value in vars(importlib.import_module(module.name)).items():
             for key, each in value.items() if isinstance(value, dict) and name.isupper() else [("", value)]:
                 if isinstance(each, Recipe):
