@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import syncscope
 from syncscope.cli import main
-from syncscope.diagnosis.syncs.grouping import deep_stacks
+from syncscope.diagnosis.syncs import deep_stacks
 
 
 def test_streamed_graphml_is_the_graph_of_the_api(traces, tmp_path, monkeypatch):
