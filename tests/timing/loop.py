@@ -43,7 +43,9 @@ scheduler = torch.optim.lr_scheduler.LambdaLR(
     optimizer, lambda step: min(step + 1, 10) / 10 * (late if step > 6000 else 1)
 )
 scaler = torch.amp.GradScaler("cpu", init_scale=1024, enabled="scaled" in change)
-loader = DataLoader(Points(), 32, shuffle="sorted" not in change, num_workers=int("workers" in change))
+loader = DataLoader(
+    Points(), 32, shuffle="sorted" not in change, num_workers=int("workers" in change), drop_last="drops_last" in change
+)
 forward = torch.compile(model, backend="eager", fullgraph=True) if "compiled" in change else model
 
 step, began = 0, time.time()

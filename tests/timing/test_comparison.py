@@ -48,7 +48,7 @@ class SimulatedMachine:
 
 
 class SimulatedRun:
-    is_paused = False  # So that no scheduler is asked to look ahead
+    is_paused = property(lambda self: not self.measured.has_ended)
 
     def __init__(self, machine, measured, command):
         self.machine, self.measured, self.command, self.is_on_gpu = machine, measured, command, False
@@ -72,6 +72,8 @@ class SimulatedRun:
 
     def advance(self):
         machine, measured, side = self.machine, self.measured, self.measured.side
+        if self.order.look_ahead:
+            return 0
         on_gpu = [run.measured.side for run in machine.alive if run.is_on_gpu]
         machine.most_on_gpu = max(machine.most_on_gpu, len(on_gpu))
         free = machine.gpu_bytes - sum(map(machine.takes_bytes.get, on_gpu))

@@ -153,9 +153,10 @@ def test_nothing_seen_is_never_the_same():
     assert verdict(Record(), Record()).status == "unknown"
 
 
-def test_a_fault_in_one_run_of_several_is_caught():
-    runs = Runs({0: record()}, [{0: record()}, {0: record(0.1)}], undisturbed=[{0: record()}])
-    assert judge(runs).status == "different"
+@pytest.mark.parametrize(("first_jump", "status"), [(2e-4, "rounding"), (3e-4, "different")])
+def test_one_run_of_several_may_drift_from_its_last_bits_but_not_jump(first_jump, status):
+    drifting = record(lambda step: 0 if step < 10 else first_jump if step < 14 else 0.5)
+    assert judge(Runs({0: record()}, [{0: record()}, {0: drifting}], undisturbed=[{0: record()}])).status == status
 
 
 def updates(*groups, until=99):

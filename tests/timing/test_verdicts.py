@@ -47,6 +47,7 @@ def test_a_harmless_edit_agrees(verdict, before, after, status, envelope):
         ("", "fused+mode_lost", "the mode of model", 11),
         ("", "forgets_a_bias", "the updates of model.3.bias", 1),
         ("", "sorted", "the order of the samples", 1),
+        ("", "drops_last", "a pass over a loader", 1),
         ("augmented", "", "the loader's batch[0]", 1),
         ("", "bf16+late_loss", "the loss", 41),
         ("bf16", "bf16+short_batch", "the loss", 10),

@@ -200,24 +200,26 @@ class Wave:
 
     def _reach_rare_parts(self, leaders: list[Run], followers: list[Run]) -> None:
         known, table = self._known, self._table
-        for run in self._crew.runs:
-            run.read_files()
-        known.revise()
-        if known.agreement.status == "different" or not all(run.measured.records for run in leaders):
+        if known.agreement.status == "different":
             table.rare = table.rare or []
             return
-        self._enter("reaching evaluation and saving")
-        if table.rare is None:
-            self._find_rare_parts(leaders)
-        else:
-            self._observe(leaders, table.rare, is_settled=True)
-        self._crew.look_ahead([run for run in leaders if run.is_paused])
+        for run in self._crew.runs:
+            run.read_files()
+        if any(run.is_paused for run in self._crew.runs):
+            self._enter("reaching evaluation and saving")
+            if table.rare is None and leaders:
+                self._find_rare_parts(leaders)
+            else:
+                self._observe(leaders, table.rare or [], is_settled=True)
+            self._crew.look_ahead([run for run in leaders if run.is_paused])
+            known.revise_variation()
+            if known.variation is None:
+                known.revise()
+                if known.agreement.status == "identical":
+                    return
+            reruns = [run for run in followers if run.measured.side == "before"]
+            self._observe(reruns, table.rare or [], is_settled=True)
         known.revise()
-        if known.agreement.status != "identical":
-            self._observe(
-                [run for run in followers if run.measured.side == "before"], table.rare or [], is_settled=True
-            )
-            known.revise()
 
     def _find_rare_parts(self, leaders: list[Run]) -> None:
         """First as the program goes. Shortening the loaders comes last, since it may end the program."""

@@ -3,12 +3,12 @@
 import functools
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from itertools import islice, pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch.utils.data import IterableDataset, dataloader
+from torch.utils.data import BatchSampler, IterableDataset, dataloader
 
 from syncscope.inside.trial.journal import Journal
 
@@ -93,7 +93,7 @@ class Loaders:
         iterator._sampler_iter = followed = _Pass(iterator._sampler_iter, loader, cut, self._journal)
         ahead = loader.num_workers * (loader.prefetch_factor or 0)
         workers = [loader.num_workers, loader.persistent_workers]
-        self._journal.note("pass", "", {"length": followed.length, "workers": workers, "ahead": ahead})
+        self._journal.note("pass", "", {"samples": _samples(loader), "workers": workers, "ahead": ahead})
 
     def _followed(self) -> Iterator[tuple[Any, _Pass]]:
         for iterator in (each() for each in self._passes):
@@ -114,3 +114,11 @@ def _length(loader: Any) -> int:
         return 0 if isinstance(loader.dataset, IterableDataset) else len(loader._index_sampler)
     except (TypeError, NotImplementedError):
         return 0
+
+
+def _samples(loader: Any) -> int:
+    """In a pass, or 0 where that is unknown."""
+    batches = loader.batch_sampler
+    if type(batches) is not BatchSampler or not (length := _length(loader)):
+        return 0
+    return length * batches.batch_size if batches.drop_last else len(cast(Sized, batches.sampler))

@@ -1,7 +1,10 @@
 """Whether a series of values stays as close to the original's as other runs of the original do."""
 
+import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -48,38 +51,39 @@ def compare_points(
     slack: Mapping[float, float] | None = None,
 ) -> Result:
     """`floor` is a share of each value's size that is always allowed, and `slack` an amount for each step."""
-    steps = np.array(sorted(original.keys() & edited.keys()))
+    steps = sorted(original.keys() & edited.keys())
     distances = _distances(original, edited, steps)
     if not distances.any():
-        return Result("identical", int(steps[-1]) if len(steps) else 0)
-
-    known = np.array(sorted(original))
-    spreads = np.array([_distances(original, other, known) for other in others]).reshape(len(others), len(known))
-    is_bounded = np.isin(steps, known[~np.isnan(spreads).all(0)])
+        return Result("identical", int(steps[-1]) if steps else 0)
+    sizes = np.array([_size(original[step]) for step in steps])
+    units = np.where(sizes > 0, sizes, 1)
+    is_bounded = np.array([any(step in other for other in others) for step in steps])
     if not distances[is_bounded].any():
-        first = float(steps[distances > 0][0])
-        return Result("no envelope", int(first), first, _share(distances[distances > 0][0], original[first]))
+        index = int(np.flatnonzero(distances)[0])
+        return Result("no envelope", int(steps[index]), steps[index], float(distances[index] / units[index]))
 
-    steps, distances = steps[is_bounded], distances[is_bounded]
-    first = float(steps[distances > 0][0])
-    dimensions = len(original[first])
-    allowed = np.zeros(len(steps))
-    for index in np.flatnonzero(distances).tolist():
-        step = steps[index]
-        low, high = window_around(step, drift, dimensions)
-        near = spreads[:, np.searchsorted(known, low) : np.searchsorted(known, high, "right")]
-        near = near[~np.isnan(near)]
-        envelope = near.max() * factor_for(len(near) * min(dimensions, 4))
-        allowed[index] = envelope + floor * _size(original[step]) + (slack or {}).get(step, 0)
-
+    steps = list(compress(steps, is_bounded))
+    distances, sizes, units = distances[is_bounded], sizes[is_bounded], units[is_bounded]
+    allowed = floor * sizes + [(slack or {}).get(step, 0) for step in steps]
+    if (distances > allowed).any():
+        allowed += _envelope(original, others, steps, drift)
     with np.errstate(divide="ignore", invalid="ignore"):
         excess = np.where((distances > 0) & np.isfinite(allowed), distances / allowed, 0)
-    outside = first_outside(excess.tolist(), is_fresh=first <= drift.start and not drift.is_reseeded)
-    shares = [_share(distance, original[step]) for step, distance in zip(steps, distances, strict=True)]
-    index = int(np.argmax(shares)) if outside is None else outside
-    step = float(steps[index])
+    is_fresh = steps[np.flatnonzero(distances)[0]] <= drift.start and not drift.is_reseeded
+    outside = first_outside(excess.tolist(), is_fresh)
+    index = int(np.argmax(distances / units)) if outside is None else outside
     status: Literal["inside", "outside"] = "inside" if outside is None else "outside"
-    return Result(status, int(steps[-1]), step, shares[index], _share(allowed[index], original[step]))
+    shares = float(distances[index] / units[index]), float(allowed[index] / units[index])
+    return Result(status, int(steps[-1]), steps[index], *shares)
+
+
+def _envelope(original: Points, others: Sequence[Points], steps: list[float], drift: Drift) -> list[float]:
+    known, dimensions = sorted(original), len(original[steps[0]])
+    spreads = np.array([_distances(original, other, known) for other in others])
+    widest, counts = np.nan_to_num(spreads, posinf=np.inf).max(0), (~np.isnan(spreads)).sum(0)
+    windows = (window_around(step, drift, dimensions) for step in steps)
+    spans = (slice(bisect_left(known, low), bisect_right(known, high)) for low, high in windows)
+    return [widest[span].max() * factor_for(counts[span].sum() * min(dimensions, 4)) for span in spans]
 
 
 def window_around(step: float, drift: Drift, dimensions: int) -> tuple[float, float]:
@@ -126,20 +130,26 @@ def distance(one: Vector, other: Vector) -> float:
 
 def furthest(original: Points, others: Sequence[Points]) -> dict[float, float]:
     """For each step, how far the furthest of the others is, as a share."""
-    return {
-        step: max(shares)
-        for step, value in original.items()
-        if (shares := [_share(distance(value, other[step]), value) for other in others if step in other])
-    }
+    steps = [step for step in original if any(step in other for other in others)]
+    widest = np.nanmax([_distances(original, other, steps) for other in others], 0) if steps else []
+    return {step: float(gap and gap / (_size(original[step]) or 1)) for step, gap in zip(steps, widest, strict=True)}
 
 
-def _distances(original: Points, other: Points, steps: Vector) -> Vector:
-    return np.array([distance(original[step], other[step]) if step in other else np.nan for step in steps])
+def _distances(original: Points, other: Points, steps: Sequence[float]) -> Vector:
+    """`distance` for each step, or NaN where `other` lacks it. A large model has thousands of series."""
+    distances = np.full(len(steps), np.nan)
+    places = [index for index, step in enumerate(steps) if step in other]
+    old, new = ([each[steps[index]] for index in places] for each in (original, other))
+    if len({len(each) for each in old + new}) == 1:
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps, sizes = (np.linalg.norm(each, axis=1) for each in (np.subtract(old, new), old))
+        if np.isfinite(gaps + sizes).all():
+            distances[places] = np.where(gaps > _EXACT * sizes, gaps, 0)
+            return distances
+    distances[places] = list(map(distance, old, new))
+    return distances
 
 
 def _size(value: Vector) -> float:
-    return float(np.linalg.norm(value[np.isfinite(value)].clip(-1e150, 1e150)))
-
-
-def _share(amount: float, value: Vector) -> float:
-    return float(amount / (_size(value) or 1)) if amount else 0.0
+    size = math.hypot(*value.tolist())
+    return size if math.isfinite(size) else math.hypot(*value[np.isfinite(value)].clip(-1e150, 1e150))

@@ -38,6 +38,7 @@ class Evidence:
     undisturbed: Sequence[Record] = ()  # Some of those
     drift: Drift = field(default_factory=Drift)
     until: float = math.inf  # Later steps do not compare.
+    floor: float = 0  # A share of every value that is always allowed
 
     def exactly(
         self,
@@ -78,7 +79,7 @@ class Evidence:
         edited = {step: value for step, value in points_of(self.edited).items() if step <= self.until}
         if points.keys().isdisjoint(edited):
             return []
-        found = compare_points(points, edited, list(map(points_of, self.others)), self.drift, floor, slack)
+        found = compare_points(points, edited, list(map(points_of, self.others)), self.drift, floor + self.floor, slack)
         if found.status == "identical":
             return [Check(group, "identical", found.last_step)]
         variation = max(furthest(points, list(map(points_of, self.undisturbed))).values(), default=None)

@@ -51,6 +51,7 @@ def check_facts(evidence: Evidence) -> Iterator[Check]:
     order = functools.partial(_plain_mismatch, "the order of the samples", lambda is_: "shuffled" if is_ else "sorted")
     for name in dict.fromkeys(name for _, name, _ in original.events["shuffled"]):
         yield from evidence.exactly("batches", functools.partial(_first_order, name), order)
+    yield from evidence.exactly("batches", _epoch_sizes, _epoch_mismatch)
     yield from evidence.exactly("length of the run", _goes_on, _ending_mismatch)
 
 
@@ -137,6 +138,21 @@ def _plain_mismatch(subject: str, show: Any, old: object, new: object) -> Mismat
 def _first_order(loader: str, record: Record) -> dict[int, bool]:
     """As if at the first step, since workers draw their indexes early."""
     return dict([(1, is_shuffled) for _, name, is_shuffled in record.events["shuffled"] if name == loader][:1])
+
+
+def _epoch_sizes(record: Record) -> dict[int, set[int]]:
+    """At each step that begins a pass, the numbers of samples in all passes so far. It shows a dropped last batch."""
+    sizes: dict[int, set[int]] = {}
+    seen: set[int] = set()
+    for step, _, begun in record.events["pass"]:
+        sizes[step] = seen = seen | {begun["samples"]} - {0}
+    return sizes
+
+
+def _epoch_mismatch(old: set[int], new: set[int]) -> Mismatch | None:
+    if old <= new or new <= old:
+        return None
+    return "a pass over a loader", counted(max(old - new), "sample"), counted(max(new - old), "sample")
 
 
 def _goes_on(record: Record) -> dict[int, bool]:

@@ -8,18 +8,19 @@ from typing import get_args
 from syncscope.findings.bench import Agreement, Compared, Difference, Envelope, Sameness
 from syncscope.timing.agreement import words
 from syncscope.timing.agreement.calls import check_calls, check_losses, output_drift, with_feedback
-from syncscope.timing.agreement.envelope import FACTOR, Drift, distance
+from syncscope.timing.agreement.envelope import FACTOR, LASTING, Drift, distance
 from syncscope.timing.agreement.evidence import Check, Evidence
 from syncscope.timing.agreement.facts import are_alike, check_facts
 from syncscope.timing.agreement.files import check_files
 from syncscope.timing.agreement.printed import check_lines, printed_lines
 from syncscope.timing.agreement.record import Record
-from syncscope.timing.agreement.variation import Variation, differ_in_precision
+from syncscope.timing.agreement.variation import Variation, differ_in_precision, variation_for
 from syncscope.timing.agreement.weights import check_gradients, check_weights, start_apart, weight_drift
 
 Ranks = Mapping[int, Record]
 
 _UNSEEDED = 0.1
+_ROUNDINGS = 16  # That a few layers may add up
 # Of several differences in one step, the earlier in this list is nearer to the cause.
 _CAUSES_FIRST = (
     "optimizer settings", "training modes", "module settings", "updated parameters", "batches", "outputs", "losses",
@@ -42,7 +43,7 @@ def judge(runs: Runs) -> Agreement:
         (rank, check)
         for edited in runs.edited
         for rank in runs.original.keys() & edited.keys()
-        for check in _checks(_evidence(runs, edited[rank], rank), runs.variation)
+        for check in _checks(_evidence(runs, edited, rank), runs.variation)
     ]
     if not any(check.group in ("losses", "outputs", "parameters") for _, check in checks):
         return Agreement(status="unknown", message="No loss, parameter or output of a model was seen in both.")
@@ -88,17 +89,21 @@ def sameness(check: Check, envelope: Envelope) -> Sameness:
     return "identical" if check.status == "identical" else "different" if check.status == "outside" else "unknown"
 
 
-def _evidence(runs: Runs, edited: Record, rank: int) -> Evidence:
-    original, variation = runs.original[rank], runs.variation
-    disturbed, undisturbed = (
-        [each[rank] for each in kind if rank in each] for kind in (runs.disturbed, runs.undisturbed)
-    )
+def _evidence(runs: Runs, ranks: Ranks, rank: int) -> Evidence:
+    original, edited, variation = runs.original[rank], ranks[rank], runs.variation
+    disturbed = [each[rank] for each in runs.disturbed if rank in each]
+    undisturbed = [each[rank] for each in runs.undisturbed if rank in each]
     # An undisturbed run alone would make every rounding look like a difference.
     others = disturbed + undisturbed if disturbed or variation is None else []
     drift = Drift(variation.start, variation.size, variation.is_reseeded) if variation else Drift()
-    return with_feedback(
-        Evidence(original, edited, others, undisturbed, drift, _shortened_alike_until(original, edited))
-    )
+    evidence = Evidence(original, edited, others, undisturbed, drift, _shortened_alike_until(original, edited))
+    if ranks is not runs.edited[0] and not (variation and variation.start == 1):
+        # Atomic additions may change the last bits in this run before they did in the first, and before any run was
+        # disturbed. It then only has to set out with no more than rounding.
+        own = variation_for([(original, edited)])
+        if own and own.start < (variation.start if variation else math.inf):
+            evidence = replace(evidence, until=own.start + LASTING, floor=_ROUNDINGS * own.size)
+    return with_feedback(evidence)
 
 
 def _shortened_alike_until(original: Record, edited: Record) -> float:

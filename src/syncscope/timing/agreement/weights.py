@@ -68,12 +68,13 @@ def _check_model(evidence: Evidence, group: str, subject: str, keys: list[str], 
     drift, spread = {}, furthest(points, list(map(joined, evidence.others)))
     for step, share in spread.items():
         drift[step] = share * np.linalg.norm(points[step]) / (np.linalg.norm(points[step] - base) or math.inf)
+    typical = {step: np.linalg.norm(points[step]) / len(keys) for step in drift}
     for key in keys:
         rows = table(original)[key]
         sizes = {step: np.linalg.norm((rows[int(step)] - rows.get(0, 0))[1:]) for step in drift}
         # A gradient that is all but zero is made of rounding alone.
-        least = {step: 0 if 0 in rows else np.linalg.norm(points[step]) / len(keys) for step in drift}
-        slack = {step: float(2 * FACTOR * drift[step] * max(sizes[step], least[step])) for step in drift}
+        least = {} if 0 in rows else typical
+        slack = {step: float(2 * FACTOR * drift[step] * max(sizes[step], least.get(step, 0))) for step in drift}
         label = original.label_of(key).label
         yield from _check_tensor(evidence, group, label if 0 in rows else f"the gradient of {label}", key, table, slack)
 
@@ -106,8 +107,10 @@ def _by_model(evidence: Evidence, table: _Table) -> dict[str, list[str]]:
 def _joined(table: _Table, keys: list[str], record: Record) -> Points:
     """At the steps that have them all. A gradient scaler expects overflows, and skips those steps."""
     rows = [table(record).get(key, {}) for key in keys]
-    steps = set(rows[0]).intersection(*rows)
-    joined: dict[float, Vector] = {step: np.concatenate([each[step][1:] for each in rows]) for step in steps}
+    joined: dict[float, Vector] = {
+        step: np.concatenate([each[step][1:] for each in rows]) if len(rows) > 1 else rows[0][step][1:]
+        for step in set(rows[0]).intersection(*rows)
+    }
     return {step: value for step, value in joined.items() if table is _weights or np.isfinite(value).all()}
 
 
