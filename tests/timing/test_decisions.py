@@ -261,6 +261,14 @@ def test_when_another_wave_is_sent(given, rounds, gate_is_open, limit):
     assert (allows(limit - 11, 10, rounds, gate_is_open), allows(limit - 9, 10, rounds, gate_is_open)) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("given", "step", "pace_s", "seconds"),
+    [(None, 200, 1, 4), (None, 100, 0.1, 10), (None, 100, 1, 30), (60, 100, 1, 3.5)],
+)
+def test_slow_steps_get_more_time_to_reach_the_rare_parts_unless_a_budget_is_given(given, step, pace_s, seconds):
+    assert budget.Budget(given).rare_seconds(50, step, pace_s) == pytest.approx(seconds)
+
+
 @pytest.mark.parametrize(("left", "rounds"), [(9, 0), (11, 1), (33, 1), (34, 2)])
 def test_how_many_more_rounds_the_time_allows(left, rounds):
     assert budget.Budget(100).further_rounds(100 - left, 10) == rounds

@@ -10,6 +10,7 @@ from syncscope.timing.measured import Memory
 USUAL_SECONDS, GATE_SECONDS, LONGEST_SECONDS = 55, 240, 600
 OPENING_STEPS = 64
 _LEAST_TURNS_SECONDS, _LEAST_RARE_SECONDS = 12, 4  # With no budget given, however long the start took
+_WANTED_STEPS, _MOST_RARE_SECONDS = 200, 30  # Slow steps get more time for a verdict.
 _MANY_CORES = 8
 _CUDA_CONTEXT = 800_000_000
 _HEADROOM = 1.5  # Evaluation and fragmentation take more than the first steps did.
@@ -38,10 +39,11 @@ class Budget:
         share = max(self.aim - elapsed, 0) * (0.5 if explores_later else 0.9)
         return share if self.given else max(share, _LEAST_TURNS_SECONDS)
 
-    def rare_seconds(self, elapsed: float) -> float:
-        """For the first run of each version. The envelope's runs may need as long again."""
+    def rare_seconds(self, elapsed: float, step: int, pace_s: float) -> float:
+        """For the first run of each version, from `step` on. The envelope's runs may need as long again."""
         share = min(max(self.aim - elapsed, 0) * 0.35, max(8, self.aim / 4))
-        return share if self.given else max(share, _LEAST_RARE_SECONDS)
+        wanted = min((_WANTED_STEPS - step) * pace_s, _MOST_RARE_SECONDS)
+        return share if self.given else max(share, wanted, _LEAST_RARE_SECONDS)
 
     def allows_wave(self, elapsed: float, cost: float, rounds: int, gate_is_open: bool) -> bool:
         is_needed = rounds < FEWEST_ROUNDS

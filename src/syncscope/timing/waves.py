@@ -224,7 +224,8 @@ class Wave:
     def _find_rare_parts(self, leaders: list[Run]) -> None:
         """First as the program goes. Shortening the loaders comes last, since it may end the program."""
         machine, first = self._machine, leaders[0].measured
-        seconds, began = self._budget.rare_seconds(self._known.elapsed), self._machine.now()
+        seconds = self._budget.rare_seconds(self._known.elapsed, first.last_step, 2 * self._pace(leaders))
+        began = machine.now()
         self._table.rare = stretches = list[Stretch]()
         last, steps = first.last_step + _MOST_RARE_STEPS, _WARM_UP_STEPS
         while not first.has_ended and first.last_step < last and (spent := machine.now() - began) < seconds:

@@ -90,7 +90,7 @@ class Loaders:
 
     def _follow(self, iterator: Any, loader: Any) -> None:
         cut = _SHORT_PASS if self._is_shortening else None
-        iterator._sampler_iter = followed = _Pass(iterator._sampler_iter, loader, cut, self._journal)
+        iterator._sampler_iter = _Pass(iterator._sampler_iter, loader, cut, self._journal)
         ahead = loader.num_workers * (loader.prefetch_factor or 0)
         workers = [loader.num_workers, loader.persistent_workers]
         self._journal.note("pass", "", {"samples": _samples(loader), "workers": workers, "ahead": ahead})
