@@ -216,7 +216,7 @@ PROGRAMS = {
     "ddp-no-sync": _on(2, ddp, passes=3, no_sync=True),
     "ddp-one-pass": _on(2, ddp, rows=8192),
     "ddp-one-bucket": _on(2, ddp, rows=32768, depth=4, bucket_cap_mb=1000),
-    "ddp-one-bucket+smaller-buckets": _on(2, ddp, rows=32768, depth=4, bucket_cap_mb=10),
+    "ddp-one-bucket+smaller-buckets": _on(2, ddp, rows=32768, depth=4, bucket_cap_mb=18),
     "ddp-four": _on(4, ddp, rows=8192),
     "fsdp2": _on(2, fsdp2),
     "fsdp2+keep-after-forward": _on(2, fsdp2, reshard=False),
