@@ -139,7 +139,8 @@ def zero(stage, rows=2048, depth=2, passes=2, **settings):
         "zero_optimization": {"stage": stage, "reduce_bucket_size": 8 * WIDTH**2, **settings},
     }
     if stage == 3:  # The defaults would keep all of so small a model.
-        config["zero_optimization"] |= {"stage3_param_persistence_threshold": 4 * WIDTH}
+        small = {"stage3_param_persistence_threshold": 4 * WIDTH, "stage3_prefetch_bucket_size": WIDTH**2}
+        config["zero_optimization"] |= small
     engine = deepspeed.initialize(model=model, optimizer=torch.optim.SGD(model.parameters(), 1e-3), config=config)[0]
 
     def step():
@@ -251,7 +252,7 @@ PROGRAMS = {
     "zero1": _on(2, zero, stage=1),
     "zero2": _on(2, zero, stage=2),
     "zero2+stage-1": _on(2, zero, stage=1),
-    "zero3": _on(2, zero, stage=3, stage3_max_reuse_distance=0),
-    "zero3+keep-after-forward": _on(2, zero, stage=3),
-    "zero3-default": _on(2, zero, stage=3),
+    "zero3": _on(2, zero, stage=3, depth=4, stage3_max_reuse_distance=0, stage3_max_live_parameters=8 * WIDTH**2),
+    "zero3+keep-after-forward": _on(2, zero, stage=3, depth=4),
+    "zero3-default": _on(2, zero, stage=3, depth=4),
 }

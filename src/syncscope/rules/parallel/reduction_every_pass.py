@@ -8,6 +8,7 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.parallel import Strategy
 from syncscope.fixes.manual.parallel import replicated, sharded, zero
 from syncscope.fixes.recipe import Recipe
+from syncscope.read.decoding.collectives import Operation
 from syncscope.replay.costs import Factors
 from syncscope.trace import Mask
 
@@ -53,8 +54,10 @@ class ReductionEveryPass(TraceRule):
         cause = f"{problem}, and only the last needs it. {found.cost_in_words(spare, 'needless reduction')}"
         advice = Advice(cause, recipe(), found.evidence(spare), problem=problem, action=action)
         if split.strategy == "zero3":
-            # Those for the forward pass may serve all passes, and the gathers for the backward pass do not.
-            halved = reductions | (found.gathers("zero3") & found.parallelism.in_backward)
+            # A pass takes its gathers with it. Those after the update are of the weights that stay whole.
+            halved = reductions | (
+                found.gathers("zero3") & ~found.parallelism.passes.after_update(found.parallelism.asked)
+            )
             left = -(-passes // 2) / max(passes, 2)
             yield found.diagnosis(self, advice, spare, [(halved, Factors(left, left * 1.2, left))])
             return
@@ -67,6 +70,9 @@ class ReductionEveryPass(TraceRule):
 def _repeated_in_next_pass(found: Communication, reductions: Mask) -> Mask:
     """Passes through two different models, as in a GAN, reduce different amounts, and both must."""
     number, nbytes = found.pass_number + 1, found.parallelism.exchanges.nbytes
+    # Where sizes are not known, the all-reduce of a norm after the last pass would count as gradients.
+    scatters = reductions & (found.parallelism.exchanges.operation == Operation.REDUCE_SCATTER)
+    reductions = scatters if scatters.any() else reductions
     amount = np.bincount(number[reductions], np.maximum(nbytes, 1)[reductions], minlength=number.max() + 2)
-    repeated: Mask = amount[number] == amount[number + 1]
+    repeated: Mask = np.isclose(amount[number], amount[number + 1], rtol=0.02)
     return repeated
