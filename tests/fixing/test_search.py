@@ -166,6 +166,12 @@ def test_only_an_unsafe_edit_may_change_the_numbers(status, envelope, outcomes):
     assert [judge(bench, [Change("", [], gives_up)])[0] for gives_up in ("", "Rounding")] == outcomes
 
 
+@pytest.mark.parametrize(("runs_vary", "outcome"), [(True, "kept"), (False, "differs")])
+def test_a_safe_edit_may_round_differently_where_reruns_do(runs_vary, outcome):
+    results = Agreement(status="rounding", message="", envelope="rounding", runs_vary=runs_vary)
+    assert judge(timed(2, results=results), [Change("", [])])[0] == outcome
+
+
 @pytest.mark.parametrize(
     ("gpu_bytes", "difference", "outcome"), [(512, 6e-6, "kept"), (512, 1e-3, "differs"), (None, 6e-6, "differs")]
 )

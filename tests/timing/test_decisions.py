@@ -149,6 +149,11 @@ def test_the_statuses(loss, disturbed, undisturbed, status):
     assert verdict(record(), record(loss), map(record, disturbed), map(record, undisturbed)).status == status
 
 
+@pytest.mark.parametrize(("rerun", "runs_vary"), [(0.001, False), (0.002, True)])
+def test_it_tells_whether_runs_of_one_version_vary(rerun, runs_vary):
+    assert judge(Runs({0: record()}, [{0: record(0.001)}, {0: record(rerun)}])).runs_vary == runs_vary
+
+
 def test_nothing_seen_is_never_the_same():
     assert verdict(Record(), Record()).status == "unknown"
 

@@ -33,6 +33,7 @@ class Agreement(Struct, kw_only=True):
     message: str
     compared: list[Compared] = []
     envelope: Envelope = "reruns"
+    runs_vary: bool = False  # Plain runs of one version differ from each other, as they often do on a GPU.
     first_difference: Difference | None = None
     covered: list[str] = []  # What the runs reached
     not_seen: list[str] = []

@@ -18,13 +18,15 @@ class Described(Struct, kw_only=True):
 
 
 class Attempt(Struct, kw_only=True):
-    """Edits that share an outcome. The figures are of the patch that they were timed in, against the original."""
+    """Edits that share an outcome."""
 
     edits: list[Described]
     outcome: Outcome
     reason: str = ""
-    speedup: float | None = None
+    speedup: float | None = None  # Of these alone, on top of those kept before them; null if that was not timed
     speedup_range: tuple[float, float] | None = None
+    patch_speedup: float | None = None  # Of the whole patch that they were timed in, against the original
+    patch_speedup_range: tuple[float, float] | None = None
 
 
 class LeftAlone(Struct, kw_only=True):

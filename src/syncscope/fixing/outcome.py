@@ -46,7 +46,9 @@ def timed(
     for why, changes in groups.items():
         attempts.append(Attempt(edits=_all_described(proposals, changes), outcome=why.outcome, reason=why.reason))
         if why.outcome in ("kept", "no-gain") and (bench := benches.get(why.patch or ())):
-            attempts[-1].speedup, attempts[-1].speedup_range = bench.speedup, bench.speedup_range
+            attempts[-1].patch_speedup, attempts[-1].patch_speedup_range = bench.speedup, bench.speedup_range
+            if why.outcome == "kept" or (not best and {*changes} == {*(why.patch or ())}):
+                attempts[-1].speedup, attempts[-1].speedup_range = bench.speedup, bench.speedup_range
     result = _result(proposals, best, attempts, unsafe)
     result.fixed.total = benches.get(best)
     return result

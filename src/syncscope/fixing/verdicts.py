@@ -16,8 +16,11 @@ def judge(bench: Bench, patch: Sequence[Change]) -> tuple[Outcome, str]:
     results = bench.results
     if results.status in ("unknown", "different"):
         return "unverified" if results.status == "unknown" else "differs", results.message
-    is_exact = results.envelope == "reruns" and (results.status != "rounding" or _is_gpu_noise(bench))
-    if results.status != "identical" and not is_exact and all(change.safety is Safety.SAFE for change in patch):
+    # Where two runs of one version round differently, a safe edit cannot do better.
+    is_exact = results.envelope != "seeds" and (
+        results.status != "rounding" or results.runs_vary or _is_gpu_noise(bench)
+    )
+    if not is_exact and all(change.safety is Safety.SAFE for change in patch):
         return "differs", f"{results.message} A safe edit should change nothing."
     if bench.speedup_range is None:
         return "not-tried", "The time ran out before it was timed."

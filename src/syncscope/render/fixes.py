@@ -56,9 +56,9 @@ def left_alone(fixed: Fixed) -> list[LeftAlone]:
 
 
 def timed(attempt: Attempt) -> str:
-    if not (attempt.speedup and attempt.speedup_range):
+    if not (attempt.patch_speedup and attempt.patch_speedup_range):
         return ""
-    return "timed {:.2f}x ({:.2f} to {:.2f})".format(attempt.speedup, *attempt.speedup_range)
+    return "timed {:.2f}x ({:.2f} to {:.2f})".format(attempt.patch_speedup, *attempt.patch_speedup_range)
 
 
 def withheld_gain(withheld: Withheld) -> str:

@@ -131,7 +131,7 @@ class _Comparison:
             self._enter("timing")
 
     def _crew(self) -> Crew:
-        return Crew(self._machine, self._commands, self._known, self._began + self._budget.limit, self._tell)
+        return Crew(self._machine, self._commands, self._known, self._budget.limit, self._tell)
 
     def _enter(self, stage: str) -> None:
         self._stage = stage

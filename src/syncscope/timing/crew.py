@@ -1,6 +1,7 @@
 """The runs that are alive at one time, and the waiting for them."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Self
@@ -15,6 +16,7 @@ from syncscope.timing.summary import Measurements
 from syncscope.timing.timetable import Stretch
 
 _DISTURBED_ROUNDS = (1, 2)  # Of the first version. Its other runs show how it varies by itself.
+_SLOW_START = 2
 _SEEDS_APART = 1009
 _LEAST_FREE_SHARE = 0.1  # Of the host's memory that was free at first
 
@@ -25,13 +27,13 @@ class Crew:
         machine: Machine,
         commands: dict[str, Command],
         known: Measurements,
-        deadline: float,
+        limit: float,
         tell: Callable[[], None],
     ) -> None:
         self.runs: list[Run] = []
         self.free_at_first = machine.free_memory()
         self._machine, self._commands, self._known = machine, commands, known
-        self._deadline, self._tell = deadline, tell
+        self._limit, self._tell = limit, tell
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -70,6 +72,11 @@ class Crew:
     def look_ahead(self, runs: Sequence[Run]) -> None:
         self._advance(runs, [Order(until=None, is_observed=False, look_ahead=True)] * len(runs))
 
+    @property
+    def _is_out_of_time(self) -> bool:
+        """A slow start may overrun the budget, since a late answer is worth more than none."""
+        return self._known.elapsed > self._limit * (1 if self._known.has_result else _SLOW_START)
+
     def _order(self, run: Run, stretch: Stretch, is_observed: bool, is_settled: bool) -> Order:
         measured, variation, varied = run.measured, self._known.variation, {}
         if variation and is_for_envelope(measured) and (stretch.until is None or variation.start <= stretch.until):
@@ -81,7 +88,7 @@ class Crew:
 
     def _advance(self, runs: Sequence[Run], orders: Sequence[Order], seconds: float | None = None) -> None:
         machine = self._machine
-        deadline = min(self._deadline, machine.now() + seconds) if seconds else self._deadline
+        deadline = machine.now() + (seconds or math.inf)
         pending = [run for run in runs if not run.measured.has_ended]
         for run, order in zip(runs, orders, strict=True):
             if run in pending:
@@ -89,7 +96,7 @@ class Crew:
         while pending:
             machine.wait_for(pending)
             for run in list(pending):
-                if self._has_arrived(run, machine.now() > deadline):
+                if self._has_arrived(run, machine.now() > deadline or self._is_out_of_time):
                     pending.remove(run)
             if len(self.runs) > 1 and machine.free_memory() < _LEAST_FREE_SHARE * self.free_at_first:
                 raise CrowdedError
@@ -121,7 +128,7 @@ class Crew:
 
     def _fails_too(self, original: Measured) -> bool:
         for run in (run for run in self.runs if run.measured is original):
-            while not original.has_ended and not self._has_arrived(run, self._machine.now() > self._deadline):
+            while not original.has_ended and not self._has_arrived(run, self._is_out_of_time):
                 self._machine.wait_for([run])
         return original.has_failed
 

@@ -115,8 +115,8 @@ class Wave:
     def _needs_no_run(self, slot: Slot) -> bool:
         """Of a program that ends before any step is timed."""
         agreement, variation = self._known.agreement, self._known.variation
-        if slot[0] == "after":  # One more shows whether other seeds are the edit's doing.
-            return slot[1] > 1 or not (variation and variation.is_reseeded)
+        if slot[0] == "after":  # One more shows whether a difference is the edit's doing.
+            return slot[1] > 1 or variation is None
         return agreement.status == "identical" or not agreement.compared
 
     def _find_opening(self, leaders: list[Run]) -> None:

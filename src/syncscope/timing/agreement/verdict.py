@@ -76,6 +76,7 @@ def judge(runs: Runs) -> Agreement:
         message=message,
         compared=compared,
         envelope=envelope,
+        runs_vary=any(variation_for([pair]) for pair in _reruns(runs, runs.undisturbed)),
         first_difference=first,
         covered=covered,
         not_seen=not_seen,
@@ -162,12 +163,16 @@ def _compared(group: str, checks: list[Check], envelope: Envelope) -> Compared:
     )
 
 
+def _reruns(runs: Runs, of_original: Sequence[Ranks]) -> Iterator[tuple[Record, Record]]:
+    """Each rank of a version's first run, with the same rank of another run."""
+    pairs = [(runs.original, each) for each in of_original] + [(runs.edited[0], each) for each in runs.edited[1:]]
+    return ((first[rank], other[rank]) for first, other in pairs for rank in first.keys() & other.keys())
+
+
 def _doubt(runs: Runs) -> str | None:
     """If a version does not repeat itself, the envelope would hide any change."""
     is_reseeded = runs.variation and runs.variation.is_reseeded
-    reruns = [(runs.original, each) for each in (*runs.undisturbed, *(() if is_reseeded else runs.disturbed))]
-    reruns += [(runs.edited[0], each) for each in runs.edited[1:]]
-    for first, other in ((one[rank], two[rank]) for one, two in reruns for rank in one.keys() & two.keys()):
+    for first, other in _reruns(runs, [*runs.undisturbed, *(() if is_reseeded else runs.disturbed)]):
         if start_apart(first, other):
             return "Each run starts from other parameters, which would hide a change. Give the program a fixed seed."
         if _first_batches_differ(first, other):
