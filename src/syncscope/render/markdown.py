@@ -138,9 +138,9 @@ def section_markdown(section: Section) -> str:
     rows = [[prose(str(row[at])) for at in kept] for row in section.brief_rows]
     blocks = [
         f"**{prose(section.title)}.** {prose(section.hint)}".rstrip(),
+        *(f"&#8203;{prose(text)}" if not text[:1].isalpha() else prose(text) for text in section.text),
         "\n".join(f"- **{prose(label)}:** {prose(text)}" for label, text in section.facts),
         _table([prose(section.columns[at]) for at in kept], rows),
-        *(f"&#8203;{prose(text)}" if not text[:1].isalpha() else prose(text) for text in section.text),
     ]
     return "\n\n".join(filter(None, blocks))
 

@@ -104,16 +104,21 @@ class Items:
     @property
     def plan(self) -> Section | None:
         """A plan of one item says no more than the item does, unless it meets a limit."""
-        limits = [stage.limit for stage in self.stages if stage.limit]
-        if sum(len(stage.numbers) for stage in self.stages) < 2 and not limits:
+        meets_limit = any(stage.limit for stage in self.stages)
+        if sum(len(stage.numbers) for stage in self.stages) < 2 and not meets_limit:
             return None
         return Section(
             title="Fix plan",
             hint="Each row includes the fixes above it, and is without the profiler.",
-            text=limits,
             columns=["", "Step", "Speedup", ""],
             rows=[
-                (f"Fix {listed(each.numbers)}", ms(each.step_ms), str(each.speedup), each.note) for each in self.stages
+                (
+                    f"Fix {listed(each.numbers)}",
+                    ms(each.step_ms),
+                    str(each.speedup),
+                    f"{each.note} {each.limit}".strip(),
+                )
+                for each in self.stages
             ],
             text_columns=(0, 3),
         )
