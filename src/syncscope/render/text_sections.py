@@ -10,7 +10,7 @@ from syncscope.render.plain import shortened, sparkline
 from syncscope.render.sections.section import Bar, Cell, Section
 from syncscope.render.terminal import fields, heading, indented, line, table
 
-_BAR_WIDTH, _CURVE_WIDTH = 24, 60
+_BAR_WIDTH, _CURVE_WIDTH, _NAME_WIDTH = 24, 60, 44
 _MOST_COLUMNS_WITH_BAR = 3
 
 
@@ -43,7 +43,7 @@ def _table(section: Section, everything: bool) -> Iterator[RenderableType]:
 def _text(cell: Cell, may_be_long: bool) -> str:
     if isinstance(cell, Bar):
         return "█" * round(_BAR_WIDTH * cell.share)
-    return shortened(cell, 48) if may_be_long else cell
+    return shortened(cell, _NAME_WIDTH) if may_be_long else cell
 
 
 def memory_curve(curve: MemoryCurve) -> Iterator[RenderableType]:
