@@ -57,7 +57,17 @@ def test_a_difference_that_no_other_run_reached_is_not_judged(reach, status):
 
 
 def test_few_samples_are_trusted_less():
-    assert [round(factor_for(samples), 1) for samples in (1, 2, 4, 5, 100)] == [400, 20, 4.5, 4, 4]
+    assert [round(factor_for(samples, 2), 1) for samples in (1, 2, 4, 5, 100)] == [400, 20, 4.5, 4, 4]
+    assert factor_for(100, 1) == 8
+
+
+@pytest.mark.parametrize(("filled", "status"), [(1, "inside"), (16, "outside")])
+def test_a_sketch_of_one_number_is_as_uncertain_as_a_number(filled, status):
+    def sketches(offset):
+        return {step: value * (np.arange(16) < filled) for step, value in series(offset).items()}
+
+    lucky = sketches(lambda step: 1e-6 if step == 1 else 1e-3)
+    assert compare_points(sketches(0), sketches(1e-3), [lucky, lucky], Drift()).status == status
 
 
 @pytest.mark.parametrize(
@@ -143,6 +153,7 @@ def verdict(original, edited, disturbed=(), undisturbed=()):
         (0.0039, [0.01], [0.001], "within-variation"),
         (0.0041, [0.01], [0.001], "rounding"),
         (0.05, [0.01], [0.001], "different"),
+        (0.05, [0.01], [], "rounding"),
     ],
 )
 def test_the_statuses(loss, disturbed, undisturbed, status):

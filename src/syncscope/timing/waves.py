@@ -217,7 +217,7 @@ class Wave:
                 known.revise()
                 if known.agreement.status == "identical":
                     return
-            reruns = [run for run in followers if run.measured.side == "before"]
+            reruns = [run for run in followers if is_for_envelope(run.measured)]
             self._observe(reruns, table.rare or [], is_settled=True)
         known.revise()
 

@@ -17,6 +17,7 @@ Series = tuple[str, str]  # The kind, and a name made of the mode, the model's k
 _PointsOf = Callable[[Record], Points]
 
 _FLOAT32 = 1e-6
+_IN_A_MEAN = 1 / 16  # Of a rounding: what may be left of many that lean the same way
 _BLOCK = 16  # Steps. The mean of so many shows a bias that single steps hide.
 _FEWEST_TOKENS = 4
 
@@ -37,7 +38,11 @@ def check_losses(evidence: Evidence) -> Iterator[Check]:
         """A gradient scaler expects overflows, and skips those steps."""
         return {step: np.sqrt([square]) for step, square in record.squared_gradients.items() if math.isfinite(square)}
 
-    rounding = max(_FLOAT32, *(each.roundings.get("loss", 0) for each in (original, evidence.edited)))
+    rounding = max(
+        _FLOAT32,
+        evidence.drift.size * _IN_A_MEAN,
+        *(each.roundings.get("loss", 0) for each in (original, evidence.edited)),
+    )
     for group, subject, points_of, floor in (
         ("losses", "the loss", losses, rounding),
         ("gradients", "the norm of the gradients", norms, max(_FLOAT32, evidence.drift.size / 2)),
@@ -136,6 +141,7 @@ def _check_series(evidence: Evidence, series: Series) -> Iterator[Check]:
         return points_of
 
     floor = 4 * max(_FLOAT32, original.roundings[series], edited.roundings[series])
+    floor = max(floor, evidence.drift.size * _IN_A_MEAN) if series[0] == "output" else floor
     floor = 0 if series[1].endswith("whole") else floor
     yield from evidence.exactly(group, rows, row_mismatch)
     yield from evidence.closely(group, subject, functools.partial(_sketches, original, series), show, floor)

@@ -78,12 +78,15 @@ def compare_points(
 
 
 def _envelope(original: Points, others: Sequence[Points], steps: list[float], drift: Drift) -> list[float]:
-    known, dimensions = sorted(original), len(original[steps[0]])
+    known = sorted(original)
+    dimensions = max(int(np.count_nonzero(original[steps[-1]])), 1)  # The sketch of one number is one number.
     spreads = np.array([_distances(original, other, known) for other in others])
     widest, counts = np.nan_to_num(spreads, posinf=np.inf).max(0), (~np.isnan(spreads)).sum(0)
     windows = (window_around(step, drift, dimensions) for step in steps)
     spans = (slice(bisect_left(known, low), bisect_right(known, high)) for low, high in windows)
-    return [widest[span].max() * factor_for(counts[span].sum() * min(dimensions, 4)) for span in spans]
+    return [
+        widest[span].max() * factor_for(counts[span].sum() * min(dimensions, 4), counts[span].max()) for span in spans
+    ]
 
 
 def window_around(step: float, drift: Drift, dimensions: int) -> tuple[float, float]:
@@ -93,9 +96,9 @@ def window_around(step: float, drift: Drift, dimensions: int) -> tuple[float, fl
     return step - age * 0.75 - ahead, step + age * (drift.stretch - 1) + ahead
 
 
-def factor_for(samples: int) -> float:
-    """The largest of a few samples is small by chance more often than the largest of many."""
-    return float(max(FACTOR, _RARITY ** (1 / samples)))
+def factor_for(samples: int, runs: int) -> float:
+    """The largest of a few samples is small by chance more often than that of many. Those of one run share its luck."""
+    return float(max(FACTOR * (2 if runs == 1 else 1), _RARITY ** (1 / samples)))
 
 
 def first_outside(excess: Sequence[float], is_fresh: bool = False) -> int | None:
