@@ -512,3 +512,38 @@ def test_a_checkpoint_is_that_of_the_eager_program(agrees):
         return t.run(10), optimizer
 
     assert agrees(program).replays >= 10
+
+
+_SCRIPT = """
+@graphed
+def forward_backward(x):
+    t.optimizer.zero_grad()
+    loss = t.loss(x)
+    loss.backward()
+    return loss
+
+for _ in range(12):
+    losses.append(forward_backward(t.batch()))
+    t.optimizer.step()
+"""
+
+
+def test_a_script_that_runs_again_with_new_globals_trains_its_own_model(agrees):
+    def program(t):
+        runs = [{"graphed": graphed, "t": each, "losses": []} for each in (t, Training(t.device))]
+        for names in runs:
+            exec(_SCRIPT, names)
+        return [names["t"].results(names["losses"]) for names in runs]
+
+    assert agrees(program).replays >= 7
+
+
+def test_functions_with_equal_code_each_read_their_own_globals(agrees):
+    def program(t):
+        modules = [{"WEIGHT": 1.0}, {"WEIGHT": 2.0}]
+        for names in modules:
+            exec("def scaled(x): return x * WEIGHT", names)
+        first, second = (names["scaled"] for names in modules)
+        return t.run(before=at(12, lambda: modules[1].update(WEIGHT=5.0)), loss=lambda x: second(first(t.loss(x))))
+
+    assert agrees(program).replays >= 12

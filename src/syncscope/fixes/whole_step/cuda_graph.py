@@ -54,7 +54,7 @@ MAX_MEMORY = 0.4  # The pool's share of the free memory. An eager step must stil
 MAX_IDLE_CALLS = 1000  # Then an unused graph is dropped.
 MAX_CREDIT = 30  # Watched steps and captures are slow, so they cost credit, which other steps earn back.
 UNWATCHED = (__name__, "syncscope")  # Code that only measures the step
-STEPS: dict[types.CodeType, Step] = {}
+STEPS: dict[tuple[types.CodeType, int], Step] = {}
 
 _GPU = "cuda"
 _REFUSED: list[object] = []
@@ -66,7 +66,8 @@ def graphed(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """For a function with positional arguments. Graphs belong to its code, so it may be defined inside the loop."""
     if os.environ.get("CUDA_GRAPH") == "0" or not hasattr(getattr(torch, "compiler", None), "set_stance"):
         return function
-    step = STEPS.get(function.__code__) or STEPS.setdefault(function.__code__, Step(function.__name__))
+    key = function.__code__, id(function.__globals__)  # Equal code may run with other globals.
+    step = STEPS.get(key) or STEPS.setdefault(key, Step(function.__name__))
     return lambda *args: step(function, args)
 
 
@@ -173,7 +174,7 @@ class Step:
             for each in (graph, *captured):
                 vars(each).clear()
             cuda.empty_cache()
-        elif size > self.peak_bytes or not self.replays:
+        elif size >> 20 > self.peak_bytes >> 20 or not self.replays:
             self.peak_bytes = size
             print(f"cuda_graph: {self.name} is captured, and its graphs hold {size >> 20} MiB", file=sys.stderr)
         return not self._is_off
@@ -544,6 +545,7 @@ class _Code:
 
     def __init__(self) -> None:
         self.ran: dict[types.CodeType, str] = {}  # With its author
+        self.scopes: set[tuple[types.CodeType, int]] = set()  # With the id of its globals
         self.globals: list[tuple[dict[str, Any], str]] = []
         self.names: dict[str, set[str]] = defaultdict(set)  # Of attributes, by author
         self.open: set[object] = set()  # Types and names of objects whose attributes it picks by a computed name
@@ -551,11 +553,11 @@ class _Code:
 
     @property
     def size(self) -> int:
-        return len(self.ran) + len(self.open)
+        return len(self.scopes) + len(self.open)
 
     def note(self, doubts: list[str], frame: types.FrameType, event: str, called: Any) -> None:
         code = frame.f_code
-        if event == "call" and code not in self.ran:
+        if event == "call" and (code, id(frame.f_globals)) not in self.scopes:
             if (author := _author(frame.f_globals.get("__name__"))) is not None and not _measures(frame):
                 self._add(frame, author)
         elif event == "c_call" and code in self.ran:
@@ -571,6 +573,7 @@ class _Code:
     def _add(self, frame: types.FrameType, author: str) -> None:
         code = frame.f_code
         self.ran[code] = author
+        self.scopes.add((code, id(frame.f_globals)))
         self.names[author].update(each for each in code.co_consts if isinstance(each, str))
         if author:
             return self.names[author].update(code.co_names)
