@@ -35,8 +35,9 @@ def test_the_edit(case, tmp_path, torch):
         assert case["declined"] in " ".join(reasons)
         return
 
-    assert {each.safety.value for each in changes} == {case.get("safety", "safe")}, reasons or changes
-    assert case.get("harm", "") in " ".join(each.gives_up for each in changes)
+    harms = " ".join(each.gives_up for each in changes)
+    assert {each.safety.value for each in changes} == {case.get("safety", "safe")}, reasons or harms
+    assert case.get("harm", "") in harms
     edited = project.edited(edit for each in changes for edit in each.edits)
     assert before | {path.name: text for path, text in edited.items()} == after
     words = with_options(words_of(case), [option for each in changes for option in each.options])

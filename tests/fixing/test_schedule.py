@@ -112,6 +112,12 @@ def test_lower_rungs_are_tried_unless_the_whole_step_gains_enough(whole_step, tr
     assert [each for each in found.trials if len(each) == 2] == tried
 
 
+@pytest.mark.parametrize(("whole_step", "step_ms", "best"), [(2.2, 44, "C"), (2.2, 15, "W"), (3.1, 44, "W")])
+def test_compiling_is_still_tried_where_the_graph_leaves_a_long_step(whole_step, step_ms, best):
+    speedups = {"W": whole_step, "C": 3.4}
+    assert search("WMC", lambda rung: Trial("kept", "", speedups[rung], step_ms / speedups[rung])).best == best
+
+
 @pytest.mark.parametrize(("compiled", "best"), [(2.5, "C"), (1.42, "W"), (1.1, "W")])
 def test_the_fastest_rung_is_kept_and_a_tie_goes_to_the_higher(compiled, best):
     found = search("WMC", gains(W=1.4, M=1.3, C=compiled))

@@ -18,6 +18,8 @@ Purpose = Literal["plan", "split", "ladder", "tidy"]
 _SAME_PACE = 1.04  # Two trials of one patch differ by this much.
 # With such a gain from a graph of the whole step, the host is out of the way, and lower rungs are not worth a trial.
 _ENOUGH = {Rung.MODEL_CALLS: 1.5, Rung.COMPILE: 2.0}
+# But a step that is still long is mostly kernels, which compiling fuses. That takes a larger gain to rule out.
+_LONG_STEP_MS, _ENOUGH_FOR_LONG_STEP = 10, 3.0
 _NO_GAIN, _UNKNOWN_GAIN = 1.02, 1.1
 
 
@@ -105,7 +107,9 @@ class _Schedule:
         best = self.decision.best
         if not best or best[0].rung != Rung.WHOLE_STEP or rung.rung is None:
             return False
-        return self._trials[best].speedup >= _ENOUGH.get(rung.rung, math.inf)
+        trial = self._trials[best]
+        may_fuse = rung.rung == Rung.COMPILE and trial.step_ms >= _LONG_STEP_MS
+        return trial.speedup >= (_ENOUGH_FOR_LONG_STEP if may_fuse else _ENOUGH.get(rung.rung, math.inf))
 
     def _sound_part(self, base: list[Change], group: list[Change], purpose: Purpose = "split") -> list[Change]:
         """All of `group` that neither fails nor differs on top of `base`. Only a group that does is split."""
