@@ -99,6 +99,29 @@ def test_equal_steps_with_no_sync_fit_whole(tmp_path):
     assert 41 / 5 < graph.predicted_speedup < 41 / 2
 
 
+def test_data_parallel_on_one_gpu_is_no_obstacle(tmp_path):
+    def step(program):
+        with program.region("DataParallel.forward"):
+            program.forward()
+        program.backward()
+        program.update()
+
+    assert report_on(step, tmp_path).cuda_graph.scope == "step"
+
+
+def test_a_backward_pass_through_the_last_steps_call_does_not_make_the_steps_differ(tmp_path):
+    def gan(program):
+        program.backward()
+        program.update()
+        program.forward()
+        generators, program.tape = program.tape, []
+        plain_step(program)
+        program.tape = generators
+
+    graph = report_on(gan, tmp_path, steps=3).cuda_graph
+    assert (graph.scope, graph.obstacle) == ("step", None)
+
+
 def test_each_sync_has_a_way_out_and_is_not_harmless(tmp_path):
     report = report_on(logging, tmp_path)
     rules = {each.id: each.rule for each in report.findings if each.category == "host-sync" and not each.harmless}

@@ -9,7 +9,6 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.cuda_graph.differences import Limit, find_difference
 from syncscope.diagnosis.cuda_graph.extent import Extent, find_extent
 from syncscope.diagnosis.cuda_graph.ways_out import Blocker, find_blockers
-from syncscope.diagnosis.host_time import data_parallel_calls
 from syncscope.findings.cuda_graph import Method, Move, Scope
 from syncscope.findings.parallel import NAMES
 from syncscope.graph.arrays import NONE, distinct
@@ -96,8 +95,6 @@ def _of_the_job(context: Context, extent: Extent) -> Iterator[Limit]:
     rows = np.flatnonzero(graph.steady.holds(work.launched) & (graph.trace.kind[work.event] == Kind.KERNEL))
     if len(devices := distinct(work.device[rows])) > 1:
         yield Limit("none", "devices", f"The step runs on {len(devices)} GPUs, and PyTorch captures a graph on one.")
-    if len(context.once(data_parallel_calls)):
-        yield Limit("none", "devices", "DataParallel copies the model in every step, and runs it on several threads.")
     for split in context.splits:
         if split.strategy in _WHOLE_MODEL_ON_EACH_RANK:
             evidence = f"The job uses {NAMES[split.strategy]}, whose exchanges stay outside a graph."

@@ -42,7 +42,9 @@ def find_extent(context: Context) -> Extent:
         return Extent(step, calls or step, lead_in, calls or step, _recurrent(graph, layers))
     calls = calls or phases.spans["forward"]
     nodes, origins = graph.nodes_and_origins
-    of_the_loss = graph.spans(nodes[(origins >= 0) & ~calls.holds(trace.start[origins])])
+    # A GAN's backward pass can go through a call of the step before, which `calls` lacks for the first steady step.
+    made = trace.start[origins]
+    of_the_loss = graph.spans(nodes[(origins >= 0) & graph.steady.holds(made) & ~calls.holds(made)])
     model = (calls | phases.spans["backward"]) - of_the_loss
     passes = (calls | phases.spans["forward"] | phases.spans["backward"]) & graph.steady
     return Extent(_hulls(graph.steps.bounds, passes, passes), calls, lead_in, model, _recurrent(graph, layers))
