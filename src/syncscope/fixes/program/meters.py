@@ -25,6 +25,8 @@ def give_tensor(request: Request, read: Read, call: ast.Call) -> Change:
     )
     # A meter is handed around, so no search of the source finds all of its uses.
     change.doubt(f"`{meter}` holds tensors. Code that needs Python's numbers from it, as for JSON, must call float().")
+    if any(fields.values()):
+        change.doubt("The last digit of its average may differ.")  # A GPU divides by way of the reciprocal.
     hot = next(iter(syntax.loops_around(call)), syntax.scope_of(call))
     for file in request.sources(rf"\.({'|'.join(fields)})\b(?!\()"):
         for use in file.nodes:
