@@ -82,7 +82,10 @@ def observed(case, folder):
     configs = [str(each) for each in folder.iterdir() if each.suffix != ".py"]
     with observing(step_on=case.get("step_on", "auto")) as so_far:
         printed, _variables = run(folder, words_of(case))
-        facts = so_far()
+        # The script's classes belong to __main__, which is pytest's again.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys.modules["__main__"], "__file__", str(folder / "train.py"), raising=False)
+            facts = so_far()
     says = case.get("says", {})
     environment = {"configs": configs, "usable_cores": 4, **(H100 if case.get("gpu") else {})}
     environment["versions"] = facts.environment.versions | says.get("versions", {})
