@@ -1,7 +1,9 @@
 import importlib.util
 import os
 import tempfile
+import textwrap
 import time
+import venv
 from dataclasses import replace
 from pathlib import Path
 
@@ -120,6 +122,27 @@ def test_absolute_paths_in_the_script_are_written_and_read_back(project, route):
     assert output_of(command) == ["new", "runs.db", "trial", str(results / "new/deep/a")]
     assert contents(results) == before
     assert not (Path.home() / "log").exists()
+
+
+def test_modules_that_python_imports_as_it_starts_see_the_workspace_too(project, route):
+    results, environment = project.parents[1] / "elsewhere/results", project.parents[1] / "environment"
+    (results / "old").mkdir(parents=True)
+    (results / "old/a").write_text("real")
+    venv.create(environment, symlinks=True)
+    [packages] = environment.glob("lib/*/site-packages")
+    (packages / "early.pth").write_text("import bz2, glob, pathlib, shutil, tarfile\n")
+    Path("train.py").write_text(
+        textwrap.dedent(f"""
+            import pathlib, shutil, tarfile
+            results = pathlib.Path("{results}")
+            shutil.rmtree(results / "old")
+            tarfile.open(results / "new.tar", "w").close()
+            print(*(each.name for each in results.rglob("*")))
+        """)
+    )
+    before = contents(results)
+    assert output_of(running.Command.parse([str(environment / "bin/python"), "train.py"])) == ["new.tar"]
+    assert contents(results) == before
 
 
 def test_a_data_set_is_not_copied_and_looks_as_usual(project, route):

@@ -6,6 +6,7 @@ files and folders look like those files and folders, so `os.walk` enters them an
 
 import builtins
 import functools
+import importlib
 import io
 import os
 import sys
@@ -25,6 +26,8 @@ _IN_LIBRARIES = (
     ("safetensors.torch", "serialize_file", 1),
     ("safetensors.torch", "safe_open", 0),
 )
+# These keep file functions under names of their own when they are imported.
+_KEEP_ORIGINALS = ("pathlib", "glob", "tarfile", "bz2")
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _readlink = os.readlink
 
@@ -47,6 +50,7 @@ class Mirror:
             wrap(module, "open", self._open)
         for library, name, place in _IN_LIBRARIES:
             after_import(library, functools.partial(self._wrap_library, library, name, place))
+        _update_early_imports()
 
     @staticmethod
     def _wrap_os(name: str, replacement: Callable[..., Any]) -> None:
@@ -113,6 +117,19 @@ class Mirror:
     def _scandir(self, original: Any, /, path: Any = ".") -> Any:
         place = self._to_read(path)
         return _Entries(original(place), self._hides, None if place is path else os.fspath(path))
+
+
+def _update_early_imports() -> None:
+    """A .pth file or the system's sitecustomize may have imported these before the file functions were wrapped."""
+    if "shutil" in sys.modules:  # On import it chooses whether rmtree passes whole paths.
+        importlib.reload(sys.modules["shutil"])
+    wrappers = {id(each.__wrapped__): each for each in (open, *vars(os).values()) if hasattr(each, "__wrapped__")}
+    modules = [sys.modules[name] for name in _KEEP_ORIGINALS if name in sys.modules]
+    classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    for holder in (*modules, *classes):
+        for name, value in list(vars(holder).items()):
+            if wrapper := wrappers.get(id(value.__func__ if isinstance(value, staticmethod) else value)):
+                setattr(holder, name, wrapper)
 
 
 class _Entries:
