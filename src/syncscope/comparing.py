@@ -139,8 +139,9 @@ def check(
         cause, _, key = str(error).rpartition(" - at `$.")
         raise SyncscopeError(f"{key.rstrip('`').replace('-', '_')}: {cause}") from None
     baseline = settings.baseline if baseline is None else baseline
-    report = _document(path)
-    judged = check_report(report, settings, None if baseline is None else _document(baseline))
+    named = [] if isinstance(path, Report) else _paths(path)
+    report = _document(named or path)
+    judged = check_report(report, settings, None if baseline is None else _document(baseline), named)
     result = CheckResult(**msgspec.structs.asdict(judged))
     # As a field, the report would be in the JSON.
     vars(result)["_sarif"] = functools.partial(sarif.render_sarif, report, judged)
@@ -152,10 +153,14 @@ def _document(recording: _Recording) -> document.Report:
         return document.Report(
             traces=recording.traces, job=recording.job, other_jobs=recording.other_jobs, warnings=recording.warnings
         )
-    paths = [os.fspath(each) for each in ([recording] if isinstance(recording, str | os.PathLike) else recording)]
+    return load_or_analyze(_paths(recording))
+
+
+def _paths(given: _Path | Iterable[_Path]) -> list[str]:
+    paths = [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not paths or not all(paths):
         raise SyncscopeError("a path is empty")
-    return load_or_analyze(paths)
+    return paths
 
 
 def _in_format(format: str, **renderers: Callable[[], str]) -> str:

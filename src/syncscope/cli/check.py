@@ -73,7 +73,7 @@ def command(
     with progress_bar() as progress:
         baseline = None if settings.baseline is None else load_or_analyze([settings.baseline], progress)
         report = load_or_analyze(list(paths), progress)
-    result = check_report(report, settings, baseline)
+    result = check_report(report, settings, baseline, paths)
 
     emit(_render(report, result, format_name, output), output)
     if output:  # The log of a failed job should say why

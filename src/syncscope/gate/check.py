@@ -1,6 +1,7 @@
 """The gate: does a report keep its budgets, and hold no sync that its baseline lacks?"""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import get_args
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from syncscope.findings.report import HOST_SYNC
 from syncscope.gate.budgets import sync_budget, time_budgets
 from syncscope.gate.evidence import MISSING_RANKS, gaps_in, has_steps
 from syncscope.gate.first_release import beyond_its_sight
+from syncscope.gate.latest import latest_launches
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match
 from syncscope.gate.rare import counts_rare_syncs
@@ -18,13 +20,20 @@ from syncscope.gate.settings import Accepted, Settings
 from syncscope.gate.sync_sites import Site, sites_of
 
 
-def check_report(report: Report, settings: Settings, baseline: Report | None = None) -> GateResult:
+def check_report(
+    report: Report, settings: Settings, baseline: Report | None = None, named: Collection[str] = ()
+) -> GateResult:
+    """`named` has the paths that the user gave."""
+    report, notes = latest_launches(report, "the recording", named)
+    if baseline is not None:
+        baseline, on_baseline = latest_launches(baseline, "the baseline")
+        notes += on_baseline
     missing = _missing(report, settings)
     is_whole = not missing
     checks = time_budgets(report, settings, is_whole=is_whole)
     report = replace(report, traces=[trace for trace in report.traces if trace.shows_syncs])
     sites = [site for site in sites_of(report) if site.finding.category == HOST_SYNC]
-    notes = _acceptance_notes(settings.accept, sites) if is_whole else []
+    notes += _acceptance_notes(settings.accept, sites) if is_whole else []
     if sites and not has_steps(report):
         notes.append("No steps were found, so the whole recording counts as one step.")
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC, Finding, Verdict, syncs_per_step
 from syncscope.gate.evidence import gaps_in, has_steps
+from syncscope.gate.latest import latest_launches
 from syncscope.gate.matching import comparison_doubts, comparison_notes, match_sites
 from syncscope.gate.pairs import Match
 from syncscope.gate.sync_sites import findings_of
@@ -83,6 +84,8 @@ class Diff(Struct, kw_only=True):
 
 
 def diff_reports(before: Report, after: Report) -> Diff:
+    before, on_before = latest_launches(before, "the first recording")
+    after, on_after = latest_launches(after, "the second recording")
     # Of several jobs in one folder, the latest stands for it.
     before, after = (each.of_job(each.jobs[0]) if each.other_jobs else each for each in (before, after))
     before_gaps, after_gaps = gaps_in(before), gaps_in(after)
@@ -102,7 +105,7 @@ def diff_reports(before: Report, after: Report) -> Diff:
     ]
     changes.sort(key=lambda change: (get_args(ChangeStatus).index(change.status), -_gain([change.finding])))
 
-    notes = [*(gap.message for gap in before_gaps + after_gaps), *dormant.values()]
+    notes = [*on_before, *on_after, *(gap.message for gap in before_gaps + after_gaps), *dormant.values()]
     if any(change.before and change.after for change in changes):
         notes += comparison_doubts(before, after) + comparison_notes(before, after)
     comparable = has_steps(before) and has_steps(after)

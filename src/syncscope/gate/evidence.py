@@ -30,8 +30,8 @@ def gaps_in(report: Report) -> list[Notice]:
             for warning in trace.warnings
             if warning.code in _LOSSES
         ]
-    if report.job:
-        gaps += [warning for warning in report.job.warnings if warning.code in (MISSING_RANKS, "duplicate-rank")]
+    for job in report.jobs:
+        gaps += [warning for warning in job.warnings if warning.code in (MISSING_RANKS, "duplicate-rank")]
     return gaps
 
 
