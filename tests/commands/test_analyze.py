@@ -129,6 +129,15 @@ def test_the_critical_path_of_any_step():
     assert "it has 0 to 2" in run("path", LOSS_ITEM, "--step", 3, code=2).stderr
 
 
+def test_a_step_can_be_chosen_by_its_number_on_the_page():
+    first = syncscope.analyze(LOSS_ITEM).traces[0].first_step
+    text = run("path", LOSS_ITEM, "--step-number", first + 1).stdout
+    assert text.startswith(f"The critical path of step {first + 1} (--step 1) takes")
+    assert text == run("path", LOSS_ITEM, "--step", 1).stdout
+    assert f"it has {first} to {first + 2}" in run("path", LOSS_ITEM, "--step-number", first + 3, code=2).stderr
+    assert "not both" in run("path", LOSS_ITEM, "--step-number", first, "--step", 0, code=2).stderr
+
+
 def test_scaling_needs_different_world_sizes(traces):
     assert "syncscope diff" in run("scaling", traces / "ddp_straggler", traces / "ddp_straggler", code=2).stderr
     assert "4 ranks give" in run("scaling", LOSS_ITEM, traces / "ddp_straggler").stdout

@@ -127,6 +127,17 @@ def test_data_parallel_stages_the_batch_on_the_first_gpu(tmp_path):
     assert "DistributedDataParallel" in finding.fix
 
 
+def test_data_parallel_on_one_gpu_is_no_obstacle_to_a_graph(tmp_path):
+    program = Program()
+    for _ in program.steps():
+        with program.region("DataParallel.forward"):
+            for _ in range(200):
+                program.host(0.02)
+                program.kernel(0.004)
+    report = program.study(tmp_path).report
+    assert (report.cuda_graph.scope, "data-parallel" in rules_of(report)) == ("step", False)
+
+
 def test_real_replica_threads_take_turns(shared):
     report = study_file(shared / "captures/data_parallel/before.pt.trace.json.gz").report
     assert "take turns" in only(report.findings, category="data-parallel").cause

@@ -7,6 +7,7 @@ from syncscope.analysis.loader_limits import first_to_outrun_loader
 from syncscope.findings.report import Notice
 from syncscope.findings.units import counted, ms
 from syncscope.graph.long_run.whole_run import WholeRun
+from syncscope.read.pytorch.recorded import MarkedRecording
 from syncscope.replay.baseline import Baseline
 from syncscope.replay.doubts import DISAGREEMENT, POOR_REPLAY
 from syncscope.trace import NS_PER_MS
@@ -93,10 +94,16 @@ def _on_timings(baseline: Baseline, run: WholeRun | None) -> Iterator[tuple[str,
             "typical.",
         )
     if run is not None and run.median_step_ns > _SLOWED * timed:
+        recording = baseline.graph.trace.recording
+        reason = (
+            "The profiler was gone by then, so the program's pace or the machine's load has changed."
+            if isinstance(recording, MarkedRecording) and recording.detached
+            else "A profiler slows launches even once it has stopped, so the run's times may be too long."
+        )
         yield (
             "slower-after-profiler",
             f"A step took {ms(timed / NS_PER_MS)} before the recording, and {ms(run.median_step_ns / NS_PER_MS)} over "
-            "the run. A profiler slows launches even once it has stopped, so the run's times may be too long.",
+            f"the run. {reason}",
         )
     if mean > _SKEWED_MEAN * timed and run is None:
         yield (

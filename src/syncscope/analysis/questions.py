@@ -84,6 +84,16 @@ def what_if_answer(gain: Gain) -> WhatIf:
     )
 
 
+def step_numbered(study: Study, number: int) -> int:
+    """The place, from 0, of the step that has this number in the report."""
+    numbers = range(study.graph.first_step, study.graph.first_step + len(study.graph.steps))
+    if number not in numbers:
+        raise SyncscopeError(
+            f"{study.trace.source}: no step has the number {number}; it has {numbers.start} to {numbers.stop - 1}"
+        )
+    return numbers.index(number)
+
+
 def critical_path_answer(study: Study, step: int | None) -> CriticalPath:
     """With no step given, one from the middle of the steady state."""
     graph, trace, steady = study.graph, study.trace, study.graph.steps.steady
@@ -100,4 +110,4 @@ def critical_path_answer(study: Study, step: int | None) -> CriticalPath:
             name=name,
         )
         segments.append(segment)
-    return CriticalPath(step=step, segments=segments)
+    return CriticalPath(step=step, segments=segments, step_number=graph.first_step + step)

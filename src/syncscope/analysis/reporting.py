@@ -13,7 +13,7 @@ from syncscope.analysis.prediction import Diagnoses, Predictions, rounded, to_ms
 from syncscope.analysis.products import main_products
 from syncscope.analysis.ranking import library_waits
 from syncscope.analysis.run_weights import RunWeights
-from syncscope.analysis.step_causes import first_step, with_causes
+from syncscope.analysis.step_causes import with_causes
 from syncscope.findings.report import (
     HOST_SYNC,
     PlanStep,
@@ -74,7 +74,7 @@ def trace_report(usual: Assessment, others: list[Assessment]) -> TraceReport:
         cuda_graph=cuda_graph,
         idle=idle,
         step_details=with_causes(step_details, graph, usual.diagnoses),
-        first_step=first_step(graph),
+        first_step=graph.first_step,
         start_up_ms=to_ms(start_up_ns),
         shutdown_ms=to_ms(shutdown_ns),
         regions=breakdown.regions(context),

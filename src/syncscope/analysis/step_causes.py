@@ -9,19 +9,10 @@ from syncscope.analysis.prediction import Diagnoses
 from syncscope.findings.report import StepReport
 from syncscope.graph import Graph
 from syncscope.graph.long_run.whole_run import Point, WholeRun
-from syncscope.graph.loop.steps import step_number
-from syncscope.trace import Role
 
 Cause = tuple[str | None, str | None]  # A short phrase, and the id of its finding
 WARM_UP = "warm-up"
 _LONGER = 1.15
-
-
-def first_step(graph: Graph) -> int:
-    trace = graph.trace
-    marks = trace.with_role(Role.STEP)
-    marks = marks[trace.start[marks] == graph.steps.bounds[0]]
-    return (step_number(trace.name_of(marks[0])) or 0) if len(marks) else 0
 
 
 def with_causes(steps: Sequence[StepReport], graph: Graph, diagnoses: Diagnoses) -> list[StepReport]:

@@ -85,8 +85,10 @@ class Study(Struct, frozen=True):
     def critical_path(self, step: int) -> list[Segment]:
         self._replayable()
         if not 0 <= step < len(self.graph.steps):
+            first = self.graph.first_step
+            hint = f". The report numbers them from {first}, and so does path --step-number" if first else ""
             raise SyncscopeError(
-                f"{self.trace.source}: there is no step {step}; it has 0 to {len(self.graph.steps) - 1}"
+                f"{self.trace.source}: there is no step {step}; it has 0 to {len(self.graph.steps) - 1}{hint}"
             )
         try:
             return critical_path(self.graph, self.collectives, step)

@@ -16,6 +16,7 @@ from syncscope.replay.idle import waiting_for_peers
 _LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.12
 _MOSTLY_WARM_UP = 0.3
 _WELL_USED = 0.85
+_UNLIKE_THE_RUN = 2  # The replayed step over the timed one
 _NO_ONE_CAUSE = "no one cause stands out, so see where its time goes"
 
 
@@ -27,7 +28,7 @@ def find_bound(context: Context, predictions: Predictions | None) -> Bound:
     if predictions is None or _is_mostly_warm_up(context):
         return "unknown"
     baseline = predictions.replay.baseline
-    if baseline.unexplained_share > max(0.5, 2 * _exposed_share(context)):
+    if baseline.unexplained_share > max(0.5, 2 * _exposed_share(context)) or _was_disturbed(context):
         return "unknown"
     if baseline.loader_ns > WORTHWHILE * baseline.fed_ns:
         return "input"
@@ -37,7 +38,7 @@ def find_bound(context: Context, predictions: Predictions | None) -> Bound:
         loss["communication"] = exposed
     bound = max(loss, key=loss.__getitem__)
     # Loading is host work like any other, so it is the limit only where it is a large part of that.
-    decisive = bound != "input" and loss[bound] >= _DECISIVE_LOSS
+    decisive = (bound != "input" or not predictions.host_limits) and loss[bound] >= _DECISIVE_LOSS
     if not decisive and loss[bound] < max(_LEAST_LOSS, (1 - busy - loss[bound]) / 2):
         bound = "host" if predictions.host_limits else "gpu"
     return "unknown" if bound == "gpu" and busy < _WELL_USED and baseline.unexplained_share > (1 - busy) / 2 else bound
@@ -70,11 +71,21 @@ def _is_mostly_warm_up(context: Context) -> bool:
     return is_short and context.share(context.graph.one_off) > _MOSTLY_WARM_UP
 
 
+def _was_disturbed(context: Context) -> bool:
+    """The recorded steps waited for something that the timed ones did not, so their syncs seem to cost too much."""
+    baseline = context.baseline
+    if baseline is None or not 0 < _UNLIKE_THE_RUN * baseline.timed_ns < baseline.replayed_ns:
+        return False
+    return context.share(context.idle.caused_by("unknown")) > _DECISIVE_LOSS
+
+
 def _why_unknown(context: Context) -> str:
     if context.baseline is None:
         return why_not_modelled(context.graph) or "its steps hold no GPU work that can be replayed"
     if _is_mostly_warm_up(context):
         return "it shows mostly start-up, so record again after a few steps of warm-up"
+    if _was_disturbed(context):
+        return "something that it does not show held up the recorded steps, such as another process on the GPU"
     return "much of it is waiting for something that it does not show, such as another process on the GPU"
 
 

@@ -125,12 +125,12 @@ class Communication:
         }
 
     def cost_in_words(self, which: Mask, noun: str) -> str:
-        """Such as "12 all-reduces a step carry 269 MB. The GPU waits for them for 179 ms."."""
+        """How many there are, what they carry, and how long the GPU waits for them."""
         evidence, count = self.evidence(which), self.per_step(which)
         amount = f", of {size(evidence['bytes'])} in all" if "bytes" in evidence else ""
         return (
             f"That is {counted(count, noun)} {self.context.each_step}{amount}. The GPU waits for "
-            f"{'it' if count == 1 else 'them'} for {ms(evidence['exposed_ms'])}."
+            f"{'it' if count == 1 else 'them'} for {ms(evidence['exposed_ms'])}, with the profiler on."
         )
 
     def diagnosis(

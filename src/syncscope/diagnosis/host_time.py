@@ -29,7 +29,10 @@ class HostTime(Struct, frozen=True):
 
 
 def data_parallel_calls(context: Context) -> Ints:
+    """Those with replicas. With one device, DataParallel only calls the module."""
     trace = context.graph.trace
+    if not named(trace, ("Broadcast", "BroadcastBackward", "Gather").__contains__).any():
+        return NONE
     return np.flatnonzero(named(trace, lambda name: name == "DataParallel.forward") & trace.on_host)
 
 

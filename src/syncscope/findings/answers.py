@@ -32,8 +32,9 @@ class CriticalPath(Struct, kw_only=True):
     """Of one step as recorded, until the GPU has finished what the step launched."""
 
     schema_version: int = 1
-    step: int
+    step: int  # Counted from 0
     segments: list[PathSegment]
+    step_number: int = 0  # As the report and the page number it: the N of ProfilerStep#N
 
 
 class ScalingRun(Struct, kw_only=True):

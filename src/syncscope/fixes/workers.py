@@ -76,7 +76,10 @@ def _write(request: Request) -> Change:
         wanted = min(wanted, 1)
     if wanted <= present:
         raise DeclinedError(f"the loader has {present} workers; make its samples cheaper")
-    change = Change(f"Load with {counted(wanted, 'worker')}", [], may_cost=True)
+    # The finding's count is for today's step and today's load.
+    is_more = request.finding and wanted > _workers_advised(request, present)
+    reason = ", for the step after the other fixes on a free machine" if is_more else ""
+    change = Change(f"Load with {counted(wanted, 'worker')}{reason}", [], may_cost=True)
     loaders.set_option(change, request, loader, "num_workers", wanted)
     worker_harms.check(change, request, loader)
     return change

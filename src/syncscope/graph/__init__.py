@@ -10,7 +10,7 @@ from syncscope.graph.loop.loader import Loader, find_loader
 from syncscope.graph.loop.request_waits import find_request_waits
 from syncscope.graph.loop.slow_calls import find_slow_calls
 from syncscope.graph.loop.steady_steps import with_steady_state
-from syncscope.graph.loop.steps import Steps, find_steps
+from syncscope.graph.loop.steps import Steps, find_steps, step_number
 from syncscope.graph.spans import Spans
 from syncscope.graph.structure.nesting import Nesting
 from syncscope.graph.structure.threads import Threads, classify_threads
@@ -51,6 +51,13 @@ class Graph:
     @cached_property
     def steady(self) -> Spans:
         return self.steps.span(self.steps.steady)
+
+    @cached_property
+    def first_step(self) -> int:
+        """The number that users see for the first step: the N of ProfilerStep#N, or 0."""
+        marks = self.trace.with_role(Role.STEP)
+        marks = marks[self.trace.start[marks] == self.steps.bounds[0]]
+        return (step_number(self.trace.name_of(marks[0])) or 0) if len(marks) else 0
 
     @cached_property
     def finished(self) -> Ints:

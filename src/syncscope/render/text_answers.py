@@ -39,8 +39,9 @@ def critical_path_text(path: CriticalPath) -> list[RenderableType]:
     shown = [row for length, row in rows if length >= cutoff]
     whole = sum(totals.values())
     shares = ", ".join(f"{time / whole:.0%} {activity}" for activity, time in totals.items() if time >= whole / 200)
+    step = f"step {path.step_number}" + f" (--step {path.step})" * (path.step != path.step_number)
     return [
-        line((f"The critical path of step {path.step} takes {ms(whole)}, as recorded: {shares}.", "bold")),
+        line((f"The critical path of {step} takes {ms(whole)}, with the profiler on: {shares}.", "bold")),
         heading("In order", f"the {len(shown)} longest of {len(rows)} stretches" if len(shown) < len(rows) else ""),
         table(["at", "for", "", ""], shown, text_columns=(2, 3)),
     ]

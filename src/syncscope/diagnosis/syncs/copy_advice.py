@@ -22,8 +22,8 @@ def copy_breakdown(graph: Graph, syncs: Ints) -> tuple[str, dict[str, float]]:
     rate = nbytes / max(copying * NS_PER_MS, 1)
     amount = f" ({size(nbytes)} at {rate:.1f} GB/s)" if rate >= 0.05 else f" ({size(nbytes)})" if nbytes else ""
     text = (
-        f" A call takes {ms(host)}: {ms(waiting) if waiting else 'no'} waiting for earlier kernels, {ms(staging)} "
-        f"staging, and {ms(copying)} for the copy itself{amount}."
+        f" With the profiler on, a call takes {ms(host)}: {ms(waiting) if waiting else 'no'} waiting for earlier "
+        f"kernels, {ms(staging)} staging, and {ms(copying)} for the copy itself{amount}."
     )
     if waiting > 0.7 * host and waiting > 0.1:
         text += " A timer around this line measures those kernels, not the copy."

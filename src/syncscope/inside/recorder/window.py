@@ -97,6 +97,7 @@ class Window:
             "clock": self._clock,
             "unprofiled_step_ns": self.timings.step_ns,
             "timed_after_profiler": self.timings.follows_profiler,
+            "detached": self.is_detached,
             **self._stored_context,
             **self._stacks.stored(sources, SyncEnds(self._profiler.profiler.kineto_results, self._clock)),
             **more,

@@ -38,6 +38,7 @@ class MarkedRecording(Recording):
     clock: tuple[int, ...] = ()  # Reading N was taken inside the annotation "syncscope::clock#N"
     threads: tuple[ThreadMarks, ...] = ()
     timed_after_profiler: bool = False  # Then `unprofiled_step_ns` includes what a stopped profiler adds to launches.
+    detached: bool = False  # The profiler left nothing behind that slows the steps after the window.
     command: tuple[str, ...] = ()
     run: WatchedRun | None = None
     run_is_damaged: bool = False
@@ -65,6 +66,7 @@ class _Stored(msgspec.Struct):
     involuntary_switches: Count | None = None
     environment: dict[str, str] = {}
     timed_after_profiler: bool = False
+    detached: bool = False
     command: tuple[str, ...] = ()
     run: object = None  # Parsed apart, so that damage to it costs no exact line
     facts: object = None
@@ -95,6 +97,7 @@ def parse_recording(value: object) -> Recording | None:
         clock=stored.clock,
         threads=stored.threads,
         timed_after_profiler=stored.timed_after_profiler,
+        detached=stored.detached,
         command=stored.command,
         run=run,
         run_is_damaged=run is None and stored.run is not None,

@@ -50,7 +50,7 @@ class AllocatorChurn(TraceRule):
         cause = (
             f"The driver is asked for memory {counts.mean():,.0f} times {context.each_step} "
             f"({ms(evidence['allocating_ms'])}) and given it back {released:,.0f} times "
-            f"({ms(evidence['freeing_ms'])}). A warm caching allocator does neither."
+            f"({ms(evidence['freeing_ms'])}), with the profiler on. A warm caching allocator does neither."
         )
         is_pinned = (trace.role[context.steady(mallocs)] == Role.HOST_MALLOC).mean() > 0.5
         if released:

@@ -56,7 +56,8 @@ class LaunchQueueFull(TraceRule):
         cause = (
             f"{'No sync causes this wait' if syncs.any() else 'Nothing syncs'}: the host makes {launches:,.0f} "
             f"launches {context.each_step} and the queue takes about {queue.depth:,}, so launches wait for room. The "
-            f"queue holds {ms(max(holds, 0))} of GPU work, and the host is away for up to {ms(away)}"
+            f"queue holds {ms(max(holds, 0))} of GPU work, and the host is away for up to {ms(away)} with "
+            "the profiler on"
         )
         if away > holds:
             cause += ", so the GPU runs dry. No one operator is at fault, only their number."

@@ -53,8 +53,8 @@ class SlowDataLoader(TraceRule):
         idle = context.idle.caused_by("input")
         evidence = {"loader_ms": context.per_step_ms(graph.loading), "gpu_idle_ms": context.per_step_ms(idle)}
         cause = (
-            f"Getting a batch takes {ms(evidence['loader_ms'])} {context.each_step}, and the GPU is idle for "
-            f"{ms(evidence['gpu_idle_ms'])} of that."
+            f"With the profiler on, getting a batch takes {ms(evidence['loader_ms'])} {context.each_step}, and the GPU "
+            f"is idle for {ms(evidence['gpu_idle_ms'])} of that."
         )
         found = Diagnosis(
             rule=self,
@@ -164,9 +164,9 @@ def _supplied(context: Context, found: Diagnosis, supply: Supply, more: str, now
     words, recording = supply.words(supply.step_ns), context.graph.trace.recording
     if needed > count and recording:
         wanted = counted(needed, "worker") if supply.counts_workers else f"{needed:.1f} times as many workers"
-        more += (
-            f" It would take {wanted} to keep up, and the process has {counted(recording.usable_cores or 0, 'core')}."
-        )
+        cores, busy = counted(recording.usable_cores or 0, "core"), round(recording.other_busy_cores or 0)
+        taken = f", of which other processes keep {busy} busy" if busy and not now else ""
+        more += f" It would take {wanted} to keep up, and the process has {cores}{taken}."
         fix = loading.USE_ALL_CORES(workers_words=words, **parameters)
     return replace(_advised(found, more.strip(), fix, f"give the DataLoader {words}", **evidence), supply=supply)
 

@@ -46,8 +46,9 @@ class SlowHostWork(TraceRule):
         evidence = {"gpu_idle_ms": context.per_step_ms(idle)}
         phase = _main_phase(context, idle)
         cause = (
-            f"The GPU is idle for {ms(evidence['gpu_idle_ms'])} {context.each_step} while the host runs {listed}."
-            f"{f' Most of that is in the {phase} phase.' if phase else ''}{stack_hint(graph, culprits)}"
+            f"With the profiler on, the GPU is idle for {ms(evidence['gpu_idle_ms'])} {context.each_step} while the "
+            f"host runs {listed}.{f' Most of that is in the {phase} phase.' if phase else ''}"
+            f"{stack_hint(graph, culprits)}"
         )
         events = culprits[0].events
         place = context.places.at(int(events[0])) if len(events) else Place()

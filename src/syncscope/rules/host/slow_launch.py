@@ -37,7 +37,8 @@ class SlowLaunch(TraceRule):
         kernel = trace.name_of(work.event[work.call == longest][0])[:80]
         cause = (
             f"{trace.name_of(longest)} takes {ms(each_ms)} to launch {kernel}, {counted(len(calls), 'time')} in "
-            f"{counted(len(graph.steps), 'step')}. Other launches take {ms(graph.queue.typical_launch_ns / NS_PER_MS)}."
+            f"{counted(len(graph.steps), 'step')}. Other launches take {ms(graph.queue.typical_launch_ns / NS_PER_MS)}"
+            ", with the profiler on."
         )
         problem = f"One launch{f', in {op},' if op else ''} holds the host for {ms(each_ms)}"
         yield Diagnosis(

@@ -42,12 +42,12 @@ class DataParallel(TraceRule):
             "replicate_ms": time_in("Broadcast", "BroadcastBackward"),
             "gather_ms": time_in("Gather"),
         }
-        # With one device, DataParallel only calls the module.
         if not len(calls) or not (evidence["replicate_ms"] or evidence["gather_ms"]):
             return
         cause = (
             f"Each step it scatters the batch ({ms(evidence['scatter_ms'])}), copies the model and collects its "
-            f"gradients ({ms(evidence['replicate_ms'])}) and gathers the outputs ({ms(evidence['gather_ms'])})."
+            f"gradients ({ms(evidence['replicate_ms'])}) and gathers the outputs ({ms(evidence['gather_ms'])}). "
+            "The times are with the profiler on."
         )
         cause += _staging(context, calls, evidence) + _turns(context, calls, evidence)
         advice = Advice(cause, devices.USE_DDP(), evidence)

@@ -29,7 +29,8 @@ class StageWaits(TraceRule):
         evidence = found.evidence(which)
         cause = (
             f"This stage spends {ms(evidence['exposed_ms'])} {context.each_step} in sends and receives, with nothing "
-            "computing beside them. Most of that is usually waiting for another stage, and not moving data."
+            "computing beside them, with the profiler on. Most of that is usually waiting for another stage, and not "
+            "moving data."
         )
         problem = f"This stage of a pipeline waits for the others for {share:.0%} of the step"
         yield found.diagnosis(self, Advice(cause, pipeline.COMPARE_STAGES(), evidence, problem=problem), which)

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from syncscope.diagnosis.context import Context
+from syncscope.diagnosis.cpu_load import is_crowded
 from syncscope.diagnosis.rule import Advice, Diagnosis, SlowedSteps, TraceRule
 from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.findings.units import counted, ms
@@ -44,6 +45,9 @@ _SLOW_CALL = (
         "so, pad to a few shapes. It can also be other programs on the machine."
     ),
 )
+_ON_A_CROWDED_MACHINE = host.DO_LESS_OFTEN(
+    how="Other processes kept most cores busy, which alone can cause such stalls. Record again with cores to spare."
+)
 _WORTH_A_HEADLINE, _MOST_OF_THE_RUN = 0.15, 0.5
 
 
@@ -75,7 +79,10 @@ class PeriodicStall(TraceRule):
             often = f"every {stall.period:,} steps" if stall.period else f"in {counted(stall.count, 'step')} of the run"
             figures = f"{subject} takes {stall.share:.0%} of the whole run: {ms(each_ms)}, {often}."
             evidence = {"run_share": stall.share, "stall_ms": each_ms, "stalls": stall.count}
-            leads = stall.share >= (_MOST_OF_THE_RUN if stall.is_slow_call else _WORTH_A_HEADLINE)
+            may_be_load = stall.kind == "other" and not stall.period and is_crowded(context.graph.trace)
+            leads = stall.share >= (_MOST_OF_THE_RUN if stall.is_slow_call or may_be_load else _WORTH_A_HEADLINE)
+            if may_be_load and not stall.is_slow_call:
+                fix = _ON_A_CROWDED_MACHINE
             advice = Advice(
                 figures,
                 fix,

@@ -61,7 +61,7 @@ class ShapeStall(TraceRule):
             op = trace.name_of(events[0])
             cause = (
                 f"{reason}. In {len(steps)} of {len(graph.steps.warm)} steps, {op} or its like holds the host for "
-                f"{ms(each_ms)} a call, {counted(len(events), 'time')} in all."
+                f"{ms(each_ms)} a call, {counted(len(events), 'time')} in all, with the profiler on."
             )
             evidence = {"stall_ms": each_ms, "steps_with_stall": len(steps)}
             caveat = f"{reason}, which stalls some steps: {action}." if explains_slow_steps(context, stalls) else ""

@@ -47,7 +47,7 @@ class SlowStep(TraceRule):
         )
         reason, phrase, events, place = _reason(context, worst, int(graph.periods[worst]) - usual)
         advice = Advice(
-            f"{figures}, as recorded. In step {worst}, {reason}",
+            f"{figures}, with the profiler on. In step {graph.first_step + worst}, {reason}",
             host.SPACE_OUT(),
             {"slow_step_ms": graph.periods[worst] / NS_PER_MS, "usual_step_ms": usual / NS_PER_MS, "time_share": share},
             caveat=f"{figures}: that stall is {share:.0%} of the recording." if share >= _WORTH_A_HEADLINE else "",

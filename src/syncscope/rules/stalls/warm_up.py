@@ -36,11 +36,11 @@ class WarmUp(TraceRule):
         marked = trace.with_role(Role.COMPILE, Role.LAZY_LOAD)
         kinds = {Role.COMPILE: "compilation", Role.LAZY_LOAD: "lazy loading of kernels"}
         seen = " and ".join(words for role, words in kinds.items() if (trace.role[marked] == role).any())
-        cause = f"{ms(extra / NS_PER_MS)} went to {seen or 'start-up work'}."
+        cause = f"{ms(extra / NS_PER_MS)} went to {seen or 'start-up work'}, with the profiler on."
         if not len(graph.one_off):
             cause = (
                 f"The first {counted(len(steps.warm_up), 'step')} took {ms(extra / NS_PER_MS)} longer than later ones "
-                "do."
+                "do, with the profiler on."
             )
         fix = host.RECORD_LATER()
         recurring = graph.one_off.within(steps.bounds[:-1], steps.bounds[1:]) > _LEAST_SHARE * usual
