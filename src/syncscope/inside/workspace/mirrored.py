@@ -123,7 +123,8 @@ def _update_early_imports() -> None:
     """A .pth file or the system's sitecustomize may have imported these before the file functions were wrapped."""
     if "shutil" in sys.modules:  # On import it chooses whether rmtree passes whole paths.
         importlib.reload(sys.modules["shutil"])
-    wrappers = {id(each.__wrapped__): each for each in (open, *vars(os).values()) if hasattr(each, "__wrapped__")}
+    functions: list[Any] = [open, *vars(os).values()]
+    wrappers = {id(each.__wrapped__): each for each in functions if hasattr(each, "__wrapped__")}
     modules = [sys.modules[name] for name in _KEEP_ORIGINALS if name in sys.modules]
     classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
     for holder in (*modules, *classes):
