@@ -63,7 +63,8 @@ def wait_until(is_over):
 def run_rank(options):
     signals, rank, steps = Path(options.signals), int(os.environ["RANK"]), {}
     backend, size = "nccl" if DEVICE.type == "cuda" else "gloo", int(os.environ["WORLD_SIZE"])
-    dist.init_process_group(backend, (signals / "store").as_uri(), rank=rank, world_size=size)
+    # Not as_uri(): torch does not unquote the path, and waits for a folder whose name has "%2B" for "+".
+    dist.init_process_group(backend, f"file://{signals}/store", rank=rank, world_size=size)
     for name in options.programs:
         steps[name] = PROGRAMS[name][1]()
         step_ms(steps[name])
@@ -81,7 +82,9 @@ def run_rank(options):
     for name, step in steps.items():
         if "+" not in name:
             record(step, options.output / name)
-    settle()
+    # A rank that leaves after a collective can break it for one that is still in it, so they part by files.
+    (signals / f"done{rank}").touch()
+    wait_until(lambda: len(list(signals.glob("done*"))) == size)
     os._exit(0)  # Taking NCCL down would only delay the next job.
 
 
