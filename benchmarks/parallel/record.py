@@ -46,11 +46,11 @@ def slowest_rank(value):
 def record(step, folder):
     folder.mkdir(exist_ok=True)
     with torch.profiler.profile(
-        schedule=torch.profiler.schedule(wait=0, warmup=1, active=3),
+        schedule=torch.profiler.schedule(wait=0, warmup=1, active=5),
         on_trace_ready=lambda done: done.export_chrome_trace(str(folder / f"rank{dist.get_rank()}.pt.trace.json")),
     ) as profiler:
         settle()
-        for _ in range(4):
+        for _ in range(6):
             step()
             profiler.step()
 
