@@ -63,7 +63,7 @@ class Rank(Program):
             facts |= {"Group size": len(exchange.ranks), "dtype": "Float"}
             facts |= dict.fromkeys(("In msg nelems", "Out msg nelems"), exchange.nbytes // 4)
             if exchange.peer is not None:
-                facts["Dst Rank" if exchange.operation == "send" else "Src Rank"] = exchange.ranks.index(exchange.peer)
+                facts["Dst Rank" if exchange.operation == "send" else "Src Rank"] = exchange.peer
         name = f"ncclDevKernel_{_KERNELS.get(exchange.operation, 'SendRecv')}"
         with (
             self.op(_OPERATORS.get(exchange.operation, f"c10d::{exchange.operation}_")),

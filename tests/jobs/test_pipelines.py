@@ -2,9 +2,10 @@
 
 import pytest
 from built import only
-from jobs.built_ranks import pipeline, write_ranks
+from jobs.built_ranks import MB, Exchange, pipeline, write_ranks
 
 import syncscope
+from syncscope.render.page.summary import job_summary, rank_summary
 
 
 def about(value):
@@ -82,3 +83,22 @@ def test_the_ranks_on_one_clock_show_the_bubble(tmp_path):
     first, second = (rank.activity[20::40] for rank in report.job.ranks)
     assert (report.job.clock.duration_ms, first, second) == (about(24), "ffwwwwwwbbbb", "wwffbbbbwwww")
     assert "Ranks on one clock" in report.render()
+
+
+def test_a_heavy_stage_is_not_shown_as_good_news(tmp_path):
+    report = job_of(tmp_path, [3, 9])
+    for part in (job_summary(report.job, [], "a step"), *map(rank_summary, report.traces)):
+        assert part["badge"] == {"text": "Limited by a heavy stage", "tone": "warn"}
+    assert (report.job.verdict.bound, report.job.verdict.is_good) == ("gpu", False)
+
+
+def test_stages_are_in_the_order_of_the_messages(tmp_path):
+    def backwards(rank):
+        for _ in range(4):
+            yield from [Exchange("recv", rank.everyone, 0.02, MB, rank.rank + 1)] * (rank.rank < 2)
+            rank.forward(3)
+            yield from [Exchange("send", rank.everyone, 0.02, MB, rank.rank - 1)] * (rank.rank > 0)
+        rank.update()
+
+    job = syncscope.analyze(write_ranks(tmp_path, 3, backwards), workers=1).job
+    assert [stage.ranks for stage in job.stages] == [[2], [1], [0]]

@@ -1,12 +1,14 @@
 """Traces of real libraries.
 
 `recordings` has rank 0 of some programs of benchmarks/parallel, recorded with `--untimed` over gloo on a CPU.
+`recordings/nccl` has whole jobs on one H200, with torch 2.11. The host was overloaded, so calls stall at random.
 """
 
 import re
 from pathlib import Path
 
 import pytest
+from built import only
 
 import syncscope
 from syncscope.analysis.study import study_file
@@ -68,3 +70,36 @@ def test_real_nccl_ranks_get_their_own_remedy(strategy, remedy, speedup, shared)
     assert all(trace.verdict.summary.endswith(job.verdict.summary) for trace in report.traces)
     fixes = " ".join(each.fix for part in (job, *report.traces) for each in part.findings)
     assert bool(re.search("no_sync|comm_hook", fixes)) == (strategy == "ddp")
+
+
+def nccl_job(program):
+    return syncscope.analyze(RECORDINGS / "nccl" / program, workers=1).job
+
+
+def test_a_peer_has_its_rank_in_the_job_and_rough_clocks_do_not_reorder_the_stages():
+    first, second = nccl_job("pipeline-and-ddp").stages
+    assert (first.ranks, second.ranks) == ([0, 1], [2, 3])
+    assert second.compute_ms / first.compute_ms == pytest.approx(3, rel=0.25)  # Three blocks against one
+
+
+def test_a_call_that_stalls_is_not_a_stages_work():
+    """Each rank has four blocks. Two cudaMallocs of rank 0 take 356 ms."""
+    first, second = nccl_job("pipeline-interleaved").stages
+    assert first.host_ms == pytest.approx(second.host_ms, rel=0.2)
+    assert first.host_ms < 15
+
+
+def test_needless_exchanges_that_gain_more_than_the_syncs_are_the_verdict():
+    job = nccl_job("zero2")
+    assert only(job.findings, fix_kind="zero-stage-1").predicted_speedup > job.reachable_speedup > 1.2
+    assert job.verdict.summary.startswith("ZeRO reduces the gradients after each of 2 accumulated passes: use stage 1")
+
+
+def test_what_else_a_ddp_job_exchanges_is_told_from_its_gradients():
+    job = nccl_job("ddp-extras")
+    waits = only(job.findings, rule="exposed-communication")
+    # The other rank's remedy is for the gradients, and its price is not this one's.
+    assert (waits.fix_kind, waits.predicted_speedup) == ("check-the-link", None)
+    assert waits.evidence["bytes"] < 20_000
+    mask = only(job.findings, rule="data-dependent-shape")
+    assert (mask.fix_owner, mask.title) == ("library", "SyncBatchNorm drops the ranks with no input")

@@ -195,6 +195,12 @@ class Verdict(Struct, kw_only=True):
 
     bound: Bound
     summary: str
+    held_up_by: Literal["stage", "rank"] | None = None  # In a job: the others wait for a heavy stage or a late rank
+
+    @property
+    def is_good(self) -> bool:
+        """A busy GPU is no good news while other ranks wait for it."""
+        return self.bound == "gpu" and self.held_up_by is None
 
 
 class IdleShare(Struct, kw_only=True):

@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from syncscope.findings.document import Report
 from syncscope.findings.report import HOST_SYNC, Finding, Frame, frame_of
 from syncscope.gate.evidence import has_steps
-from syncscope.gate.first_release import as_first_named, beyond_its_sight, is_of_first_release
+from syncscope.gate.first_release import beyond_its_sight, naming_for
 from syncscope.gate.lines import pair_lines
 from syncscope.gate.pairs import Match, group_sites, unmatched
 from syncscope.gate.rare import match_rare_syncs
@@ -33,7 +33,7 @@ def match_sites(before: Report, after: Report) -> list[Match]:
     unseen = beyond_its_sight(before, after)
     new_sites = [site for site in new_sites if site.finding.id not in unseen]
     coarse, fine = sorted((_detail(before), _detail(after)))
-    named = as_first_named if is_of_first_release(before) or is_of_first_release(after) else lambda each: each
+    named = naming_for(before, after)
     groups = group_sites(old_sites, new_sites, lambda each: _key(named(each), coarse, coarse == fine))
     on_both = [group for group in groups if _is_on_both(group)]
     matches = rare_matches + [match for group in on_both for match in _split(group, coarse, coarse == fine, named)]

@@ -25,7 +25,6 @@ from syncscope.render.text_findings import FindingsText
 from syncscope.render.text_sections import drawn, memory_curve
 
 _CHART_WIDTH, _UNEVEN = 72, 1.5
-_VERDICT_STYLES = {"gpu": "bold green", "unknown": "bold"}
 
 
 def render_text(report: Report, width: int = DEFAULT_WIDTH, color: bool = False, everything: bool = False) -> str:
@@ -42,7 +41,8 @@ def render_text(report: Report, width: int = DEFAULT_WIDTH, color: bool = False,
 
 
 def _verdict(verdict: Verdict) -> RenderableType:
-    return Padding(line((verdict.summary, _VERDICT_STYLES.get(verdict.bound, "bold yellow"))), (1, 0))
+    style = "bold green" if verdict.is_good else "bold" if verdict.bound == "unknown" else "bold yellow"
+    return Padding(line((verdict.summary, style)), (1, 0))
 
 
 def _trace(trace: TraceReport, is_dated: bool, everything: bool) -> Iterator[RenderableType]:

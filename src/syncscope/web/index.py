@@ -31,6 +31,7 @@ class Outcome(Struct, kw_only=True):
 
     error: str | None = None
     bound: str | None = None
+    held_up_by: str | None = None
     step_ms: float | None = None
     predicted_speedup: float | None = None
     reachable_speedup: float | None = None

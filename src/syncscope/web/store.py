@@ -137,6 +137,7 @@ def _outcome(result: Path | Failed) -> Outcome:
     whole = report.job or report.traces[0]
     return Outcome(
         bound=whole.verdict.bound,
+        held_up_by=whole.verdict.held_up_by,
         step_ms=whole.step_ms,
         predicted_speedup=whole.predicted_speedup,
         reachable_speedup=whole.reachable_speedup,

@@ -151,14 +151,14 @@ def _entry(upload: Upload, progress: float | None) -> dict[str, object]:
     else:
         state = "done" if upload.outcome.error is None else "failed"
     entry = msgspec.structs.asdict(upload) | msgspec.structs.asdict(upload.outcome or Outcome())
-    del entry["outcome"], entry["separate_traces"]
+    del entry["outcome"], entry["separate_traces"], entry["held_up_by"]
     return entry | {"state": state}
 
 
 def _in_words(outcome: Outcome) -> dict[str, object]:
     factor = outcome.reachable_speedup or outcome.predicted_speedup
     return {
-        "badge": outcome.bound and badge(outcome.bound),
+        "badge": outcome.bound and badge(outcome.bound, outcome.held_up_by),
         "gain": gain_chip(Speedup(factor) if factor else None),
         "separate_traces": outcome.separate_traces,
     }

@@ -10,12 +10,15 @@ from syncscope.analysis.job.rank_replay import RankReplay, replay_of_rank
 from syncscope.analysis.study import Study
 from syncscope.diagnosis.communication import UNLESS_LATE
 from syncscope.findings.report import TraceReport
-from syncscope.graph.arrays import NONE, look_up
+from syncscope.graph.arrays import NONE, groups, look_up, median
 from syncscope.graph.attribution.host_activity import find_culprits, stack_hint
 from syncscope.graph.loop.steps import step_number
 from syncscope.graph.spans import Spans
 from syncscope.replay.idle import waiting_for_peers
-from syncscope.trace import CollectiveInfo, Ints, Mask, Role
+from syncscope.trace import NS_PER_MS, CollectiveInfo, Ints, Mask, Role
+
+_PASSES = ("forward", "backward", "optimizer")
+_STALL = 20  # Times an operator's median
 
 # The step's number, the process group, the operation, its turn in the step, and how many turns there are.
 CollectiveKey = tuple[int, str, str, int, int]
@@ -46,6 +49,7 @@ class Digest:
     done: Ints
     exposed: Spans
     compute_ns: float  # In a steady step
+    passes_host_ms: float  # What a pipeline's stage needs to launch a step; 0 for other ranks
     culprits: str  # What the host does while the GPU waits for it
     mail: Mail
     computation: Samples
@@ -55,10 +59,6 @@ class Digest:
     @property
     def rank(self) -> int:
         return self.report.rank or 0
-
-    @property
-    def passes_host_ms(self) -> float:
-        return sum(part.host_ms for part in self.report.phases if part.name in ("forward", "backward", "optimizer"))
 
 
 def digest_study(file: str, study: Study) -> Digest:
@@ -82,12 +82,26 @@ def digest_study(file: str, study: Study) -> Digest:
         done=collectives.done,
         exposed=waiting_for_peers(graph, collectives),
         compute_ns=compute.total / len(graph.steps.steady),
+        passes_host_ms=_passes_host_ms(study) if len(mail.collective) else 0,
         culprits=f"{names}.{stack_hint(graph, culprits)}" if names else "",
         mail=mail,
         computation=sample_computation(study),
         headlines=_headlines(study),
         replay=replay_of_rank(study, numbers, is_stage=len(mail.collective) > 0),
     )
+
+
+def _passes_host_ms(study: Study) -> float:
+    """Without calls that stall, as in a cudaMalloc behind a running receive. Moving layers would not move those."""
+    graph, trace = study.graph, study.trace
+    operators = graph.nesting.operators
+    duration = trace.end[operators] - trace.start[operators]
+    stalls = np.zeros(len(operators), dtype=bool)
+    for _, alike in groups(trace.name[operators]):
+        stalls[alike] = duration[alike] > max(_STALL * median(duration[alike]), NS_PER_MS)
+    usual = graph.steady - graph.spans(operators[stalls])
+    phases = study.context.phases.spans
+    return sum(study.context.host_ms(spans & usual) for name, spans in phases.items() if name in _PASSES)
 
 
 def _step_numbers(study: Study) -> tuple[int, ...]:
@@ -130,16 +144,10 @@ def _mail(study: Study, numbers: tuple[int, ...]) -> Mail:
     step = graph.steps.at(parallelism.asked[exchanges.messages.collective])
     kept = serving[exchanges.messages.collective] & (step >= 0)
     collective, is_send = exchanges.messages.collective[kept], exchanges.messages.is_send[kept]
-    # A peer has its number in the process group.
-    members = [exchanges.groups[group] for group in exchanges.group[collective].tolist()]
-    peers = [
-        group.ranks[peer] if 0 <= peer < len(group.ranks) else peer if group.size == graph.trace.world_size else -1
-        for group, peer in zip(members, exchanges.messages.peer[kept].tolist(), strict=True)
-    ]
     asked = parallelism.asked[collective]
     is_forward = np.where(is_send, passes.in_forward(asked), passes.forward_is_next(asked))
     steps = np.array(numbers)[step[kept]]
-    return Mail(collective, is_send, np.array(peers, dtype=np.int64), is_forward, steps, graph.steady.holds(asked))
+    return Mail(collective, is_send, exchanges.messages.peer[kept], is_forward, steps, graph.steady.holds(asked))
 
 
 def _headlines(study: Study) -> dict[str, str]:

@@ -88,6 +88,7 @@ def _gains(
     if joint is None:
         return {}
     priced = [keys for keys in dict.fromkeys([*groups, *((key,) for key in shared)]) if joint.prices(keys[0])]
+    priced = [keys for keys in priced if shared[keys[0]].has_one_fix]
     priced.sort(key=lambda keys: -sum(shared[key].worst.blocked_ms for key in keys))
     sets = [*totals, *priced[:_MOST_PRICED], *((key,) for key in own if joint.prices(key))]
     return dict(zip(sets, joint.gains(sets), strict=True))

@@ -28,7 +28,7 @@ def pair_messages(cycle: Sequence[Digest]) -> list[Channel]:
     position = {digest.rank: at for at, digest in enumerate(cycle)}
     # By sender and receiver, then by step number
     ends: dict[tuple[int, int], tuple[dict[int, Ints], dict[int, Ints]]] = {}
-    for digest, peers in zip(cycle, _peers(cycle), strict=True):
+    for digest, peers in zip(cycle, find_peers(cycle), strict=True):
         mail = digest.mail
         for key, rows in groups(2 * peers + mail.is_send):
             peer, is_send = divmod(key, 2)
@@ -43,7 +43,8 @@ def pair_messages(cycle: Sequence[Digest]) -> list[Channel]:
     return channels
 
 
-def _peers(cycle: Sequence[Digest]) -> list[Ints]:
+def find_peers(cycle: Sequence[Digest]) -> list[Ints]:
+    """For each rank, the other end of each message."""
     if all((digest.mail.peer >= 0).all() for digest in cycle):
         return [digest.mail.peer for digest in cycle]
     # Frameworks number the ranks along a grid, so the run of first stages is as long as the way to the second.

@@ -1,6 +1,6 @@
 """Each finding that ranks share, in the words that all of them together allow."""
 
-from dataclasses import dataclass
+import dataclasses
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ NEEDLESS = {ReductionEveryPass.name, RepeatedGathers.name}
 _ON_TRANSFERS = {*NEEDLESS, MissedOverlap.name, TensorExchanges.name, ExposedCommunication.name}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Shared:
     """One finding on all the ranks that have it."""
 
@@ -35,6 +35,7 @@ class Shared:
     ranks: list[int]
     harmless: bool
     headline: str | None
+    has_one_fix: bool = True  # Where the ranks' remedies differ, their joint price is of none of them
 
 
 def shared_findings(cycle: Cycle) -> dict[str, Shared]:
@@ -46,7 +47,8 @@ def shared_findings(cycle: Cycle) -> dict[str, Shared]:
     for key, found in members.items():
         digest, worst = max(found, key=lambda each: each[1].blocked_ms)
         harmless = all(finding.harmless for _, finding in found)
-        own = Shared(worst, [each.rank for each, _ in found], harmless, digest.headlines.get(key))
+        has_one_fix = worst.category != "communication" or all(each.fix_kind == worst.fix_kind for _, each in found)
+        own = Shared(worst, [each.rank for each, _ in found], harmless, digest.headlines.get(key), has_one_fix)
         if kept := _in_a_job(cycle, own):
             shared[key] = kept
     return shared
@@ -63,9 +65,7 @@ def _in_a_job(cycle: Cycle, shared: Shared) -> Shared | None:
         if lost < LEAST_SHARE * cycle.mean_ms("duration_ms") and not (lost > waiting and worst.predicted_speedup):
             return None
         if worst.id == EXPOSED_ID:
-            return Shared(
-                replace(worst, **_on_communication(cycle, worst)), shared.ranks, shared.harmless, shared.headline
-            )
+            return dataclasses.replace(shared, worst=replace(worst, **_on_communication(cycle, worst)))
         return shared
     # A late stage has no pace to compare with, so its own finding has the price.
     late = cycle.lateness.ranks if cycle.lateness and not cycle.pipeline else []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from syncscope.analysis.job.matching import Matched
+from syncscope.analysis.job.messages import find_peers
 from syncscope.analysis.job.own_findings import JobFinding
 from syncscope.analysis.job.stragglers import steady_steps
 from syncscope.diagnosis.communication import LEAST_SHARE
@@ -14,7 +15,6 @@ from syncscope.findings.job import RankStep, Stage
 from syncscope.findings.report import Bound
 from syncscope.findings.units import ms, rank_list
 from syncscope.fixes.manual.parallel import pipeline as fixes
-from syncscope.graph.arrays import NEVER
 from syncscope.rules.parallel.heavy_stage import HeavyStage
 from syncscope.rules.parallel.pipeline_bubble import PipelineBubble
 from syncscope.trace import NS_PER_MS
@@ -149,21 +149,27 @@ def find_pipeline(ranks: Sequence[Matched], steps: Sequence[Sequence[RankStep]])
 
 
 def _chains(ranks: Sequence[Matched]) -> list[list[int]]:
-    """The ranks of each pipeline, in the order of their first sends in a step."""
-    step = max(set.intersection(*({*rank.digest.step_numbers} for rank in ranks)), default=0)
+    """The ranks of each pipeline, in order. The clocks are too rough to tell it, so it comes from the messages.
 
-    def first_send(at: int) -> int:
-        digest, mail = ranks[at].digest, ranks[at].digest.mail
-        sends = mail.collective[mail.is_send & (mail.step == step)]
-        # A stage may post its send together with a receive, but only once it has something to send.
-        return int(digest.arrived[sends].min(initial=NEVER)) - (ranks[at].offset_ns or 0)
+    The first stage sends before it receives, and each stage's first send in a step goes to the next.
+    """
+    digests = [rank.digest for rank in ranks]
+    step = max(set.intersection(*({*each.step_numbers} for each in digests)), default=0)
+    position = {each.rank: at for at, each in enumerate(digests)}
+    receives_first, following = [], []
+    for digest, peers in zip(digests, find_peers(digests), strict=True):
+        is_send, peers = digest.mail.is_send[digest.mail.step == step], peers[digest.mail.step == step]
+        receives_first.append(int(is_send.argmax()) if is_send.any() else len(is_send))
+        following.append([position[peer] for peer in peers[is_send][:1].tolist() if peer in position])
 
     chains, seen = [], set()
-    for start in range(len(ranks)):
+    for start in sorted(range(len(ranks)), key=receives_first.__getitem__):
         if start not in seen:
             chain = [start]
             for at in chain:
+                chain += [other for other in following[at] if other not in chain]
+            for at in chain:  # Stages that branch off
                 chain += [other for other in ranks[at].neighbours if other not in chain]
             seen.update(chain)
-            chains.append(sorted(chain, key=first_send))
+            chains.append(chain)
     return chains

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from math import inf
+from typing import Literal
 
 from msgspec.structs import replace
 
 from syncscope.analysis.job.lockstep import Cycle
 from syncscope.analysis.job.merging import Merged, merge_findings
+from syncscope.analysis.job.sharing import NEEDLESS
 from syncscope.analysis.job.stages import HEAVY_STAGE_ID
 from syncscope.analysis.job.stragglers import STRAGGLER_ID
 from syncscope.analysis.prediction import rounded
@@ -17,6 +19,7 @@ from syncscope.findings.units import rank_list
 
 _SYNCS_LIMIT = 1.12
 _SAME_GAIN = 0.05
+_HOLDUPS: dict[str, Literal["stage", "rank"]] = {HEAVY_STAGE_ID: "stage", STRAGGLER_ID: "rank"}
 
 
 def judge_job(cycle: Cycle, merged: Merged) -> tuple[Verdict, Finding | None]:
@@ -27,8 +30,16 @@ def judge_job(cycle: Cycle, merged: Merged) -> tuple[Verdict, Finding | None]:
     if root and (own is None or (root.predicted_speedup or 0) >= (own.predicted_speedup or inf)):
         return _about(root, merged.headlines[root.id], "sync" if root.category == HOST_SYNC else "host"), root
     speedup = rounded(merged.reachable)[0] if merged.reachable else 1
+    # The syncs of a sharded optimizer mostly wait for exchanges, some of which can simply go.
+    needless = (each for each in merged.findings if each.rule in NEEDLESS and each.id in merged.headlines)
+    best = max(needless, key=lambda each: each.predicted_speedup or 0, default=None)
+    if own is None and best and (best.predicted_speedup or 0) > speedup >= _SYNCS_LIMIT:
+        return _about(best, merged.headlines[best.id], "communication"), best
     if speedup >= _SYNCS_LIMIT and speedup >= 0.9 * ((own and own.predicted_speedup) or speedup):
-        summary = f"A sync on one rank stalls them all: fix the syncs, and the job runs {speedup:.2f}x as fast."
+        syncs = (each for each in merged.findings if each.category == HOST_SYNC and not each.harmless)
+        on_all = len(cycle.ranks) > 1 and all(len(each.ranks) == len(cycle.ranks) for each in syncs)
+        problem = "Syncs hold up every rank" if on_all else "A sync on one rank stalls them all"
+        summary = f"{problem}: fix the syncs, and the job runs {speedup:.2f}x as fast."
         return Verdict(bound="sync", summary=summary), None
     verdicts = [rank.digest.report.verdict for rank in cycle.ranks]
     bound = Counter(verdict.bound for verdict in verdicts).most_common(1)[0][0]
@@ -61,7 +72,7 @@ def _about(finding: Finding, headline: str, bound: Bound) -> Verdict:
         outcome = f", and the job runs {'up to ' * finding.is_ceiling}{gain:.2f}x as fast"
     else:
         outcome = ", and the others stop waiting" * (finding.id == STRAGGLER_ID)
-    return Verdict(bound=bound, summary=f"{headline}{outcome}.")
+    return Verdict(bound=bound, summary=f"{headline}{outcome}.", held_up_by=_HOLDUPS.get(finding.id))
 
 
 def rank_reports(
@@ -96,13 +107,13 @@ def _rank_verdict(cycle: Cycle, at: int, job: Verdict, main: Finding | None) -> 
     if main and main.id == HEAVY_STAGE_ID:
         if rank in main.ranks:
             bound = cycle.findings[main.id].own_bound
-            return Verdict(bound=bound, summary=f"The other stages wait for this one. {job.summary}")
-        return Verdict(bound="communication", summary=f"This stage waits for a heavier one. {job.summary}")
+            return replace(job, bound=bound, summary=f"The other stages wait for this one. {job.summary}")
+        return replace(job, bound="communication", summary=f"This stage waits for a heavier one. {job.summary}")
     if main and main.id == STRAGGLER_ID:
         if rank in main.ranks:
             bound = cycle.findings[main.id].own_bound if own.bound == "communication" else own.bound
-            return Verdict(bound=bound, summary=f"The other ranks wait for this one. {job.summary}")
-        return Verdict(bound=job.bound, summary=f"This rank waits for rank {rank_list(main.ranks)}. {job.summary}")
+            return replace(job, bound=bound, summary=f"The other ranks wait for this one. {job.summary}")
+        return replace(job, summary=f"This rank waits for rank {rank_list(main.ranks)}. {job.summary}")
     return job if "communication" in (own.bound, job.bound) else own
 
 

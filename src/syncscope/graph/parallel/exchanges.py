@@ -28,7 +28,7 @@ class Messages(Struct, frozen=True):
 
     collective: Ints
     is_send: Mask
-    peer: Ints  # -1 where the trace does not say
+    peer: Ints  # Its rank in the job, not in the group; -1 where the trace does not say
 
 
 class Exchanges(Struct, frozen=True):

@@ -44,7 +44,7 @@ def _split(part: TraceReport | Job) -> list[Fact]:
 
 def _summary(verdict: Verdict, facts: list[Fact], warnings: Sequence[Notice], doubtful: bool) -> Json:
     return {
-        "badge": badge(verdict.bound),
+        "badge": badge(verdict.bound, verdict.held_up_by),
         "sentence": verdict.summary,
         "facts": facts,
         "notes": [each.message for each in warnings],

@@ -16,13 +16,16 @@ _BOUNDS = {
     "gpu": "Limited by the GPU",
     "unknown": "The trace cannot tell",
 }
+_HOLDUPS = {"stage": "Limited by a heavy stage", "rank": "Limited by a late rank"}
 
 
 def chip(text: str, tone: str | None = None) -> Json:
     return {"text": text, "tone": tone}
 
 
-def badge(bound: str) -> Json:
+def badge(bound: str, held_up_by: str | None = None) -> Json:
+    if held_up_by in _HOLDUPS:
+        return chip(_HOLDUPS[held_up_by], "warn")
     return chip(_BOUNDS.get(bound, bound), {"gpu": "good", "unknown": None}.get(bound, "warn"))
 
 

@@ -47,14 +47,17 @@ class ExposedCommunication(TraceRule):
         found = costly_communication(context)
         if not found or found.share(which := ~found.parallelism.serving("tensor", "pipeline")) < LEAST_SHARE:
             return
-        split = found.split(*(each for each in DATA_PARALLEL if each != "replicas"))
-        own = found.parallelism.serving(split.strategy, "replicas") if split else which
-        if split and 2 * found.share(own) > found.share(which):
-            which = own
+        serving = found.parallelism.serving
+        splits = filter(None, (found.split(each) for each in DATA_PARALLEL if each != "replicas"))
+        split = max(splits, key=lambda each: found.share(serving(each.strategy)), default=None)
+        if split and 2 * found.share(serving(*DATA_PARALLEL)) > found.share(which):
+            which = serving(split.strategy, "replicas")
             sharing = "gradients" if split.strategy in ("ddp", "data") else "weights and gradients"
             cause = f"{subject(split.strategy)} exchanges the {sharing}. {found.cost_in_words(which, 'collective')}"
             exchanges = f"the exchange of {sharing}"
         else:
+            if split:
+                which = which & ~serving(*DATA_PARALLEL)
             split, exchanges = None, "collectives"
             cause = f"{_chief_operation(found, which)} {found.cost_in_words(which, 'collective')}"
         evidence = found.evidence(which)
