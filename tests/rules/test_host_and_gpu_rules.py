@@ -87,6 +87,18 @@ def test_a_stall_on_new_shapes_is_warm_up_unless_it_comes_back(category, name, k
         assert rules(report).isdisjoint({"slow-host-work", "warm-up"})
 
 
+@pytest.mark.parametrize(("convolution_ms", "is_planning"), [(12, False), (90, True)])
+def test_a_pause_that_hits_any_operator_is_not_planning(convolution_ms, is_planning, tmp_path):
+    def step(program):
+        for name, host_ms in (("aten::cudnn_convolution", convolution_ms), ("aten::add_", 12)):
+            with program.op(name):
+                program.host(host_ms)
+                program.kernel(1, op=None)
+        program.item()
+
+    assert ("shape-stall" in rules(report_on(step, tmp_path, steps=6))) == is_planning
+
+
 @pytest.mark.parametrize("outside", [40, 0])
 def test_what_is_on_already_is_not_advised(outside, tmp_path):
     def step(program):

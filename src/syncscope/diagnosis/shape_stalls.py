@@ -18,6 +18,8 @@ _PLANNERS = {
 }
 # A call with its plan at hand takes well under a millisecond.
 _PLANNING_NS = 5 * NS_PER_MS
+_NEVER_PLANS = re.compile(r"aten::(add|mul|relu|empty|view|batch_norm|layer_norm)_?$").match
+_FEWEST_PAUSES = 3
 
 
 class Stalls(Struct, frozen=True):
@@ -71,5 +73,16 @@ def find_stalls(context: Context) -> list[Stalls]:
         if len(distinct(step[recurring])) >= (1 if has_slow_calls(context) else 2):
             spans = graph.spans(events[recurring])
             outermost = events[recurring][np.searchsorted(trace.start[events[recurring]], spans.start)]
-            found.append(Stalls(kind, outermost, events))
+            if kind not in _PLANNERS or not _pauses_anywhere(context, long, outermost):
+                found.append(Stalls(kind, outermost, events))
     return found
+
+
+def _pauses_anywhere(context: Context, long: Ints, stalls: Ints) -> bool:
+    """Whether operators with nothing to plan stall about as often and as long, as they do on a crowded machine."""
+    graph, trace = context.graph, context.graph.trace
+    plain = long[named(trace, _NEVER_PLANS, long) & np.isin(graph.steps.at(trace.start[long]), graph.steps.warm)]
+    pauses = graph.spans(plain[~graph.spans(stalls).holds(trace.start[plain])])
+    if len(pauses) < max(_FEWEST_PAUSES, len(stalls) / 3):
+        return False
+    return bool(2 * median(pauses.end - pauses.start) > median(trace.end[stalls] - trace.start[stalls]))
