@@ -110,3 +110,14 @@ def test_an_unknown_strategy_is_said_and_gets_no_remedy_that_depends_on_it(tmp_p
     assert only(report.job.findings, category="communication").fix_kind == "check-the-link"
     with pytest.raises(syncscope.SyncscopeError, match="does not show how the job is split"):
         report.on_ranks(4)
+
+
+def test_a_step_that_waits_for_a_stalled_rank_is_not_more_gpu_work(tmp_path):
+    turns = iter(range(5))
+
+    def step(rank):
+        rank.host(100 * (rank.rank == 0 and next(turns) == 2))
+        yield from ddp()(rank)
+
+    [trace] = syncscope.analyze(write_ranks(tmp_path, 2, step) / "rank1.pt.trace.json").traces
+    assert "the GPU waits 100 ms longer in collectives" in only(trace.findings, rule="slow-step").cause

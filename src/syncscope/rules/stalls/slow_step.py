@@ -12,6 +12,7 @@ from syncscope.graph.attribution.code_locations import Place
 from syncscope.graph.attribution.host_activity import find_culprits, stack_hint
 from syncscope.graph.attribution.time_by_name import top_names
 from syncscope.graph.spans import Spans
+from syncscope.replay.idle import waiting_for_peers
 from syncscope.trace import NS_PER_MS, Ints
 
 _WORTH_A_HEADLINE = 0.1
@@ -63,6 +64,11 @@ def _reason(context: Context, step: int, extra_ns: int) -> tuple[str, str, Ints,
     rows = np.flatnonzero(graph.steps.at(work.launched) == step)
     launches = np.sort(work.call[rows][work.call[rows] >= 0])
     if 2 * idle.total < extra_ns:
+        in_collectives = waiting_for_peers(graph, context.collectives).within(graph.finished[:-1], graph.finished[1:])
+        longer_ns = int(in_collectives[step]) - median(in_collectives[graph.steps.kinds[0].members])
+        if 2 * longer_ns > extra_ns:
+            reason = f"the GPU waits {ms(longer_ns / NS_PER_MS)} longer in collectives, for another rank or the link."
+            return reason, "A longer wait for other ranks", launches[:1], Place()
         [longest] = top_names(graph, work.event[rows], (work.end - work.start)[rows], 1)
         reason = f"the GPU has more to do, most of all {longest.name[:80]} ({ms(longest.ms)})."
         return reason, "More GPU work", launches[:1], Place()
