@@ -102,3 +102,11 @@ def test_stages_are_in_the_order_of_the_messages(tmp_path):
 
     job = syncscope.analyze(write_ranks(tmp_path, 3, backwards), workers=1).job
     assert [stage.ranks for stage in job.stages] == [[2], [1], [0]]
+
+
+@pytest.mark.parametrize(("transfer", "first"), [(0.8, "heavy-stage"), (6, "stage-waits")])
+def test_transfers_come_before_a_heavy_stage_only_if_they_could_gain_more(transfer, first, tmp_path):
+    job = job_of(tmp_path, [1.5, 9], transfer=transfer).job
+    assert {"heavy-stage", "stage-waits"} <= {each.rule for each in job.findings}
+    assert only(job.findings, number=1).rule == first
+    assert job.verdict.summary.startswith("Stage 1 of the pipeline") == (first == "heavy-stage")

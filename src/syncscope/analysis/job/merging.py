@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from syncscope.analysis.job.joint import JointReplay
 from syncscope.analysis.job.lockstep import Cycle
-from syncscope.analysis.job.sharing import EXPOSED_ID, NEEDLESS, Shared, shared_findings
+from syncscope.analysis.job.sharing import EXPOSED_ID, NEEDLESS, TRANSFERS_ID, Shared, shared_findings
 from syncscope.analysis.prediction import Keys, rounded
 from syncscope.analysis.ranking import Candidate, library_waits, numbered
 from syncscope.findings.report import HOST_SYNC, REACHABLE, WORTHWHILE, Finding, Item, LibraryWaits
@@ -54,6 +54,8 @@ def merge_findings(cycle: Cycle, joint: JointReplay | None) -> Merged:
 
     root = _root_cause(shared, groups, gains)
     candidates = [_candidate(keys, shared, gains.get(keys), is_harmless(keys), keys[0] == root) for keys in groups]
+    if _outweighs_transfers(cycle, gains):
+        candidates = [replace(each, leads=False) if TRANSFERS_ID in each.findings else each for each in candidates]
     candidates += [
         Candidate((key,), gain := gains.get((key,)), own.is_harmless(gain), "user", own.rule.leads, own.lost_ms, True)
         for key, own in cycle.findings.items()
@@ -92,6 +94,14 @@ def _gains(
     priced.sort(key=lambda keys: -sum(shared[key].worst.blocked_ms for key in keys))
     sets = [*totals, *priced[:_MOST_PRICED], *((key,) for key in own if joint.prices(key))]
     return dict(zip(sets, joint.gains(sets), strict=True))
+
+
+def _outweighs_transfers(cycle: Cycle, gains: Mapping[Keys, Gain]) -> bool:
+    """A pipeline's transfers have no price, but cannot gain more than their share of the step."""
+    if cycle.pipeline is None:
+        return False
+    share = cycle.pipeline.heaviest.moving_ms / cycle.pipeline.step_ms
+    return any(1 - 1 / gains[(key,)].speedup > share for key in cycle.findings if (key,) in gains)
 
 
 def _root_cause(shared: Mapping[str, Shared], groups: list[Keys], gains: Mapping[Keys, Gain]) -> str | None:

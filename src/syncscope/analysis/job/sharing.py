@@ -23,6 +23,7 @@ from syncscope.rules.parallel.stage_waits import StageWaits
 from syncscope.rules.parallel.tensor_exchanges import TensorExchanges
 
 EXPOSED_ID = Signature(ExposedCommunication.name).stem
+TRANSFERS_ID = Signature(StageWaits.name).stem
 NEEDLESS = {ReductionEveryPass.name, RepeatedGathers.name}
 _ON_TRANSFERS = {*NEEDLESS, MissedOverlap.name, TensorExchanges.name, ExposedCommunication.name}
 
