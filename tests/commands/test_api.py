@@ -28,6 +28,8 @@ def test_the_public_surface_is_what_was_promised():
         "schema_version",
         "traces",
         "job",
+        "other_jobs",
+        "on_ranks",
         "warnings",
         "findings",
         "syncs",

@@ -12,7 +12,7 @@ import pytest
 import zstandard
 from read.tiny import content, op, span, warnings
 
-METADATA = ("origin_ns", "device_names")
+METADATA = ("origin_ns", "device_names", "device_bytes")
 
 
 def zipped(data, method=zipfile.ZIP_DEFLATED):

@@ -44,7 +44,9 @@ def test_a_scheduled_profiler_and_the_recorder_both_get_a_trace(tmp_path, wait, 
     assert cycles == [5]
     report = report_of(ours.path)
     assert 1 <= report.steps == len(step_names(ours.path)) <= 5
-    assert [warning.code for warning in report.warnings] == [each.code for each in report_of(record(tmp_path)).warnings]
+    # Where their profiler cut our first window short, the steps were timed after a profiler had run.
+    codes = [warning.code for warning in report.warnings if warning.code != "timed-after-profiler"]
+    assert codes == [each.code for each in report_of(record(tmp_path)).warnings]
     profiled = set(range(max(wait, 2), wait + 12))
     assert profiled <= {step for span in read_trace(ours.path).recording.run.untimed for step in span}
 

@@ -69,7 +69,8 @@ class Contents:
         elif not isinstance(value, _CODE):
             yield from islice(attributes_of(value).values(), _SAMPLED)
             for kind in type(value).__mro__[:-1]:
-                if self._is_users_module(sys.modules.get(kind.__module__)):
+                # Under a launcher that runs the script itself, `__main__` may have no file.
+                if kind.__module__ == "__main__" or self._is_users_module(sys.modules.get(kind.__module__)):
                     members = tuple(vars(kind).items())
                     yield from (each for name, each in members if name in _FETCHING or not name.startswith(_HIDDEN))
 
