@@ -116,6 +116,11 @@ def test_a_smaller_patch_is_looked_for_once_and_then_only_early(fix, seconds, bu
     assert any("may add nothing" in note for note in fixed.notes) == (trials < 4)
 
 
+def test_a_difference_is_named_although_no_time_is_left_to_blame_an_edit(fix, capsys):
+    fix(lambda letters: timed(2, "different", seconds=30), began=-900)
+    assert "the results differ (They are different)" in capsys.readouterr().out
+
+
 def test_the_first_trial_is_begun_however_long_the_recording_took(fix):
     fixed, kept = fix(lambda letters: timed(2, "different", seconds=30), began=-900)
     assert (kept, fix.tried, fixed.ended_by) == ("", ["abc"], "budget")

@@ -104,7 +104,7 @@ class Search:
                 Trial(verdict, reason, bench.speedup, bench.after.step_ms),
                 bench,
             )
-            self._tell(f"  {_in_short(verdict, bench)}, after {self._elapsed:.0f} s")
+            self._tell(f"  {_in_short(verdict, reason, bench)}, after {self._elapsed:.0f} s")
         if bench.ended_by == "interrupt":
             raise KeyboardInterrupt
         if verdict == "not-tried":
@@ -121,9 +121,10 @@ def _titles(patch: Patch) -> str:
     return "; ".join(dict.fromkeys(change.title for change in patch))
 
 
-def _in_short(verdict: str, bench: Bench) -> str:
+def _in_short(verdict: str, reason: str, bench: Bench) -> str:
     if verdict in ("differs", "unverified"):
-        return "the results differ" if verdict == "differs" else "the results could not be compared"
+        words = "the results differ" if verdict == "differs" else "the results could not be compared"
+        return f"{words} ({reason.rstrip('.')})"  # The search may end before the summary can blame an edit.
     return f"{bench.speedup:.2f}x in {counted(bench.rounds, 'round')}: {'verified' if verdict == 'kept' else 'no gain'}"
 
 
