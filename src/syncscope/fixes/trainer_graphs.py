@@ -118,7 +118,7 @@ def _write(request: Request) -> Change:
             raise DeclinedError("torch.compile needs Triton")
         is_graphed = trainer.settings.get("gradient_accumulation_steps", 1) == 1 and environment.world_size == 1
         is_graphed &= all(each.call.input_shapes <= _MOST_SHAPES for each in uses)
-        is_graphed &= kind != graphs.FEWER_LAUNCHES.kind
+        is_graphed &= kind != graphs.FEWER_LAUNCHES.kind or _has_few_lengths(request, uses)
     title = "Have Trainer compile the model" + " into CUDA graphs" * is_graphed
     change = Change(title, [], ROUNDING, redraws=True, may_cost=True, rung=Rung.COMPILE)
     frameworks.set_switch(change, request, "training-arguments", "torch_compile", True)
@@ -126,6 +126,14 @@ def _write(request: Request) -> Change:
         frameworks.set_switch(change, request, "training-arguments", "torch_compile_mode", "reduce-overhead")
         change.doubt("Each new length of batch takes a graph, and GPU memory, of its own.")
     return change
+
+
+def _has_few_lengths(request: Request, uses: list[models.Use]) -> bool:
+    """Batches that are padded to a multiple differ in the report's few steps too, but their shapes come back."""
+    graph = request.report.cuda_graph
+    if not graph or graph.obstacle not in ("varying-shapes", "varying-kernels"):
+        return False
+    return all(1 < each.call.input_shapes <= len(request.known.steps) / 2 for each in uses)
 
 
 WRITER = Writer(_write, [SKIP_MASK_CHECK], rules=["tiny-kernels"], unasked=True)
