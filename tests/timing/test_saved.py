@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 
-from syncscope.timing.agreement import Record, Runs, judge, read_saved
+from syncscope.timing.agreement import Record, Runs, Variation, judge, read_saved
 
 torch = pytest.importorskip("torch")
 
@@ -103,3 +103,19 @@ def test_what_makes_saved_files_differ(tmp_path, before, after, difference):
         records.append({0: Record(last_step=1, losses={1: [1.0]}, files={1: read(folder)})})
     first = judge(Runs(records[0], [records[1]], undisturbed=[records[2]])).first_difference
     assert (first and (first.before, first.after)) == difference
+
+
+@pytest.mark.parametrize(("bias_flips", "status"), [(2, "rounding"), (100, "different")])
+def test_a_saved_tensor_may_drift_as_the_rest_of_its_file_does(tmp_path, bias_flips, status):
+    """Adam's first update is the sign of the gradient, and rounding flips a few signs. Other runs may flip none."""
+
+    def run(name, weight_flips, bias_flips):
+        (folder := tmp_path / name).mkdir()
+        flipped = {"weight": weight_flips, "bias": bias_flips}
+        tensors = {key: torch.where(torch.arange(200) < count, -1e-3, 1e-3) for key, count in flipped.items()}
+        torch.save(tensors, folder / "a.pt")
+        return {0: Record(last_step=1, losses={1: [1.0]}, files={1: read(folder)})}
+
+    others = [run("b", 3, 0), run("c", 4, 0)]
+    runs = Runs(run("a", 0, 0), [run("edited", 0, bias_flips)], disturbed=others, variation=Variation(1, 2**-7))
+    assert judge(runs).status == status

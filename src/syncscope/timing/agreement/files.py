@@ -1,30 +1,36 @@
 """Compares the files that the versions saved."""
 
 import functools
+import math
 import os
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from syncscope.timing.agreement.envelope import FACTOR, Points
+from syncscope.timing.agreement.envelope import FACTOR, Points, distance
 from syncscope.timing.agreement.evidence import Check, Evidence, Mismatch, number
 from syncscope.timing.agreement.printed import check_lines, drift_at
 from syncscope.timing.agreement.record import Record
 from syncscope.timing.agreement.saved import SavedFile
 
+_ByStep = Mapping[float, float]
+
+_FEW = 16  # Values
 _GROUP = "saved files"
 _SUMS = 1e-5
 
 
-def check_files(evidence: Evidence, outputs: Mapping[float, float], weights: Mapping[float, float]) -> Iterator[Check]:
+def check_files(evidence: Evidence, outputs: _ByStep, weights: _ByStep) -> Iterator[Check]:
     """`outputs` and `weights` are how far those of the other runs are off."""
     original = evidence.original
     for key, file in {key: file for files in original.files.values() for key, file in files.items()}.items():
         versions = functools.partial(_versions, key)
         yield from evidence.exactly(_GROUP, versions, functools.partial(_file_mismatch, file.path))
+        typical = _typical_drift(evidence, key)
         for name in file.arrays or ():
+            subject = f"{name} in {file.path}".removeprefix(" in ")
             yield from _check_array(
-                evidence, key, name, f"{name} in {file.path}".removeprefix(" in "), outputs, weights
+                evidence, key, name, subject, _slack(original, key, name, typical, outputs, weights)
             )
         if file.lines:
             lines_of = functools.partial(_lines, key, original)
@@ -54,27 +60,43 @@ def _file_mismatch(path: str, old: SavedFile | None, new: SavedFile | None) -> M
     return None
 
 
-def _check_array(
-    evidence: Evidence,
-    key: str,
-    name: str,
-    subject: str,
-    outputs: Mapping[float, float],
-    weights: Mapping[float, float],
-) -> list[Check]:
-    def points_of(record: Record) -> Points:
-        found = ((step, file.arrays or {}) for step, file in _versions(key, record).items() if file)
-        return {step: arrays[name].values for step, arrays in found if name in arrays and len(arrays[name].values)}
+def _values(key: str, name: str, record: Record) -> Points:
+    found = ((step, file.arrays or {}) for step, file in _versions(key, record).items() if file)
+    return {step: arrays[name].values for step, arrays in found if name in arrays and len(arrays[name].values)}
+
+
+def _typical_drift(evidence: Evidence, key: str) -> dict[float, float]:
+    """For each step, how far one value of the file's tensors is off in the other runs."""
+    drifts: dict[float, list[float]] = {}
+    for step, file in _versions(key, evidence.original).items():
+        for other in filter(None, (_versions(key, each).get(step) for each in evidence.others)):
+            old, new = (file and file.arrays) or {}, other.arrays or {}
+            pairs = ((old[name].values, new[name].values) for name in old.keys() & new.keys())
+            gaps = (distance(one, two) / math.sqrt(len(one)) for one, two in pairs if len(one) > _FEW)
+            drifts.setdefault(step, []).extend(filter(math.isfinite, gaps))
+    return {step: float(np.quantile(each, 0.75)) for step, each in drifts.items() if each}
+
+
+def _slack(
+    original: Record, key: str, name: str, typical: _ByStep, outputs: _ByStep, weights: _ByStep
+) -> dict[float, float]:
+    """One tensor may happen to drift little in the other runs: an early update of Adam's flips a few signs, or none."""
+    slack = {}
+    for step, values in _values(key, name, original).items():
+        share = max(drift_at(outputs, step), FACTOR * drift_at(weights, step)) if len(values) <= _FEW else 0
+        like_the_rest = 2 * typical.get(step, 0) * math.sqrt(len(values)) if len(values) > 1 else 0
+        is_count = not (values % 1).any()
+        slack[step] = 0.0 if is_count else float(np.linalg.norm(values)) * (_SUMS + share) + like_the_rest
+    return slack
+
+
+def _check_array(evidence: Evidence, key: str, name: str, subject: str, slack: _ByStep) -> list[Check]:
+    points_of = functools.partial(_values, key, name)
 
     def show(record: Record, step: float) -> str:
         values, old, new = (points_of(each)[step] for each in (record, evidence.original, evidence.edited))
         return number(values[np.argmax(np.nan_to_num(abs(old - new), nan=np.inf)) if old.shape == new.shape else 0])
 
-    slack = {}
-    for step, values in points_of(evidence.original).items():
-        # A few values may happen to drift little in the other runs. A whole number is a count of steps.
-        share = max(drift_at(outputs, step), FACTOR * drift_at(weights, step)) if len(values) <= 16 else 0
-        slack[step] = float(np.linalg.norm(values)) * (_SUMS + share) if (values % 1).any() else 0.0
     return evidence.closely(_GROUP, subject, points_of, show, slack=slack)
 
 
