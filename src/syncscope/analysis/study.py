@@ -7,7 +7,6 @@ from os import PathLike
 from msgspec import Struct
 
 from syncscope.analysis.assessment import assess
-from syncscope.analysis.conclusions import conclude
 from syncscope.analysis.known_places import catalogue
 from syncscope.analysis.prediction import Diagnoses, Predictions
 from syncscope.analysis.reporting import trace_report
@@ -17,7 +16,7 @@ from syncscope.diagnosis.rule import Diagnosis
 from syncscope.diagnosis.syncs.grouping import diagnose_syncs
 from syncscope.diagnosis.syncs.skipped_calls import with_skipped_calls
 from syncscope.errors import SyncscopeError
-from syncscope.findings.report import Finding, TraceReport
+from syncscope.findings.report import TraceReport
 from syncscope.graph import Graph, build_graph
 from syncscope.graph.attribution.code_locations import Places
 from syncscope.graph.parallel.collectives import Collectives, find_collectives
@@ -38,7 +37,6 @@ class Study(Struct, frozen=True):
     diagnoses: Diagnoses  # By finding id
     predictions: Predictions | None
     report: TraceReport
-    dormant: Diagnoses
 
     @property
     def graph(self) -> Graph:
@@ -61,11 +59,6 @@ class Study(Struct, frozen=True):
             known = ", ".join(list(self.diagnoses)[:10]) or "none"
             raise SyncscopeError(f"{self.trace.source}: there is no finding '{finding}' (its findings: {known})")
         return self.diagnoses[finding]
-
-    def dormant_findings(self, rule: str) -> list[Finding]:
-        """What the report leaves out, with no prediction."""
-        diagnoses = {key: each for key, each in self.dormant.items() if each.rule.name == rule}
-        return conclude(self.context, diagnoses, None, self.report.verdict.bound)[0]
 
     def _replayable(self) -> Predictions:
         if self.predictions is None:
@@ -123,7 +116,7 @@ def study_trace(trace: Trace) -> Study:
     context.on_syncs.extend(on_syncs)
     usual = assess(context, on_syncs, is_modelled)
     others = [assess(_within(context, kind.run), on_syncs, is_modelled) for kind in graph.steps.kinds[1:]]
-    return Study(context, usual.diagnoses, usual.predictions, trace_report(usual, others), usual.dormant)
+    return Study(context, usual.diagnoses, usual.predictions, trace_report(usual, others))
 
 
 def _within(context: Context, steps: range) -> Context:

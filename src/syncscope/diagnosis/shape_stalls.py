@@ -33,11 +33,6 @@ def has_slow_calls(context: Context) -> bool:
     return run is not None and any(stall.is_slow_call and stall.count > 1 for stall in run.stalls)
 
 
-def may_plan_attention(context: Context) -> bool:
-    """Whether slow calls that the trace missed may be cuDNN's planning."""
-    return has_slow_calls(context) and any(map(_PLANNERS["attention"], context.graph.trace.names))
-
-
 def slow_steps(context: Context) -> tuple[Ints, int]:
     """With the time that they take beyond a usual step's."""
     graph, kinds = context.graph, context.graph.steps.kinds

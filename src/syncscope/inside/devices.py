@@ -26,6 +26,11 @@ def gpu_in_use() -> int | None:
     return next((index for index in candidates if bindings._cuda_hasPrimaryContext(index)), None)
 
 
+def is_capturing() -> bool:
+    """While a CUDA graph is captured, kernels are recorded and do not run."""
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 def cuda_is_yet_to_start() -> bool:
     """A profiler starts the driver, which then ignores a new CUDA_VISIBLE_DEVICES and fails in forked children."""
     backend: Any = torch.backends.cuda

@@ -99,9 +99,9 @@ class _Comparison:
             began, sent = known.elapsed, slots[: self._at_once]
             with self._crew() as crew:
                 fit = Wave(crew, self._machine, known, self._budget, self._enter).run(sent, is_judged=True)
-            seconds, was_crowded = known.elapsed - began, fit < len(sent)
+            seconds = known.elapsed - began
             self._at_once = min(self._at_once, fit)
-            slots = [slot for slot in slots[fit if was_crowded else len(sent) :] if slot[1] < FEWEST_ROUNDS]
+            slots = [slot for slot in slots[min(fit, len(sent)) :] if slot[1] < FEWEST_ROUNDS]
             if known.has_result and not known.timetable.turns:  # No step is timed in these runs.
                 is_open = known.agreement.status == "unknown" and known.agreement.compared
                 slots = [slot for slot in slots if slot[0] == "before" and is_open]

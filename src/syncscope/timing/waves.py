@@ -77,10 +77,8 @@ class Wave:
         starts_all = shares.starts_all_at_once(machine.cores) and known.settings.step_on != "none"
         waiting = [crew.start(*slot, is_judged=True) for slot in others] if starts_all else []
         began = machine.now()
-        if self._table.opening is None:
-            crew.observe(leaders, Stretch(None if known.settings.step_on == "none" else _FIRST_STEPS), is_settled=False)
-        else:
-            crew.observe(leaders, self._opening, is_settled=False)
+        first = Stretch(None if known.settings.step_on == "none" else _FIRST_STEPS)
+        crew.observe(leaders, self._table.opening or first, is_settled=False)
         pair = [run.measured for run in leaders]
         host_need = 0 if starts_all else crew.free_at_first - machine.free_memory()
         fit = shares.rounds_that_fit(

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from syncscope.inside import facts
-from syncscope.inside.devices import cuda_is_yet_to_start
-from syncscope.inside.patching import autograd, cuda, uncompiled
+from syncscope.inside.devices import cuda_is_yet_to_start, is_capturing
+from syncscope.inside.patching import autograd, uncompiled
 from syncscope.inside.recorder.other_profilers import ONE_PROFILER, OtherProfilers
 from syncscope.inside.recorder.planner import Plan, Planner
 from syncscope.inside.recorder.results import Results, steps_in_words
@@ -78,7 +78,7 @@ class Recorder:
     @uncompiled(callees=True)
     def step(self) -> None:
         # While a CUDA graph is captured nothing runs, and a sync would be an error.
-        if self._is_running() and not (cuda.is_initialized() and cuda.is_current_stream_capturing()):
+        if self._is_running() and not is_capturing():
             self._guarded(self._next_step)
 
     def cut_window(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
+from syncscope.inside.devices import is_capturing
 from syncscope.inside.patching import AnyFunction, cuda, is_compiling, uncompiled
 from syncscope.inside.trial.journal import Journal
 
@@ -52,8 +53,7 @@ class Hooks:
         """Not while a graph is captured or traced, since our kernels would become part of it."""
         if get_worker_info() is not None:
             return False
-        is_capturing = cuda.is_initialized() and cuda.is_current_stream_capturing()
-        if is_capturing or torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack():
+        if is_capturing() or torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack():
             self._note_hidden()
             return False
         return True

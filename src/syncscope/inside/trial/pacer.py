@@ -12,7 +12,7 @@ from typing import TextIO
 
 import torch
 
-from syncscope.inside.devices import gpu_in_use
+from syncscope.inside.devices import gpu_in_use, is_capturing
 from syncscope.inside.patching import compiled_frames, cuda, uncompiled
 from syncscope.inside.step_timer import StepTimer
 from syncscope.inside.steps import StepListener
@@ -61,8 +61,7 @@ class Pacer(StepListener):
 
     @uncompiled(callees=True)
     def step_ended(self) -> None:
-        # While a CUDA graph is captured nothing runs.
-        if self._owner != os.getpid() or (cuda.is_initialized() and cuda.is_current_stream_capturing()):
+        if self._owner != os.getpid() or is_capturing():
             return
         step = self._last_step = self._journal.step
         self._stepped_at = time.monotonic()

@@ -48,11 +48,12 @@ def _steps_that_differ(original: Record, edited: Record) -> Iterator[int]:
     evidence = Evidence(original, edited)
     checks = (*check_losses(evidence), *check_calls(evidence, first_gradients_agree=False))
     yield from (each.step for each in checks if each.status != "identical")
+    observed = original.values_of("observed")
     for key, rows in original.weights.items():
         equal_until = 0  # The snapshots are some steps apart.
         for step in sorted(rows.keys() & edited.weights.get(key, {}).keys()):
             if distance(rows[step][1:], edited.weights[key][step][1:]):
-                yield max([equal_until, *(each for each in original.values_of("observed") if each < step - 1)]) + 1
+                yield max([equal_until, *(each for each in observed if each < step - 1)]) + 1
                 break
             equal_until = step
     old, new = _roundings(original), _roundings(edited)

@@ -10,7 +10,7 @@ from syncscope.timing.agreement import words
 from syncscope.timing.agreement.calls import check_calls, check_losses, output_drift, with_feedback
 from syncscope.timing.agreement.envelope import FACTOR, LASTING, Drift, distance
 from syncscope.timing.agreement.evidence import Check, Evidence
-from syncscope.timing.agreement.facts import are_alike, check_facts
+from syncscope.timing.agreement.facts import check_facts
 from syncscope.timing.agreement.files import check_files
 from syncscope.timing.agreement.printed import check_lines, printed_lines
 from syncscope.timing.agreement.record import Record
@@ -140,7 +140,7 @@ def _check_schedules(original: Record, edited: Record) -> Iterator[Check]:
         before, after = (sorted(rate for each in side for rate in each[count]) for side in (old, new))
         peak = max(map(abs, before))
         for one, other in zip(before, after, strict=True):
-            if not are_alike([[one]], [[other]]) and abs(one - other) > 1e-3 * peak + 1e-12:
+            if abs(one - other) > 1e-3 * peak + 1e-12:
                 mismatch = "the rate that the scheduler would set", f"{one:.7g}", f"{other:.7g}"
                 yield Check("rate schedules", "outside", int(count), int(count), mismatch, math.inf)
                 return
