@@ -28,10 +28,10 @@ def with_real_output(block):
 
 
 def pages():
-    written = [DOCS / "symptoms.md", DOCS / "commands.md"]
+    written = [DOCS / "guides/symptoms.md", DOCS / "reference/commands.md"]
     return {
         **{page: CONSOLE_BLOCK.sub(with_real_output, page.read_text(encoding="utf-8")) for page in written},
-        DOCS / "rules.md": rules_page(RULES.values()),
+        DOCS / "reference/rules.md": rules_page(RULES.values()),
         DOCS / "report.schema.json": json.dumps(report_schema(), indent=2) + "\n",
     }
 

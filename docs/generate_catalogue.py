@@ -8,7 +8,7 @@ from pathlib import Path
 
 from syncscope.catalogue import load_catalogue
 
-PAGE = Path(__file__).resolve().with_name("catalogue.md")
+PAGE = Path(__file__).resolve().parent / "reference/catalogue.md"
 MARK = "<!-- The rest is written by docs/generate_catalogue.py -->\n"
 
 

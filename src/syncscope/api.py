@@ -1,4 +1,4 @@
-"""The Python API. docs/python.md is its manual."""
+"""The Python API. docs/guides/python.md is its manual."""
 
 import html
 from collections.abc import Iterable, Mapping

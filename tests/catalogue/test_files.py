@@ -8,7 +8,7 @@ from syncscope.catalogue import Setting, load_catalogue
 from syncscope.errors import FileError
 from syncscope.findings.report import Frame
 
-PAGE = (ROOT / "docs/catalogue.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/catalogue.md").read_text(encoding="utf-8")
 OURS = re.search(r"(?s)```toml\n(library = .*?)```", PAGE)[1]
 PLACE = '{ function = "ourlib/losses.py:focal_loss", op = "aten::is_nonzero" }'
 
@@ -69,7 +69,7 @@ def test_different_remedies_that_fit_equally_give_none(load):
     ],
 )
 def test_a_bad_file_gets_its_cause_and_the_next_step(load, old, new, cause):
-    with pytest.raises(FileError, match=f"ours.toml: .*{cause}.*docs/catalogue.md"):
+    with pytest.raises(FileError, match=f"ours.toml: .*{cause}.*docs/reference/catalogue.md"):
         load(OURS.replace(old, new))
 
 

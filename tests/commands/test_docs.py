@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from syncscope.cli import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "traces/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "traces/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def text_of(page):
@@ -30,7 +30,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/walk-through.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/tutorial.md"], ids=lambda page: page.name)
 def test_excerpts_are_of_real_output(page, monkeypatch):
     monkeypatch.chdir(ROOT / "benchmarks/programs")
     excerpts = re.findall(r"(?s)```text\n\$ syncscope (.*?)\n(.*?)```", text_of(page))
@@ -42,5 +42,5 @@ def test_excerpts_are_of_real_output(page, monkeypatch):
 
 def test_the_python_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(re.search(r"(?s)```python\n(.*?)```", text_of(ROOT / "docs/python.md"))[1], {})
+    exec(re.search(r"(?s)```python\n(.*?)```", text_of(ROOT / "docs/guides/python.md"))[1], {})
     assert "{'type': 'sync', 'exact': True}" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""The examples of docs/ci.md."""
+"""The examples of docs/guides/ci.md."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from gate.made_reports import report, sync
 from syncscope.gate.check import check_report
 from syncscope.gate.settings import Settings
 
-PAGE = (Path(__file__).parents[2] / "docs/ci.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/ci.md").read_text(encoding="utf-8")
 GITHUB, GITLAB = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -27,7 +27,7 @@ class Fit(NamedTuple):
 
 
 class Place(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A sync must fit every field that is given, and one item of each list. docs/catalogue.md says what each means."""
+    """A sync must fit every field that is given, and one item of each list. See docs/reference/catalogue.md."""
 
     function: _OneOrMore = ()
     through: _OneOrMore = ()

@@ -13,7 +13,7 @@ from syncscope.errors import FileError
 
 _Text = Annotated[str, Meta(min_length=1)]
 _Table = TypeVar("_Table", bound=Struct)
-_FORMAT = 'The format is under "Your own entries" in docs/catalogue.md.'
+_FORMAT = 'The format is under "Your own entries" in docs/reference/catalogue.md.'
 
 
 class Known(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the reader refuses. docs/input.md states each limit."""
+"""What the reader refuses. docs/reference/input.md states each limit."""
 
 import os
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""Replays the graph under edits, to a steady state. docs/replay.md describes the model."""
+"""Replays the graph under edits, to a steady state. docs/reference/replay.md describes the model."""

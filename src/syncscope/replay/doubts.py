@@ -1,4 +1,4 @@
-"""What a prediction rests on, and the confidence that this earns. docs/replay.md has the thresholds' reasons."""
+"""What a prediction rests on, and the confidence that this earns. See docs/reference/replay.md."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The host time that the profiler added, row by row. docs/replay.md says how each constant was measured.
+"""The host time that the profiler added, row by row. docs/reference/replay.md says how each constant was measured.
 
 Hosts differ severalfold, and a host with cold caches is slower at the profiler's work as at its own. So the cost is a
 share of each stretch between two event boundaries. A long stretch is real work, and only its first part counts.
