@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from syncscope.fixes import trainer_graphs
+from syncscope.fixes.launches import trainer_graphs
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.optimizer import unfused_update
-from syncscope.fixes import fused_optimizer
+from syncscope.fixes.launches import fused_optimizer
 from syncscope.fixes.manual import scalers
 from syncscope.fixes.recipe import Fix
 

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
-from syncscope.fixes.fused_optimizer import FUSABLE
+from syncscope.fixes.launches.fused_optimizer import FUSABLE
 from syncscope.graph.loop.phases import launched_in
 from syncscope.graph.spans import Spans
 from syncscope.graph.structure.nesting import named

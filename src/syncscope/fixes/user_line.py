@@ -5,9 +5,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 
-from syncscope.fixes import deferred_reads, indices, rare_checks, rare_logging
 from syncscope.fixes.manual import branches, copies, reads, shapes
 from syncscope.fixes.recipe import Fix
+from syncscope.fixes.syncs import deferred_reads, indices, rare_checks, rare_logging
 
 _LONGEST = 600
 _LOGGING = re.compile(

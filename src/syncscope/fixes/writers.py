@@ -5,37 +5,31 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from syncscope.findings.report import Finding
-from syncscope.fixes import (
+from syncscope.fixes.change import Change
+from syncscope.fixes.kernels import channels_last, fused_attention, mixed_precision, tf32
+from syncscope.fixes.launches import compiled_model, foreach_average, fused_optimizer, static_cache, trainer_graphs
+from syncscope.fixes.loading import lasting_workers, workers
+from syncscope.fixes.switches import (
     anomaly_detection,
-    argument_checks,
     autotuning,
-    channels_last,
     checkpointing,
-    compiled_model,
-    constants,
     cudnn_attention,
-    deferred_reads,
     distributed_switches,
+    needless_work,
+)
+from syncscope.fixes.syncs import (
+    argument_checks,
+    constants,
+    deferred_reads,
     empty_cache,
-    foreach_average,
-    fused_attention,
-    fused_optimizer,
     indices,
-    lasting_workers,
     library_settings,
     metric_update,
-    mixed_precision,
-    needless_work,
     rare_checks,
     rare_logging,
-    static_cache,
     synchronize,
-    tf32,
-    trainer_graphs,
     uploads,
-    workers,
 )
-from syncscope.fixes.change import Change
 from syncscope.fixes.whole_step import writer as whole_step
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source.edits import DeclinedError

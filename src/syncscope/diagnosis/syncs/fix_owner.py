@@ -10,9 +10,10 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.hardware_advice import fix_for_scaler
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site, calling_library
-from syncscope.fixes import rare_logging, trainer_graphs
-from syncscope.fixes.manual import copies, honest, reads, start_up
+from syncscope.fixes.launches import trainer_graphs
+from syncscope.fixes.manual import copies, no_remedy, reads, start_up
 from syncscope.fixes.recipe import Fix, Recipe
+from syncscope.fixes.syncs import rare_logging
 from syncscope.fixes.user_line import UserLine
 from syncscope.graph.attribution.code_locations import Place
 from syncscope.graph.waiting.syncs import SyncKind
@@ -51,7 +52,7 @@ def advise(rule: SyncRule, site: Site, context: Context, syncs: Ints) -> tuple[A
         advice = replace(advice, fix=reads.KEEP_IT_RARE())
     is_settled = rule.fits_libraries or advice.fix.owner in ("setting", "needed")
     if site.library and site.place.library_frame and not is_settled:
-        fix = honest.UNKNOWN_LIBRARY_PLACE(library=site.library, function=site.place.library_frame.function)
+        fix = no_remedy.UNKNOWN_LIBRARY_PLACE(library=site.library, function=site.place.library_frame.function)
         return replace(advice, fix=fix), site.library
     if advice.fix.owner == "library":
         namespace = (site.custom_op or "aten").partition("::")[0]
@@ -68,7 +69,7 @@ def advise_by_stack(advice: Advice, place: Place, catalogue: Catalogue) -> tuple
         ), entry.library
     if library and place.library_frame:
         return replace(
-            advice, fix=honest.UNKNOWN_LIBRARY_PLACE(library=library, function=place.library_frame.function)
+            advice, fix=no_remedy.UNKNOWN_LIBRARY_PLACE(library=library, function=place.library_frame.function)
         ), library
     return replace(advice, fix=UserLine(place.location.source if place.location else None).needed() or advice.fix), None
 

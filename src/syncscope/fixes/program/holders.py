@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from syncscope.fixes import rare_logging
 from syncscope.fixes.change import Change
 from syncscope.fixes.program.reads import Kind
+from syncscope.fixes.syncs import rare_logging
 from syncscope.fixes.writing import Request
 from syncscope.source import editing, scopes, syntax, values
 from syncscope.source.edits import DeclinedError

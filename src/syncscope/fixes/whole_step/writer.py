@@ -5,8 +5,8 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from syncscope.fixes import argument_checks
 from syncscope.fixes.change import Change, Rung
+from syncscope.fixes.syncs import argument_checks
 from syncscope.fixes.whole_step import function, helper_file, regions, sorting
 from syncscope.fixes.whole_step.evidence import Evidence, is_check
 from syncscope.fixes.writing import Request, Writer

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from syncscope.inside.facts.places import Places
 from syncscope.inside.facts.scene import attributes_of
+from syncscope.inside.facts.user_frames import UserFrames
 
 _SAMPLED, _MOST_PARTS, _DEEPEST, _MOST_BYTES = 64, 2000, 5, 1 << 16
 _ATOMS = (bool, int, float, str, bytes, type(None))
@@ -32,10 +32,10 @@ def is_in_memory(dataset: object) -> bool:
 class Contents:
     """A sample of all that can be reached from the data set and the collate function. It holds none of that."""
 
-    def __init__(self, places: Places, *roots: object) -> None:
+    def __init__(self, user_frames: UserFrames, *roots: object) -> None:
         self.reads: set[str] = set()
         self.has_generator = False
-        self._places = places
+        self._user_frames = user_frames
         self._seen: set[int] = set()
         self.fingerprint = [self._print(each, 0) for each in roots]
 
@@ -76,7 +76,7 @@ class Contents:
 
     def _named_by(self, function: FunctionType) -> Iterator[object]:
         code = function.__code__
-        if not self._places.is_users(code.co_filename):
+        if not self._user_frames.is_users(code.co_filename):
             return
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         named = {name: function.__globals__[name] for name in _loaded(code, "GLOBAL") if name in function.__globals__}
@@ -89,7 +89,7 @@ class Contents:
             yield from members.values()
 
     def _is_users_module(self, value: object) -> bool:
-        return isinstance(value, ModuleType) and self._places.is_users(vars(value).get("__file__") or "<none>")
+        return isinstance(value, ModuleType) and self._user_frames.is_users(vars(value).get("__file__") or "<none>")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -15,7 +15,7 @@ import torch
 
 from syncscope.inside.devices import gpu_in_use
 from syncscope.inside.facts import SETTINGS_SUFFIXES
-from syncscope.inside.facts.places import Places
+from syncscope.inside.facts.user_frames import UserFrames
 from syncscope.inside.patching import cuda
 from syncscope.support.cores import usable_cores
 from syncscope.support.masking import mask_words
@@ -28,7 +28,7 @@ _FIRST_WITH_BF16 = 8
 _MOST_SETTINGS_BYTES = 1 << 18  # A larger file holds data.
 
 
-def environment(places: Places, opened: Iterable[str], device: str) -> dict[str, Any]:
+def environment(user_frames: UserFrames, opened: Iterable[str], device: str) -> dict[str, Any]:
     main = getattr(sys.modules.get("__main__"), "__file__", None)
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     # A launcher's process may be the one that read the file.
@@ -47,9 +47,11 @@ def environment(places: Places, opened: Iterable[str], device: str) -> dict[str,
         "matmul_precision": _matmul_precision(),
         "cudnn_benchmark": bool(torch.backends.cudnn.benchmark),
         "deterministic": torch.are_deterministic_algorithms_enabled() or bool(torch.backends.cudnn.deterministic),
-        "main": places.name(main) if main and places.is_users(main) else None,
+        "main": user_frames.name(main) if main and user_frames.is_users(main) else None,
         "argv": [os.path.basename(sys.argv[0]), *mask_words(sys.argv[1:])] if sys.argv else [],
-        "configs": [places.name(each) for each in dict.fromkeys([*named, *opened]) if _is_settings(each, places)],
+        "configs": [
+            user_frames.name(each) for each in dict.fromkeys([*named, *opened]) if _is_settings(each, user_frames)
+        ],
     }
     if (gpu := gpu_in_use()) is not None:
         properties = cuda.get_device_properties(gpu)
@@ -73,10 +75,10 @@ def _version(name: str) -> object:
     return vars(sys.modules[name]).get("__version__") if sys.modules.get(name) else None
 
 
-def _is_settings(file: str, places: Places) -> bool:
+def _is_settings(file: str, user_frames: UserFrames) -> bool:
     """One outside the project keeps its absolute name, which is nobody else's business."""
     is_small = os.path.isfile(file) and os.path.getsize(file) <= _MOST_SETTINGS_BYTES
-    return is_small and places.is_users(file) and not os.path.isabs(places.paths[file] or "")
+    return is_small and user_frames.is_users(file) and not os.path.isabs(user_frames.paths[file] or "")
 
 
 def _matmul_precision() -> str:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from syncscope.inside.facts.places import Places, Stack, Where
 from syncscope.inside.facts.scene import Scene
+from syncscope.inside.facts.user_frames import Stack, UserFrames, Where
 
 _OF_NO_OBJECT = ("backward", "clip")
 _MOST_IN_ORDER = 256
@@ -87,12 +87,12 @@ class Events:
         )
         return sum(matches) / max(len(steps), 1)
 
-    def stored(self, places: Places, index_of: Callable[[object], int | None]) -> list[list[dict[str, Any]]]:
+    def stored(self, user_frames: UserFrames, index_of: Callable[[object], int | None]) -> list[list[dict[str, Any]]]:
         return [
             [
                 {
                     "kind": event.kind,
-                    "stack": places.stored(event.stack),
+                    "stack": user_frames.stored(event.stack),
                     "through": event.through,
                     "index": index_of(event.subject),
                     "holder": None if event.kind in _OF_NO_OBJECT else self.holder(event.stack, event.subject),

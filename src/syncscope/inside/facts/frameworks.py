@@ -9,7 +9,7 @@ from typing import Any
 from syncscope.inside.facts.hooks import Hooks
 from syncscope.inside.facts.libraries import CLASSES
 from syncscope.inside.facts.origins import Origin, Register, origin_of, passed_to
-from syncscope.inside.facts.places import Places
+from syncscope.inside.facts.user_frames import UserFrames
 from syncscope.inside.facts.values import plain_fields
 from syncscope.inside.patching import GradScaler
 
@@ -17,8 +17,8 @@ _MOST = 16
 
 
 class Frameworks:
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, user_frames: UserFrames) -> None:
+        self._user_frames = user_frames
         self._followed: set[type] = set()
         self._made = Register[Origin]()
         self._listed: list[tuple[str, Origin, dict[str, Any]]] = []
@@ -37,12 +37,12 @@ class Frameworks:
     ) -> Callable[[Any], None] | None:
         if self._made.get(made) or len(self._listed) >= _MOST:
             return None
-        origin = self._made.add(made, origin_of(made, self._places, partial(passed_to, init, args, kwargs)))
+        origin = self._made.add(made, origin_of(made, self._user_frames, partial(passed_to, init, args, kwargs)))
         return lambda _: self._listed.append((kind, origin, _settings(made, names)))
 
     def stored(self) -> list[dict[str, Any]]:
         return [
-            {"kind": kind, "origin": origin.stored(self._places), "settings": settings}
+            {"kind": kind, "origin": origin.stored(self._user_frames), "settings": settings}
             for kind, origin, settings in self._listed
         ]
 

@@ -21,7 +21,7 @@ from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks
 from syncscope.inside.facts.memory import Keeping, memory_of
 from syncscope.inside.facts.origins import Origin, Register, origin_of, passed_to
-from syncscope.inside.facts.places import Places
+from syncscope.inside.facts.user_frames import UserFrames
 from syncscope.inside.facts.values import described, plain_fields, type_name
 
 _MOST, _MOST_EPOCHS_COMPARED = 32, 4
@@ -52,9 +52,9 @@ class _Thread(threading.local):
 
 
 class Loaders:
-    def __init__(self, places: Places, events: Events) -> None:
+    def __init__(self, user_frames: UserFrames, events: Events) -> None:
         self.listed: list[Loader] = []
-        self._places, self._events = places, events
+        self._user_frames, self._events = user_frames, events
         self._loaders, self._iterators = Register[Loader](), Register[Loader]()
         self._by_dataset: dict[int, Loader] = {}  # The one that was iterated last
         self._thread = _Thread()
@@ -92,7 +92,7 @@ class Loaders:
     def _made(self, init: Any, loader: DataLoader[Any], /, *args: Any, **kwargs: Any) -> Callable[[Any], None] | None:
         if self._loaders.get(loader) or len(self.listed) >= _MOST:
             return None
-        entry = Loader(origin_of(loader, self._places, partial(passed_to, init, args, kwargs)))
+        entry = Loader(origin_of(loader, self._user_frames, partial(passed_to, init, args, kwargs)))
         self.listed.append(self._loaders.add(loader, entry))
 
         def made(_: object) -> None:
@@ -109,7 +109,7 @@ class Loaders:
     def _iterated(self, loader: DataLoader[Any]) -> Callable[[Any], None] | None:
         if (entry := self._loaders.get(loader)) is None:
             return None
-        entry.origin.note("iterated", self._places.here().stack)
+        entry.origin.note("iterated", self._user_frames.here().stack)
         entry.epochs += 1
         self._by_dataset[id(loader.dataset)] = entry
         if entry.epochs <= _MOST_EPOCHS_COMPARED:
@@ -125,7 +125,7 @@ class Loaders:
         return began
 
     def _compare(self, dataset: object, collate: object, entry: Loader) -> None:
-        contents = Contents(self._places, dataset, collate)
+        contents = Contents(self._user_frames, dataset, collate)
         if entry.fingerprint is not None:
             entry.fields["changes"] = entry.fields.get("changes") or contents.fingerprint != entry.fingerprint
         entry.fingerprint = contents.fingerprint
@@ -140,7 +140,7 @@ class Loaders:
         if (entry := self._iterators.get(iterator)) is None or self.is_fetching or self._events.is_crowded:
             return None
         loader = next((loader for loader, each in self._loaders.alive() if each is entry), None)
-        self._events.add("fetch", self._places.here(), entry, loader)
+        self._events.add("fetch", self._user_frames.here(), entry, loader)
         entry.batches.begin_turn()
         self._thread.is_fetching = True
         began = time.perf_counter()
@@ -161,13 +161,13 @@ class Loaders:
         if entry is None or entry.measured >= _MEASURED_BATCHES or (worker and worker.id):
             self._in_worker.close()
             return None
-        before = Contents(self._places, fetcher.dataset, fetcher.collate_fn).fingerprint
+        before = Contents(self._user_frames, fetcher.dataset, fetcher.collate_fn).fingerprint
         states, began = generators.host_states(), time.perf_counter()
 
         def made(_: object) -> None:
             seconds, drawn = time.perf_counter() - began, generators.advanced(states, generators.host_states())
             bits = sum(1 << generators.GENERATORS.index(name) for name in drawn)
-            has_changed = Contents(self._places, fetcher.dataset, fetcher.collate_fn).fingerprint != before
+            has_changed = Contents(self._user_frames, fetcher.dataset, fetcher.collate_fn).fingerprint != before
             _MEASURE.pack_into(entry.measures, entry.measured * _MEASURE.size, seconds, bits, has_changed)
             entry.measured += 1
 
@@ -178,8 +178,8 @@ class Loaders:
             {
                 **each.fields,
                 **_measures(each),
-                "origin": each.origin.stored(self._places),
-                "iterated": each.origin.stacks("iterated", self._places),
+                "origin": each.origin.stored(self._user_frames),
+                "iterated": each.origin.stacks("iterated", self._user_frames),
                 "epochs": each.epochs,
                 "batches": len(each.waits),
                 "batches_kept": each.batches.is_kept,

@@ -14,7 +14,7 @@ from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks, Look
 from syncscope.inside.facts.memory import Keeping
 from syncscope.inside.facts.origins import Origin, Register, origin_of
-from syncscope.inside.facts.places import Places, Stack
+from syncscope.inside.facts.user_frames import Stack, UserFrames
 from syncscope.inside.facts.values import described, dtype_name, tensors_in, type_name
 
 _MOST_MODELS, _MOST_CALLS, _MOST_CHILDREN = 64, 32, 32
@@ -60,9 +60,9 @@ class _Thread(threading.local):
 
 
 class Models:
-    def __init__(self, places: Places, events: Events) -> None:
+    def __init__(self, user_frames: UserFrames, events: Events) -> None:
         self.listed: list[Model] = []
-        self._places, self._events = places, events
+        self._user_frames, self._events = user_frames, events
         self._modules = Register[Model]()
         self._called: dict[Model, None] = {}
         self._metrics: dict[tuple[Stack, Model], None] = {}
@@ -99,10 +99,10 @@ class Models:
         return self._modules.get(module) or self._modules.add(module, Model(Origin(type(module))))
 
     def _made(self, module: Module, *_: object, **__: object) -> None:
-        self._modules.add(module, Model(origin_of(module, self._places)))
+        self._modules.add(module, Model(origin_of(module, self._user_frames)))
 
     def _copy_made(self, module: Module, _state: object) -> None:
-        where = self._places.here()
+        where = self._user_frames.here()
         self._modules.add(module, Model(Origin(type(module), where.stack, where.through), is_copy=True))
 
     def _noting(self, use: str, *, every: bool = False) -> Look:
@@ -111,7 +111,7 @@ class Models:
         def note(module: Module, *_: object, **__: object) -> Callable[[Any], None] | None:
             is_inner = self._thread.is_in_method
             if every or not is_inner:
-                self._entry(module).origin.note(use, self._places.here().stack)
+                self._entry(module).origin.note(use, self._user_frames.here().stack)
             if is_inner:
                 return None
             self._thread.is_in_method = True
@@ -125,7 +125,7 @@ class Models:
         is_inner = self._thread.calling or (self._is_main_calling and not is_main)
         if is_inner or torch._C._current_graph_task_id() != -1 or self._events.is_crowded:
             return None
-        model, where = self._entry(module), self._places.here()
+        model, where = self._entry(module), self._user_frames.here()
         calls, states = None, None
         if not _METRICS.isdisjoint(map(type_name, type(module).__mro__)):
             self._metrics[where.stack, model] = None
@@ -190,7 +190,7 @@ class Models:
                 "name": name,
                 "type": type_name(type(child)),
                 "parameters": sum(each.numel() for each in _parameters(child)),
-                "stack": self._places.stored(self._entry(child).origin.stack),
+                "stack": self._user_frames.stored(self._entry(child).origin.stack),
             }
             for name, child in list(module.named_children())[:_MOST_CHILDREN]
         ]
@@ -209,13 +209,13 @@ class Models:
         return [
             {
                 **model.fields,
-                "origin": model.origin.stored(self._places),
+                "origin": model.origin.stored(self._user_frames),
                 "owner": self.listed.index(model.owner) if model.owner in self.listed else None,
                 "calls": [self._stored_calls(model, stack) for stack in model.calls],
                 "optimizers": trainers_of(model.parameter_ids),
                 "is_copy": model.is_copy,
                 "is_random": model.is_random,
-                "moved": model.origin.stacks("moved", self._places),
+                "moved": model.origin.stacks("moved", self._user_frames),
             }
             for model in self.listed
         ]
@@ -224,7 +224,7 @@ class Models:
         calls = model.calls[stack]
         training, grad_enabled, autocast = (sorted(set(each), key=str) for each in zip(*calls.modes, strict=True))
         return {
-            "stack": self._places.stored(stack),
+            "stack": self._user_frames.stored(stack),
             "through": calls.through,
             "holder": self._events.holder(stack, model),
             "per_step": self._events.per_step("call", model, stack),
@@ -241,7 +241,7 @@ class Models:
         return [
             {
                 "type": type_name(metric.origin.kind),
-                "stack": self._places.stored(stack),
+                "stack": self._user_frames.stored(stack),
                 "holder": self._events.holder(stack, metric),
                 "per_step": self._events.per_step("metric", metric, stack),
             }

@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks, Look, quietly
 from syncscope.inside.facts.origins import Origin, Register, origin_of, passed_to
-from syncscope.inside.facts.places import Places
+from syncscope.inside.facts.user_frames import UserFrames
 from syncscope.inside.facts.values import dtype_name, plain_fields, type_name
 from syncscope.inside.patching import GradScaler, is_compiling, uncompiled
 
@@ -37,10 +37,10 @@ class Scheduler:
 
 
 class Optimizers:
-    def __init__(self, places: Places, events: Events, on_new: Callable[[], None]) -> None:
+    def __init__(self, user_frames: UserFrames, events: Events, on_new: Callable[[], None]) -> None:
         self.listed: list[Optimizer] = []
         self.schedulers: list[Scheduler] = []
-        self._places, self._events, self._on_new = places, events, on_new
+        self._user_frames, self._events, self._on_new = user_frames, events, on_new
         self._optimizers, self._schedulers = Register[Optimizer](), Register[Scheduler]()
         self._running: set[str] = set()  # Kinds of event, so that only the outermost call counts
 
@@ -81,7 +81,7 @@ class Optimizers:
     def _made(self, init: Any, optimizer: TorchOptimizer, /, *args: Any, **kwargs: Any) -> Callable[[Any], None] | None:
         if self._optimizers.get(optimizer) or len(self.listed) >= _MOST:
             return None
-        entry = Optimizer(origin_of(optimizer, self._places, partial(passed_to, init, args, kwargs)))
+        entry = Optimizer(origin_of(optimizer, self._user_frames, partial(passed_to, init, args, kwargs)))
         self.listed.append(self._optimizers.add(optimizer, entry))
         self._on_new()
 
@@ -94,7 +94,7 @@ class Optimizers:
     def _scheduler_made(self, init: Any, scheduler: Any, /, *args: Any, **kwargs: Any) -> Callable[[Any], None] | None:
         if self._schedulers.get(scheduler) or len(self.schedulers) >= _MOST:
             return None
-        entry = Scheduler(origin_of(scheduler, self._places, partial(passed_to, init, args, kwargs)))
+        entry = Scheduler(origin_of(scheduler, self._user_frames, partial(passed_to, init, args, kwargs)))
         self.schedulers.append(self._schedulers.add(scheduler, entry))
         self._running.add("scheduler")  # It takes a step as it is made.
 
@@ -111,7 +111,7 @@ class Optimizers:
 
     def _used(self, use: str, owner: object, *_: object, **__: object) -> None:
         if entry := self._entry(owner) if isinstance(owner, TorchOptimizer) else self._schedulers.get(owner):
-            entry.origin.note(use, self._places.here().stack)
+            entry.origin.note(use, self._user_frames.here().stack)
 
     def _event(self, kind: str) -> Look:
         def note(*args: Any, **kwargs: Any) -> Callable[[Any], None] | None:
@@ -125,7 +125,7 @@ class Optimizers:
                 subject = self._entry(first if kind == "zero_grad" else kwargs.get("optimizer") or args[1])
             if kind == "scaler_step" and isinstance(subject, Optimizer):
                 subject.fields["scaled"] = args[0].is_enabled()
-            self._events.add(kind, self._places.here(), subject, first)
+            self._events.add(kind, self._user_frames.here(), subject, first)
             self._running.add(kind)
             return lambda _: self._running.discard(kind)
 
@@ -134,7 +134,7 @@ class Optimizers:
     def _stepped(self, optimizer: TorchOptimizer, has_closure: bool) -> None:
         if (entry := self._optimizers.get(optimizer)) is None:
             return
-        self._events.add("optimizer", self._places.here(), entry, optimizer)
+        self._events.add("optimizer", self._user_frames.here(), entry, optimizer)
         gradients = (each.grad for group in optimizer.param_groups for each in group["params"])
         entry.fields["sparse_gradients"] = any(each is not None and each.is_sparse for each in gradients)
         entry.fields["closure"] = has_closure
@@ -161,7 +161,7 @@ class Optimizers:
         return [
             {
                 **each.fields,
-                "origin": each.origin.stored(self._places),
+                "origin": each.origin.stored(self._user_frames),
                 "changing": sorted(each.changing),
                 "backwards_per_step": self._events.per_step("backward"),
             }
@@ -171,7 +171,7 @@ class Optimizers:
     def stored_schedulers(self) -> list[dict[str, Any]]:
         return [
             {
-                "origin": each.origin.stored(self._places),
+                "origin": each.origin.stored(self._user_frames),
                 "optimizer": self.listed.index(each.optimizer) if each.optimizer else None,
             }
             for each in self.schedulers

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
-from syncscope.inside.facts.places import Places, Stack
 from syncscope.inside.facts.scene import locals_of
+from syncscope.inside.facts.user_frames import Stack, UserFrames
 from syncscope.inside.facts.values import plain_fields, type_name
 
 _MOST_STACKS = 8
@@ -30,21 +30,21 @@ class Origin:
         if len(stacks := self.uses.setdefault(use, {})) < _MOST_STACKS:
             stacks[stack] = None
 
-    def stacks(self, use: str, places: Places) -> list[Any]:
-        return [places.stored(each) for each in tuple(self.uses.get(use, ()))]
+    def stacks(self, use: str, user_frames: UserFrames) -> list[Any]:
+        return [user_frames.stored(each) for each in tuple(self.uses.get(use, ()))]
 
-    def stored(self, places: Places) -> dict[str, Any]:
+    def stored(self, user_frames: UserFrames) -> dict[str, Any]:
         return {
             "type": type_name(self.kind),
             "bases": [type_name(each) for each in self.kind.__mro__[1:-1]],
-            "stack": places.stored(self.stack),
+            "stack": user_frames.stored(self.stack),
             "through": self.through,
             "arguments": self.arguments,
-            **{use: self.stacks(use, places) for use in ("copies", "saved", "resumed")},
+            **{use: self.stacks(use, user_frames) for use in ("copies", "saved", "resumed")},
         }
 
 
-def origin_of(made: object, places: Places, passed: Callable[[], dict[str, Any]] = dict) -> Origin:
+def origin_of(made: object, user_frames: UserFrames, passed: Callable[[], dict[str, Any]] = dict) -> Origin:
     """Call in an `__init__` of `made`. `passed` gives that one's arguments, which count if it is the outermost."""
     frame: FrameType | None = sys._getframe()
     outermost, arguments, others = None, None, 0
@@ -55,10 +55,10 @@ def origin_of(made: object, places: Places, passed: Callable[[], dict[str, Any]]
         may_be_own = is_init or (code.co_flags & inspect.CO_VARKEYWORDS and code.co_freevars)
         if may_be_own and code.co_argcount and (own := locals_of(frame)).get(code.co_varnames[0]) is made:
             outermost, arguments, others = frame, own if is_init else arguments, 0
-        elif places.paths[code.co_filename] is not None:
+        elif user_frames.paths[code.co_filename] is not None:
             others += 1
         frame = frame.f_back
-    where = places.here(outermost and outermost.f_back, past_torch=False)
+    where = user_frames.here(outermost and outermost.f_back, past_torch=False)
     given = passed() if arguments is None else _not_defaults(type(made), arguments)
     return Origin(type(made), where.stack, where.through, plain_fields(given))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from syncscope.inside.facts.places import span_of
+from syncscope.inside.facts.user_frames import span_of
 
 UNKNOWN = object()
 

@@ -16,8 +16,8 @@ from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks, quietly
 from syncscope.inside.facts.loaders import Loader, Loaders
 from syncscope.inside.facts.models import Model, Models
-from syncscope.inside.facts.places import Places, Stack, Where
 from syncscope.inside.facts.scene import UNKNOWN, Scene
+from syncscope.inside.facts.user_frames import Stack, UserFrames, Where
 from syncscope.inside.facts.values import described
 from syncscope.inside.patching import cuda
 from syncscope.inside.recorder.sync_hooks import SYNC_HOOKS
@@ -46,8 +46,8 @@ class _Thread(threading.local):
 class Transfers:
     wants_warnings = True
 
-    def __init__(self, places: Places, events: Events, models: Models, loaders: Loaders) -> None:
-        self._places, self._events, self._models, self._loaders = places, events, models, loaders
+    def __init__(self, user_frames: UserFrames, events: Events, models: Models, loaders: Loaders) -> None:
+        self._user_frames, self._events, self._models, self._loaders = user_frames, events, models, loaders
         self._transfers: dict[tuple[Stack, str, str], Transfer] = {}
         self._thread = _Thread()
 
@@ -91,7 +91,7 @@ class Transfers:
         target = operation if operation != "to" else _target((*args, kwargs.get("device"), kwargs.get("other")))
         if target is None or not self._is_of_interest:
             return None
-        where = self._places.here(past_torch=False)
+        where = self._user_frames.here(past_torch=False)
         loader = self._loaders.whose(tensor)
         if loader or target != tensor.device.type or not (where.through or self._loaders.is_fetching):
             non_blocking = bool(kwargs.get("non_blocking")) or any(each is True for each in args)
@@ -102,7 +102,11 @@ class Transfers:
     def _sync(self) -> None:
         if not self._is_of_interest:
             return
-        where, converting, self._thread.converting = self._places.here(past_torch=False), self._thread.converting, None
+        where, converting, self._thread.converting = (
+            self._user_frames.here(past_torch=False),
+            self._thread.converting,
+            None,
+        )
         if where.stack == converting:
             return
         scene = Scene(where.frame) if where.frame and not where.through else None
@@ -117,7 +121,7 @@ class Transfers:
         """None for what a library or a data set reads on the CPU."""
         if is_on_cpu and self._loaders.is_fetching:
             return None
-        where = self._places.here(past_torch=False)
+        where = self._user_frames.here(past_torch=False)
         return None if is_on_cpu and where.through else where
 
     def _begin(self) -> Callable[[Any], None]:
@@ -158,14 +162,16 @@ class Transfers:
             code = function.__code__
             parameters = code.co_varnames[isinstance(callee, MethodType) : code.co_argcount]
             found["parameter"] = argument if isinstance(argument, str) else dict(enumerate(parameters)).get(argument)
-            found["place"] = self._places.first_line(code) if self._places.is_users(code.co_filename) else None
+            found["place"] = (
+                self._user_frames.first_line(code) if self._user_frames.is_users(code.co_filename) else None
+            )
         return found
 
     def stored(self, index_of: Callable[[object], int | None]) -> list[dict[str, Any]]:
         return [
             {
                 **each.fields,
-                "stack": self._places.stored(each.stack),
+                "stack": self._user_frames.stored(each.stack),
                 "values": list(each.values.values()),
                 "loader": index_of(each.loader),
                 "model": index_of(each.model),

@@ -18,8 +18,8 @@ from syncscope.inside.facts.hooks import Hooks, quietly
 from syncscope.inside.facts.loaders import Loaders
 from syncscope.inside.facts.models import Models
 from syncscope.inside.facts.optimizers import Optimizers
-from syncscope.inside.facts.places import Places
 from syncscope.inside.facts.transfers import Transfers
+from syncscope.inside.facts.user_frames import UserFrames
 from syncscope.inside.patching import compiled_frames
 from syncscope.inside.steps import StepListener
 
@@ -29,12 +29,12 @@ _STEPS_AFTER = 4  # In which only memory, learning rates and the pace are looked
 class Witness(StepListener):
     def __init__(self, steps: int, settings_files: dict[str, bool]) -> None:
         self._steps, self._settings_files = steps, settings_files
-        self._places, self._events = Places(), Events()
-        self._models = Models(self._places, self._events)
-        self._optimizers = Optimizers(self._places, self._events, self._await_optimizer)
-        self._loaders = Loaders(self._places, self._events)
-        self._transfers = Transfers(self._places, self._events, self._models, self._loaders)
-        self._frameworks = Frameworks(self._places)
+        self._user_frames, self._events = UserFrames(), Events()
+        self._models = Models(self._user_frames, self._events)
+        self._optimizers = Optimizers(self._user_frames, self._events, self._await_optimizer)
+        self._loaders = Loaders(self._user_frames, self._events)
+        self._transfers = Transfers(self._user_frames, self._events, self._models, self._loaders)
+        self._frameworks = Frameworks(self._user_frames)
         self._source = ""
         self._edges: list[float] = []  # The ends of the present loop's steps
         self._environment: dict[str, Any] = {}
@@ -120,7 +120,7 @@ class Witness(StepListener):
         devices = {device for model in self._models.listed if model.calls for device in model.fields.get("devices", ())}
         device = min(devices - {"cpu", "meta"}, default="cpu")
         read = [file for file, is_only_read in tuple(self._settings_files.items()) if is_only_read]
-        self._environment = environment(self._places, read, device)
+        self._environment = environment(self._user_frames, read, device)
 
     def _stored(self) -> dict[str, Any]:
         if self._watching.is_open:
@@ -144,11 +144,11 @@ class Witness(StepListener):
             "transfers": self._transfers.stored(index_of),
             "metrics": self._models.stored_metrics(),
             "frameworks": self._frameworks.stored(),
-            "steps": self._events.stored(self._places, index_of),
+            "steps": self._events.stored(self._user_frames, index_of),
             "step_s": median(paces) if paces else None,
         }
         # Each is read once, as early as may be: the user can edit a file while the program runs.
         self._checksums |= {
-            name: checksum(file) for name, file in self._places.files.items() if name not in self._checksums
+            name: checksum(file) for name, file in self._user_frames.files.items() if name not in self._checksums
         }
         return facts | {"checksums": {name: each for name, each in self._checksums.items() if each is not None}}

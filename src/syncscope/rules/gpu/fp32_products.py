@@ -5,7 +5,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes import tf32
+from syncscope.fixes.kernels import tf32
 from syncscope.graph.attribution.kernel_classes import KERNEL_CLASSES
 from syncscope.replay.costs import Factors
 

@@ -7,7 +7,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes import mixed_precision
+from syncscope.fixes.kernels import mixed_precision
 from syncscope.fixes.manual import precision
 from syncscope.graph.attribution.kernel_classes import KERNEL_CLASSES
 from syncscope.graph.loop.phases import has_phases, launched_in

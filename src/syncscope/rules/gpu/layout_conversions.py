@@ -6,7 +6,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes import channels_last
+from syncscope.fixes.kernels import channels_last
 from syncscope.graph.arrays import distinct, pick
 from syncscope.graph.attribution.kernel_classes import KERNEL_CLASSES
 from syncscope.replay.costs import Factors

@@ -6,7 +6,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.kernel_time import FP32_PRODUCTS, kernel_ms, kernel_share, kernels_named, on_kernels
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes import fused_attention
+from syncscope.fixes.kernels import fused_attention
 from syncscope.graph.arrays import NONE, pick
 from syncscope.graph.attribution.modules_and_functions import with_backward
 from syncscope.graph.loop.phases import launched_in

@@ -5,7 +5,7 @@ import numpy as np
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes.manual import honest, host
+from syncscope.fixes.manual import host, no_remedy
 from syncscope.graph.arrays import median
 from syncscope.replay.costs import Remedy
 from syncscope.trace import NS_PER_MS, Ints
@@ -67,7 +67,7 @@ class LaunchQueueFull(TraceRule):
             fix = host.INTERLEAVE(how="launch for the streams in turn, so that each has work queued")
         else:
             cause += ", so the GPU never runs dry."
-            fix = honest.NOTHING(why=f", while the host's other work stays under {ms(holds)} at a time")
+            fix = no_remedy.NOTHING(why=f", while the host's other work stays under {ms(holds)} at a time")
         evidence = {
             "launches_per_step": launches,
             "queue_depth": queue.depth,

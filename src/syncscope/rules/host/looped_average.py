@@ -6,7 +6,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.optimizer import GPU_OF_LOOP
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes import foreach_average
+from syncscope.fixes.launches import foreach_average
 from syncscope.graph.loop.phases import launched_in
 from syncscope.graph.spans import Spans
 from syncscope.replay.costs import Estimate, Factors, Remedy

@@ -7,7 +7,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.loader_workers import Supply, is_in_memory, with_workers, without_workers, workers_now
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, SlowedSteps, TraceRule
 from syncscope.findings.units import counted, ms
-from syncscope.fixes import lasting_workers, workers
+from syncscope.fixes.loading import lasting_workers, workers
 from syncscope.fixes.manual import host, loading
 from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import NONE

@@ -8,7 +8,7 @@ from syncscope.diagnosis.cuda_graph.ways_out import Blocker
 from syncscope.diagnosis.host_time import split_host_time
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule, Trial
 from syncscope.findings.units import counted
-from syncscope.fixes import compiled_model, static_cache, trainer_graphs
+from syncscope.fixes.launches import compiled_model, static_cache, trainer_graphs
 from syncscope.fixes.manual import graphs
 from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import median

@@ -5,7 +5,7 @@ from syncscope.diagnosis.kernel_time import kernel_ms
 from syncscope.diagnosis.optimizer import GPU_OF_FOREACH, GPU_OF_LOOP, unfused_update
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms
-from syncscope.fixes import fused_optimizer
+from syncscope.fixes.launches import fused_optimizer
 from syncscope.replay.costs import Estimate, Remedy
 
 

@@ -7,7 +7,7 @@ from syncscope.diagnosis.cpu_load import is_crowded
 from syncscope.diagnosis.rule import Advice, Diagnosis, SlowedSteps, TraceRule
 from syncscope.diagnosis.shape_stalls import find_stalls
 from syncscope.findings.units import counted, ms
-from syncscope.fixes import lasting_workers
+from syncscope.fixes.loading import lasting_workers
 from syncscope.fixes.manual import host
 from syncscope.fixes.recipe import Fix
 from syncscope.graph.arrays import NONE

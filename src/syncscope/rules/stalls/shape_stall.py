@@ -5,8 +5,8 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, SlowedSteps, TraceRule
 from syncscope.diagnosis.shape_stalls import explains_slow_steps, find_stalls
 from syncscope.diagnosis.syncs.symptoms import symptoms_among, syncs_of
 from syncscope.findings.units import counted, ms
-from syncscope.fixes import autotuning, cudnn_attention
 from syncscope.fixes.manual import graphs
+from syncscope.fixes.switches import autotuning, cudnn_attention
 from syncscope.graph.arrays import NONE, distinct
 from syncscope.graph.loop.phases import launched_in
 from syncscope.graph.waiting.syncs import SyncKind

@@ -9,7 +9,7 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.syncs.symptoms import cause_of, symptoms_among
 from syncscope.findings.report import HOST_SYNC
 from syncscope.findings.units import counted
-from syncscope.fixes import anomaly_detection
+from syncscope.fixes.switches import anomaly_detection
 from syncscope.graph import Graph
 from syncscope.graph.arrays import distinct
 from syncscope.graph.spans import Spans

@@ -8,7 +8,7 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.syncs.symptoms import cause_of, symptoms_among
 from syncscope.findings.report import HOST_SYNC
 from syncscope.findings.units import counted
-from syncscope.fixes import distributed_switches
+from syncscope.fixes.switches import distributed_switches
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.attribution.code_locations import Place

@@ -7,7 +7,7 @@ from syncscope.diagnosis.kernel_time import kernel_ms
 from syncscope.diagnosis.nearby_operators import is_named
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import counted, ms
-from syncscope.fixes import needless_work
+from syncscope.fixes.switches import needless_work
 from syncscope.graph.loop.phases import launched_in
 from syncscope.graph.structure.nesting import named
 from syncscope.replay.costs import Remedy

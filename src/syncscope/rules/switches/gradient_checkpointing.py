@@ -8,7 +8,7 @@ from syncscope.diagnosis.kernel_time import kernel_ms
 from syncscope.diagnosis.nearby_operators import operator_beside
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
 from syncscope.findings.units import ms, size
-from syncscope.fixes import checkpointing
+from syncscope.fixes.switches import checkpointing
 from syncscope.graph import Graph
 from syncscope.graph.arrays import groups, pick
 from syncscope.graph.loop.phases import launched_in

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, TraceRule
-from syncscope.fixes import needless_work
+from syncscope.fixes.switches import needless_work
 from syncscope.graph.arrays import distinct
 from syncscope.replay.costs import Estimate, Factors, Remedy
 from syncscope.trace import Role

@@ -7,7 +7,7 @@ from syncscope.diagnosis.nearby_operators import is_named, operator_beside
 from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.syncs.symptoms import cause_of, symptoms_among
 from syncscope.findings.report import HOST_SYNC
-from syncscope.fixes import distributed_switches
+from syncscope.fixes.switches import distributed_switches
 from syncscope.graph.arrays import pick
 from syncscope.replay.costs import Remedy
 from syncscope.trace import Role

@@ -5,8 +5,8 @@ import numpy as np
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import empty_cache
 from syncscope.fixes.manual import host, waits
+from syncscope.fixes.syncs import empty_cache
 from syncscope.graph.arrays import pick
 from syncscope.graph.waiting.expandable_segments import slow_allocations
 from syncscope.graph.waiting.syncs import SyncKind

@@ -5,7 +5,7 @@ from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.copy_advice import copy_breakdown
 from syncscope.diagnosis.syncs.site import Site
 from syncscope.findings.units import ms
-from syncscope.fixes.manual import copies, honest
+from syncscope.fixes.manual import copies, no_remedy
 from syncscope.graph.arrays import pick
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.replay.costs import Remedy
@@ -41,7 +41,7 @@ class BackgroundCopy(SyncRule):
         if not site.on_compute_stream and not len(held):
             return Advice(
                 "A background thread waits for a stream of its own. The step's launches go on meanwhile.",
-                honest.NOTHING(why=": this is how a preloading thread should wait"),
+                no_remedy.NOTHING(why=": this is how a preloading thread should wait"),
             )
         breakdown, evidence = copy_breakdown(graph, syncs)
         cause = "A background thread copies a batch"

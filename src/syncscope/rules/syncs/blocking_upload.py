@@ -2,8 +2,8 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.copy_advice import copy_breakdown, makes_dense_copy
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import uploads
-from syncscope.fixes.manual import copies, honest
+from syncscope.fixes.manual import copies, no_remedy
+from syncscope.fixes.syncs import uploads
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import HostMemory, Ints
 
@@ -29,7 +29,7 @@ class BlockingUpload(SyncRule):
         if not site.is_plain_copy:
             # Whether that is an argument or the operator's own table, the trace does not show.
             return Advice(
-                f"{site.op} uploads something, and {stops}", honest.INSIDE_OPERATOR(op=site.op or ""), evidence
+                f"{site.op} uploads something, and {stops}", no_remedy.INSIDE_OPERATOR(op=site.op or ""), evidence
             )
         if site.following_op in ("aten::index", "aten::index_put_") and (index := site.line.for_index()):
             cause = f"Indexing with a NumPy array or a list uploads it each time, which {stops}"

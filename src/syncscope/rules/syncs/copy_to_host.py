@@ -2,7 +2,7 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.copy_advice import copy_breakdown
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes.manual import copies, honest
+from syncscope.fixes.manual import copies, no_remedy
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -31,7 +31,7 @@ class CopyToHost(SyncRule):
         if site.is_plain_copy:
             fix = site.line.for_download() or copies.DOWNLOAD_LATER()
         else:
-            fix = honest.INSIDE_OPERATOR(op=site.op or "")
+            fix = no_remedy.INSIDE_OPERATOR(op=site.op or "")
         return Advice(
             f"{subject} copies to the host and waits until all queued GPU work is done.{breakdown}", fix, evidence
         )

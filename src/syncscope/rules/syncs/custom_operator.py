@@ -4,7 +4,7 @@ from dataclasses import replace
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes.manual import honest, shapes
+from syncscope.fixes.manual import no_remedy, shapes
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -34,5 +34,5 @@ class CustomOperator(SyncRule):
         through = f"in {site.op}" if site.op else f"with {site.api}"
         return Advice(
             f"{site.custom_op} {doing} the GPU {through}, so the host stops until the work queued before it is done.",
-            honest.INSIDE_OPERATOR(op=site.custom_op or ""),
+            no_remedy.INSIDE_OPERATOR(op=site.custom_op or ""),
         )

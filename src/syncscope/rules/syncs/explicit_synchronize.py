@@ -4,8 +4,8 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.guarded_work import Guarded, guarded_by
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import synchronize
 from syncscope.fixes.manual import copies, start_up, waits
+from syncscope.fixes.syncs import synchronize
 from syncscope.graph import Graph
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints

@@ -3,8 +3,9 @@ from syncscope.diagnosis.hardware_advice import fix_for_scaler
 from syncscope.diagnosis.optimizer import unfused_update
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import fused_optimizer, rare_logging
+from syncscope.fixes.launches import fused_optimizer
 from syncscope.fixes.manual import scalers
+from syncscope.fixes.syncs import rare_logging
 from syncscope.replay.costs import Estimate, Remedy
 from syncscope.trace import Ints
 

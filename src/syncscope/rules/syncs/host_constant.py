@@ -1,7 +1,7 @@
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import constants, indices
+from syncscope.fixes.syncs import constants, indices
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints, Role
 

@@ -1,7 +1,7 @@
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes.manual import honest, reads
+from syncscope.fixes.manual import no_remedy, reads
 from syncscope.trace import Ints
 
 _UNCHECKED = {"inv": "inv", "inverse": "inv", "cholesky": "cholesky", "solve": "solve"} | {
@@ -26,5 +26,7 @@ class LinalgCheck(SyncRule):
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         variant = _UNCHECKED.get((site.op or "").removeprefix("aten::").removeprefix("linalg_"))
-        fix = reads.SKIP_LINALG_CHECK(function=variant) if variant else honest.INSIDE_OPERATOR(op=site.op or site.api)
+        fix = (
+            reads.SKIP_LINALG_CHECK(function=variant) if variant else no_remedy.INSIDE_OPERATOR(op=site.op or site.api)
+        )
         return Advice(f"{site.op} reads its error code from the GPU, which waits for all queued work.", fix)

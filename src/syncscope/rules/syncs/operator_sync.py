@@ -1,8 +1,8 @@
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import argument_checks
-from syncscope.fixes.manual import honest
+from syncscope.fixes.manual import no_remedy
+from syncscope.fixes.syncs import argument_checks
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -27,8 +27,8 @@ class OperatorSync(SyncRule):
             return Advice(
                 f"{site.op} makes a blocking copy between host and GPU. The trace lacks the copy, and so its "
                 "direction.",
-                honest.UNKNOWN_DIRECTION(),
+                no_remedy.UNKNOWN_DIRECTION(),
             )
         caller = site.op or next(reversed(site.place.ops), "the program")
         cause = f"The host waits for the GPU in {site.api}, called by {caller}. The trace does not tell why."
-        return Advice(cause, honest.INSIDE_OPERATOR(op=caller))
+        return Advice(cause, no_remedy.INSIDE_OPERATOR(op=caller))

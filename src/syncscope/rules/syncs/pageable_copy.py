@@ -2,8 +2,8 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.copy_advice import copy_breakdown, makes_dense_copy
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import uploads
 from syncscope.fixes.manual import copies
+from syncscope.fixes.syncs import uploads
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints
 

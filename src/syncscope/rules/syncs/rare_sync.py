@@ -5,8 +5,8 @@ from syncscope.diagnosis.rule import Advice, Diagnosis, TraceRule
 from syncscope.diagnosis.syncs.fix_owner import advise_by_stack
 from syncscope.findings.report import HOST_SYNC
 from syncscope.findings.units import ms
-from syncscope.fixes import rare_logging
 from syncscope.fixes.manual import reads
+from syncscope.fixes.syncs import rare_logging
 from syncscope.graph.arrays import NONE
 from syncscope.graph.attribution.code_locations import place_of_stack
 from syncscope.trace import NS_PER_MS

@@ -2,8 +2,8 @@ from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.cat_and_pool import related_operator
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import deferred_reads, rare_logging
-from syncscope.fixes.manual import honest, reads
+from syncscope.fixes.manual import no_remedy, reads
+from syncscope.fixes.syncs import deferred_reads, rare_logging
 from syncscope.graph.waiting.syncs import SyncKind
 from syncscope.trace import Ints, Role
 
@@ -66,7 +66,7 @@ class ScalarRead(SyncRule):
         if site.framework == "tensorflow":
             return Advice(f".numpy() or float(t) needs a tensor's value, {stops}", reads.ACCUMULATE_IN_TENSORFLOW())
         if site.op not in (None, "aten::item", "aten::_local_scalar_dense"):
-            recipe = reads.PASS_A_NUMBER if site.within(*_TAKE_NUMBERS) else honest.INSIDE_OPERATOR
+            recipe = reads.PASS_A_NUMBER if site.within(*_TAKE_NUMBERS) else no_remedy.INSIDE_OPERATOR
             return Advice(f"{site.op} reads a value from the GPU, {stops}", recipe(op=site.op or ""))
         cause = f".item(), float() or int() needs a GPU tensor's value, {stops}"
         related = related_operator(site) or ""

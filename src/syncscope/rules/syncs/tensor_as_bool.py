@@ -5,8 +5,8 @@ import numpy as np
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
-from syncscope.fixes import rare_checks
 from syncscope.fixes.manual import branches
+from syncscope.fixes.syncs import rare_checks
 from syncscope.graph.arrays import NONE, distinct, look_up
 from syncscope.replay.costs import Remedy
 from syncscope.trace import Ints

@@ -24,7 +24,7 @@ def span_of(code: CodeType, offset: int) -> tuple[int | None, int | None, int | 
     return next(islice(code.co_positions(), offset // 2, None))
 
 
-class Places:
+class UserFrames:
     def __init__(self) -> None:
         self.paths = PortablePaths()
         self.files: dict[str, str] = {}  # Each stored name, and the real one

@@ -1,7 +1,7 @@
 """Compiling a model whose loop and checkpoints belong to Lightning or Trainer: it must stay the same object."""
 
 from syncscope.fixes.change import Change, Rung
-from syncscope.fixes.compiled_model import ROUNDING, STEP
+from syncscope.fixes.launches.compiled_model import ROUNDING, STEP
 from syncscope.fixes.manual import graphs
 from syncscope.fixes.program import frameworks, models
 from syncscope.fixes.recipe import Example, Recipe

@@ -4,8 +4,8 @@ import ast
 import math
 
 from syncscope.findings.units import counted
-from syncscope.fixes import lasting_workers
 from syncscope.fixes.change import Change
+from syncscope.fixes.loading import lasting_workers
 from syncscope.fixes.manual import loading
 from syncscope.fixes.program import arguments, loaders, worker_harms
 from syncscope.fixes.recipe import Example, Recipe

@@ -1,0 +1,1 @@
+"""Edits that make the GPU's own work faster."""

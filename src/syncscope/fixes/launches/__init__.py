@@ -1,0 +1,1 @@
+"""Edits that do the same work with fewer launches."""

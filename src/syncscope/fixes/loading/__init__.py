@@ -1,0 +1,1 @@
+"""Edits that make a data loader keep up with the step."""

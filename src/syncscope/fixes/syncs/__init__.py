@@ -1,0 +1,1 @@
+"""Edits that remove a sync, or make it rare."""
