@@ -19,10 +19,11 @@ from unittest.mock import patch
 import torch
 from recording_overhead import resnet50
 
-from syncscope.inside.recorder import sampler, sync_counter
 from syncscope.inside.recorder.recorder import Recorder
 from syncscope.inside.recorder.settings import Settings
-from syncscope.inside.recorder.sync_hooks import SYNC_HOOKS
+from syncscope.inside.recorder.syncs import counter
+from syncscope.inside.recorder.syncs.hooks import SYNC_HOOKS
+from syncscope.inside.recorder.whole_run import sampler
 
 STEP_SECONDS = 0.010
 MANY_SYNCS, FAST_SAMPLES_SECONDS = 200, 0.002
@@ -55,7 +56,7 @@ def seconds_for(step, count=1, end_step=lambda: None):
 def watching(folder):
     """The watch as it is after its opening steps, with no window."""
     recorder = Recorder(Settings(folder, skip=0, timed=10**9), tell=lambda _: None)
-    with patch.object(sampler, "_OPENING_SAMPLES", 0), patch.object(sync_counter, "_ALWAYS_COUNTED_STEPS", 4):
+    with patch.object(sampler, "_OPENING_SAMPLES", 0), patch.object(counter, "_ALWAYS_COUNTED_STEPS", 4):
         recorder.start()
         yield recorder
         recorder.finish()
@@ -86,11 +87,11 @@ def parts(step, folder, seconds):
     samples = (plain + more) / FAST_SAMPLES_SECONDS
     sample = (more - edge) / samples
     print(f"A sample: {sample * 1e6:.0f} ± {error / samples * 1e6:.0f} µs")
-    with patch.object(sync_counter, "_SYNC_COST_NS", 1), patch.object(sampler, "_INTERVAL_SECONDS", 1000):
+    with patch.object(counter, "_SYNC_COST_NS", 1), patch.object(sampler, "_INTERVAL_SECONDS", 1000):
         _, more, error = added(tiny_kernels(MANY_SYNCS), folder, seconds, block=3)
     sync = (more - edge) / MANY_SYNCS
     print(f"A sync: {sync * 1e6:.1f} ± {error / MANY_SYNCS * 1e6:.1f} µs")
-    most_syncs = sync_counter._MOST_COST_SHARE * STEP_SECONDS * 1e9 / sync_counter._SYNC_COST_NS
+    most_syncs = counter._MOST_COST_SHARE * STEP_SECONDS * 1e9 / counter._SYNC_COST_NS
     total = edge + sample * STEP_SECONDS / sampler._INTERVAL_SECONDS + sync * most_syncs
     print(f"Their sum for a step of 10 ms, with all the syncs that are counted: {total / STEP_SECONDS:.2%}")
 

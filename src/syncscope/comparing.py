@@ -17,9 +17,10 @@ from syncscope.gate.diff import Diff, diff_reports
 from syncscope.gate.loading import load_or_analyze
 from syncscope.gate.result import GateResult
 from syncscope.gate.settings import Settings, find_settings, load_settings
-from syncscope.render import changes_text, csv, junit, markdown, sarif
+from syncscope.render import csv, junit, markdown, sarif
 from syncscope.render.bench import render_bench
 from syncscope.render.changes import render_json
+from syncscope.render.text.changes import render_check_text, render_diff_text
 from syncscope.running import Command
 from syncscope.timing.versions import version_named
 
@@ -39,7 +40,7 @@ class DiffResult(Diff):
     def render(self, format: str = "text") -> str:
         return _in_format(
             format,
-            text=lambda: changes_text.render_diff_text(self),
+            text=lambda: render_diff_text(self),
             json=lambda: render_json(self),
             markdown=lambda: markdown.render_diff_markdown(self),
             csv=lambda: csv.render_diff_csv(self),
@@ -55,7 +56,7 @@ class CheckResult(GateResult, dict=True):
     def render(self, format: str = "text") -> str:
         return _in_format(
             format,
-            text=lambda: changes_text.render_check_text(self),
+            text=lambda: render_check_text(self),
             json=lambda: render_json(self),
             markdown=lambda: markdown.render_check_markdown(self),
             sarif=vars(self)["_sarif"],

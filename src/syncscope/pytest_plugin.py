@@ -86,7 +86,7 @@ def _failure(trace: Path, max_syncs: int, root: Path) -> str | None:
     from syncscope.errors import SyncscopeError
     from syncscope.gate.check import check_report
     from syncscope.gate.settings import Settings, find_settings
-    from syncscope.render.changes_text import render_check_text
+    from syncscope.render.text.changes import render_check_text
 
     try:
         settings = Settings(max_syncs_per_step=max_syncs, accept=find_settings(root).accept)

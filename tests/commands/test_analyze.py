@@ -15,7 +15,7 @@ import syncscope
 from syncscope.cli import main
 from syncscope.findings.document import decode_report, encode_json
 from syncscope.render.formats import FORMATS
-from syncscope.render.text import render_text
+from syncscope.render.text.report import render_text
 from syncscope.rules import RULES
 
 ROOT = Path(__file__).parents[2]

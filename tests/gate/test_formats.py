@@ -18,12 +18,12 @@ from syncscope.findings.report import Notice, Verdict
 from syncscope.gate.check import check_report
 from syncscope.gate.diff import diff_reports
 from syncscope.gate.settings import Accepted, Settings
-from syncscope.render.changes_text import render_check_text, render_diff_text
 from syncscope.render.csv import render_check_csv, render_csv, render_diff_csv
 from syncscope.render.junit import render_check_junit, render_junit
 from syncscope.render.markdown import render_check_markdown, render_diff_markdown, render_markdown
 from syncscope.render.markdown_text import code, prose
 from syncscope.render.sarif import render_sarif
+from syncscope.render.text.changes import render_check_text, render_diff_text
 
 SCHEMA = json.loads(gzip.decompress((Path(__file__).parent / "sarif-schema/sarif-2.1.0-rtm.5.json.gz").read_bytes()))
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])

@@ -132,11 +132,11 @@ def test_compiled_code_is_neither_broken_nor_compiled_again(tmp_path, kind, func
 
 def test_a_warning_from_outside_pythons_reach_has_its_line_and_is_not_printed(tmp_path, monkeypatch, capfd):
     """No operator warns of a sync on a CPU, so another of torch's C++ warnings stands in."""
-    from syncscope.inside.recorder import sync_hooks
+    from syncscope.inside.recorder.syncs import hooks
 
-    if not sync_hooks.SYNC_HOOKS.is_quiet:
+    if not hooks.SYNC_HOOKS.is_quiet:
         pytest.skip("needs Linux")
-    monkeypatch.setattr(sync_hooks, "_SYNC_WARNING", "var(): degrees of freedom")
+    monkeypatch.setattr(hooks, "_SYNC_WARNING", "var(): degrees of freedom")
 
     def work():
         torch.ops.aten.var(torch.ones(1))
@@ -156,7 +156,7 @@ def test_a_warning_from_outside_pythons_reach_has_its_line_and_is_not_printed(tm
 
 
 def test_a_sync_that_was_heard_beforehand_ends_with_its_threads_next_wait():
-    from syncscope.inside.recorder.sync_ends import SyncEnds
+    from syncscope.inside.recorder.syncs.ends import SyncEnds
 
     def event(name, start, end, thread=1):
         fields = {"name": name, "start_ns": start, "duration_ns": end - start, "device_resource_id": thread}
@@ -261,6 +261,6 @@ def test_ctrl_c_during_a_garbage_collection_is_not_lost(tmp_path):
 
 
 def test_a_fault_in_the_recorder_ends_only_the_recording(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("syncscope.inside.recorder.planner.Planner._decide", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("syncscope.inside.recorder.whole_run.planner.Planner._decide", lambda *_, **__: 1 / 0)
     assert len(step_names(record(tmp_path, loops=40))) == 5
     assert "stopping early: division by zero" in capsys.readouterr().err

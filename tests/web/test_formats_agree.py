@@ -9,7 +9,7 @@ import pytest
 from syncscope.analysis import analyze_paths
 from syncscope.render.markdown import render_markdown
 from syncscope.render.page.report import overview_of
-from syncscope.render.text import render_text
+from syncscope.render.text.report import render_text
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"

@@ -40,7 +40,7 @@ def command(
     if format_name not in ("csv", "junit"):
         _add_edits(analysis)
     if format_name == "text":
-        from syncscope.render.text import render_text
+        from syncscope.render.text.report import render_text
 
         emit(render_text(analysis.report, *terminal_style(output), everything), output)
     else:

@@ -82,11 +82,12 @@ def command(
 
 
 def _render(report: "Report", result: "GateResult", format_name: str, output: Path | None) -> str:
-    from syncscope.render import changes_text, csv, junit, markdown, sarif
+    from syncscope.render import csv, junit, markdown, sarif
     from syncscope.render.changes import render_json
+    from syncscope.render.text.changes import render_check_text
 
     return {
-        "text": lambda: changes_text.render_check_text(result, *terminal_style(output)),
+        "text": lambda: render_check_text(result, *terminal_style(output)),
         "json": lambda: render_json(result),
         "markdown": lambda: markdown.render_check_markdown(result),
         "sarif": lambda: sarif.render_sarif(report, result),

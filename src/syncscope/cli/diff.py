@@ -22,9 +22,9 @@ def command(before: str, after: str, format_name: str, output: Path | None) -> N
     from syncscope.gate.diff import diff_reports
     from syncscope.gate.loading import load_or_analyze
     from syncscope.render.changes import render_json
-    from syncscope.render.changes_text import render_diff_text
     from syncscope.render.csv import render_diff_csv
     from syncscope.render.markdown import render_diff_markdown
+    from syncscope.render.text.changes import render_diff_text
 
     refuse_overwrite(output, [before, after])
     with progress_bar() as progress:

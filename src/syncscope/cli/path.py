@@ -16,7 +16,7 @@ def command(trace: str, step_number: int | None, step: int | None, format_name: 
     """Show the critical path of a step."""
     from syncscope.analysis import study_one
     from syncscope.analysis.questions import critical_path_answer, step_numbered
-    from syncscope.render.text_answers import critical_path_text
+    from syncscope.render.text.answers import critical_path_text
 
     if step is not None and step_number is not None:
         raise click.UsageError("give --step-number or --step, not both")

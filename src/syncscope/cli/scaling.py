@@ -26,7 +26,7 @@ def command(
     Each RUN is a folder of ranks, or the trace of a single one.
     """
     from syncscope.analysis.job.scaling import compare_scaling
-    from syncscope.render.text_answers import scaling_text
+    from syncscope.render.text.answers import scaling_text
 
     if len(runs) < 2:
         raise click.UsageError("Give two runs or more.")

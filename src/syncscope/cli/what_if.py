@@ -65,8 +65,8 @@ def command(
     halves the time. --ranks predicts the step and the throughput, with the same batch for each rank and in all.
     """
     from syncscope.analysis import analyze_paths
-    from syncscope.render.text_answers import what_if_text
-    from syncscope.render.text_world_size import world_size_text
+    from syncscope.render.text.answers import what_if_text
+    from syncscope.render.text.world_size import world_size_text
 
     resizes = bool(ranks) or link is not None or latency is not None
     if not (fix or host or kernels or queue_depth or resizes):

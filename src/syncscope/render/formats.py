@@ -1,6 +1,6 @@
 """Every format of `syncscope analyze`. Each is imported when it is asked for."""
 
-import importlib
+import pkgutil
 from typing import TYPE_CHECKING
 
 from syncscope.errors import SyncscopeError
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from syncscope.analysis import Analysis
 
 FORMATS = ("text", "json", "html", "markdown", "sarif", "junit", "csv")
+_MODULES = {"text": "text.report"}  # The others have the format's name.
 
 
 def render(analysis: "Analysis", format_name: str) -> str:
@@ -17,6 +18,6 @@ def render(analysis: "Analysis", format_name: str) -> str:
         raise SyncscopeError(f"there is no format '{format_name}'; choose from {', '.join(FORMATS)}")
     if format_name == "json":
         return encode_json(analysis.report).decode()
-    renderer = getattr(importlib.import_module(f"syncscope.render.{format_name}"), f"render_{format_name}")
+    renderer = pkgutil.resolve_name(f"syncscope.render.{_MODULES.get(format_name, format_name)}:render_{format_name}")
     text: str = renderer(analysis if format_name == "html" else analysis.report)
     return text

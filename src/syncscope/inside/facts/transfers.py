@@ -20,7 +20,7 @@ from syncscope.inside.facts.scene import UNKNOWN, Scene
 from syncscope.inside.facts.user_frames import Stack, UserFrames, Where
 from syncscope.inside.facts.values import described
 from syncscope.inside.patching import cuda
-from syncscope.inside.recorder.sync_hooks import SYNC_HOOKS
+from syncscope.inside.recorder.syncs.hooks import SYNC_HOOKS
 
 _MOST, _MOST_VALUES, _LOOKS_AT_NAMES = 200, 8, 4
 _CONVERSIONS = ("float", "int", "bool", "index")

@@ -13,12 +13,12 @@ from syncscope.inside import facts
 from syncscope.inside.devices import cuda_is_yet_to_start, is_capturing
 from syncscope.inside.patching import autograd, uncompiled
 from syncscope.inside.recorder.other_profilers import ONE_PROFILER, OtherProfilers
-from syncscope.inside.recorder.planner import Plan, Planner
 from syncscope.inside.recorder.results import Results, steps_in_words
-from syncscope.inside.recorder.run_watch import RunWatch
-from syncscope.inside.recorder.saver import saving
 from syncscope.inside.recorder.settings import NO_CUDA_YET, Settings, say
 from syncscope.inside.recorder.signals import before_termination, uninterrupted
+from syncscope.inside.recorder.whole_run.planner import Plan, Planner
+from syncscope.inside.recorder.whole_run.run_watch import RunWatch
+from syncscope.inside.recorder.whole_run.saver import saving
 from syncscope.inside.recorder.window import Window, drain_gpu
 from syncscope.inside.step_timer import Timings
 

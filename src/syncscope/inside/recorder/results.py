@@ -7,11 +7,11 @@ from typing import Any
 
 from syncscope.inside import facts
 from syncscope.inside.patching import cuda
-from syncscope.inside.recorder.planner import Plan
-from syncscope.inside.recorder.run_watch import RunWatch
 from syncscope.inside.recorder.settings import Settings, make_directory
 from syncscope.inside.recorder.stored_frames import Sources
 from syncscope.inside.recorder.trace_file import TraceFile
+from syncscope.inside.recorder.whole_run.planner import Plan
+from syncscope.inside.recorder.whole_run.run_watch import RunWatch
 from syncscope.inside.recorder.window import Window
 
 

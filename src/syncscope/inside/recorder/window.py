@@ -13,13 +13,13 @@ from torch.profiler import ProfilerActivity, profile, record_function
 from syncscope.inside.devices import gpu_in_use
 from syncscope.inside.patching import autograd, cuda
 from syncscope.inside.recorder.context import HostContext
-from syncscope.inside.recorder.copy_hooks import marking_copies
-from syncscope.inside.recorder.debug_mode import DebugMode
 from syncscope.inside.recorder.settings import Settings, say
 from syncscope.inside.recorder.stored_frames import Sources
-from syncscope.inside.recorder.sync_ends import CLOCK, SyncEnds
-from syncscope.inside.recorder.sync_hooks import POLLS, SYNC_HOOKS, wrapped
-from syncscope.inside.recorder.sync_stacks import SyncStacks
+from syncscope.inside.recorder.syncs.copy_hooks import marking_copies
+from syncscope.inside.recorder.syncs.debug_mode import DebugMode
+from syncscope.inside.recorder.syncs.ends import CLOCK, SyncEnds
+from syncscope.inside.recorder.syncs.hooks import POLLS, SYNC_HOOKS, wrapped
+from syncscope.inside.recorder.syncs.stacks import SyncStacks
 from syncscope.inside.recorder.teardown import can_detach, detaching
 from syncscope.inside.recorder.trace_file import STEP, TraceFile
 from syncscope.inside.step_timer import Timings

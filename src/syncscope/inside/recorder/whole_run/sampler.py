@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import torch
 
-from syncscope.inside.recorder.background import in_background
 from syncscope.inside.recorder.stored_frames import Frame
+from syncscope.inside.recorder.whole_run.background import in_background
 
 Place = tuple[bool, tuple[Frame, ...]]  # Whether the garbage collector was running, and the stack from the outside in
 

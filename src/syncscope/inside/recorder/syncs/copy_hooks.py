@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from syncscope.inside.patching import AnyFunction, compiled_frames, patched, uncompiled
-from syncscope.inside.recorder.sync_hooks import OnSync, marked
+from syncscope.inside.recorder.syncs.hooks import OnSync, marked
 
 _COPIES = ("to", "cuda", "copy_")
 

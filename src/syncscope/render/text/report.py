@@ -21,8 +21,8 @@ from syncscope.render.sections.idle import idle_causes
 from syncscope.render.sections.ranks import lanes_in_text
 from syncscope.render.sections.section import has_steps
 from syncscope.render.terminal import DEFAULT_WIDTH, fields, heading, line, to_string
-from syncscope.render.text_findings import FindingsText
-from syncscope.render.text_sections import drawn, memory_curve
+from syncscope.render.text.findings import FindingsText
+from syncscope.render.text.sections import drawn, memory_curve
 
 _CHART_WIDTH, _UNEVEN = 72, 1.5
 

@@ -6,14 +6,14 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from syncscope.inside.patching import cuda
-from syncscope.inside.recorder.debug_mode import DebugMode
-from syncscope.inside.recorder.sampler import Sampler, Samples
 from syncscope.inside.recorder.settings import Settings
-from syncscope.inside.recorder.slow_steps import SlowSteps, TimedStep
-from syncscope.inside.recorder.step_log import StepLog
 from syncscope.inside.recorder.stored_frames import FrameTable, Sources
-from syncscope.inside.recorder.sync_counter import SyncCounter
-from syncscope.inside.recorder.sync_hooks import SYNC_HOOKS
+from syncscope.inside.recorder.syncs.counter import SyncCounter
+from syncscope.inside.recorder.syncs.debug_mode import DebugMode
+from syncscope.inside.recorder.syncs.hooks import SYNC_HOOKS
+from syncscope.inside.recorder.whole_run.sampler import Sampler, Samples
+from syncscope.inside.recorder.whole_run.slow_steps import SlowSteps, TimedStep
+from syncscope.inside.recorder.whole_run.step_log import StepLog
 from syncscope.inside.step_timer import StepTimer
 
 _REFRESH_STEPS = 16

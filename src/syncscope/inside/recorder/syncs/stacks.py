@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from syncscope.inside.recorder.stored_frames import Frame, FrameTable, Sources
-from syncscope.inside.recorder.sync_ends import SyncEnds
+from syncscope.inside.recorder.syncs.ends import SyncEnds
 
 _Mark = tuple[str, Any, int, int, int]  # Kind, raw stack, id of the innermost module or 0, start, end
 

@@ -14,7 +14,7 @@ from syncscope.render.plain import beneath_text, library_text, place_text
 from syncscope.render.sections import advice_sections
 from syncscope.render.sections.items import Items, blocking, rarity
 from syncscope.render.terminal import fields, heading, line
-from syncscope.render.text_sections import drawn
+from syncscope.render.text.sections import drawn
 
 _MOST_ITEMS = 6
 _MOST_PLACES = 4

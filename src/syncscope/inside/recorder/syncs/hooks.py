@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import torch
 
 from syncscope.inside.patching import AnyFunction, is_compiling, patched, uncompiled
-from syncscope.inside.recorder.debug_mode import DebugMode
-from syncscope.inside.recorder.native_warnings import NativeWarnings
-from syncscope.inside.recorder.warning_filter import FirstFilter
+from syncscope.inside.recorder.syncs.debug_mode import DebugMode
+from syncscope.inside.recorder.syncs.native_warnings import NativeWarnings
+from syncscope.inside.recorder.syncs.warning_filter import FirstFilter
 
 # Is told the kind, the calling frame, the start and the end. "around" spans a call; a warning comes "after" its
 # operator has returned or, from C++, "before" the wait.

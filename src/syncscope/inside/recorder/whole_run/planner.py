@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
-from syncscope.inside.recorder.other_ranks import OtherRanks
-from syncscope.inside.recorder.run_watch import RunWatch
+from syncscope.inside.recorder.whole_run.other_ranks import OtherRanks
+from syncscope.inside.recorder.whole_run.run_watch import RunWatch
 from syncscope.inside.step_timer import Timings
 from syncscope.support.recurrence import Beat, find_beat
 

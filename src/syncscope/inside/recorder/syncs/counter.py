@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any
 
 from syncscope.inside.recorder.paths import PortablePaths
-from syncscope.inside.recorder.step_log import StepLog
 from syncscope.inside.recorder.stored_frames import Frame, FrameTable
+from syncscope.inside.recorder.whole_run.step_log import StepLog
 
 _Key = tuple[object, ...]  # The file, first line and instruction of each frame
 

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from syncscope.inside.recorder.background import in_background
 from syncscope.inside.recorder.signals import native_handler
+from syncscope.inside.recorder.whole_run.background import in_background
 
 _END = b"\0"
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1, 60

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, NamedTuple
 
-from syncscope.inside.recorder.sampler import Place, Samples
 from syncscope.inside.recorder.stored_frames import FrameTable
+from syncscope.inside.recorder.whole_run.sampler import Place, Samples
 from syncscope.support.recurrence import Beat, find_beat, slow_beats
 
 _BATCH, _LEAST_NEIGHBOURS, _NEIGHBOURS = 32, 16, 48

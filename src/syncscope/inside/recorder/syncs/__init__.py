@@ -1,0 +1,1 @@
+"""Notices each sync as it happens, with its Python stack."""

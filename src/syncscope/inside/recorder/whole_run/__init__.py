@@ -1,0 +1,1 @@
+"""Watches all the steps of a run at little cost, and chooses which to record."""
