@@ -43,7 +43,7 @@ def test_accepted_syncs_do_not_count():
 
 def test_an_acceptance_that_fits_nothing_is_pointed_out():
     result = check_report(report(), Settings(accept=[Accepted(rule="scalar-read", reason="Logging")]))
-    assert (result.outcome, result.notes) == ("passed", ['No sync fits the finding accepted as "Logging".'])
+    assert (result.outcome, result.notes) == ("passed", ['No sync matches the finding accepted as "Logging".'])
 
 
 def test_the_worst_rank_counts():

@@ -181,14 +181,14 @@ def test_diff_sets_the_predicted_gain_beside_the_achieved(syncscope, traces, two
 def test_a_saved_report_gives_the_same_diff_as_its_trace(syncscope, two_sites, baseline):
     from_trace = syncscope("diff", two_sites("item_fixed"), two_sites("after")).stdout
     assert "1 fixed" in from_trace
-    assert '"Matrix products run without tensor cores" still holds' in from_trace
+    assert '"Matrix products run without tensor cores" is still there' in from_trace
     assert syncscope("diff", baseline, two_sites("after")).stdout == from_trace
 
 
 def test_a_cause_that_only_begins_to_pay_is_not_new(syncscope, two_sites):
     diff = json.loads(syncscope("diff", two_sites("after"), two_sites("item_fixed"), "--format", "json").stdout)
     assert [each["after"][0]["op"] for each in diff["changes"] if each["status"] == "new"] == ["aten::nonzero"]
-    assert '"Matrix products run without tensor cores" held before too, and is now worth fixing.' in diff["notes"]
+    assert '"Matrix products run without tensor cores" was there before too, and is now worth fixing.' in diff["notes"]
 
 
 def test_the_same_input_gives_the_same_bytes(two_sites, tmp_path):

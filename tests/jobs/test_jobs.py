@@ -62,7 +62,7 @@ def test_ranks_that_take_turns_being_late_are_not_stragglers(tmp_path):
 
     job = syncscope.analyze(write_job(tmp_path, 4, step)).job
     assert (job.straggler_ranks, job.step_ms) == ([], about(27))
-    assert "no one always last" in job.verdict.summary
+    assert "no rank is always last" in job.verdict.summary
 
 
 def test_a_sync_on_one_rank_stalls_them_all(tmp_path):

@@ -82,13 +82,13 @@ def test_the_ranks_on_one_clock_show_the_bubble(tmp_path):
     report = job_of(tmp_path, [12, 12], micro_batches=1)
     first, second = (rank.activity[20::40] for rank in report.job.ranks)
     assert (report.job.clock.duration_ms, first, second) == (about(24), "ffwwwwwwbbbb", "wwffbbbbwwww")
-    assert "Ranks on one clock" in report.render()
+    assert "Timeline of all ranks" in report.render()
 
 
 def test_a_heavy_stage_is_not_shown_as_good_news(tmp_path):
     report = job_of(tmp_path, [3, 9])
     for part in (job_summary(report.job, [], "a step"), *map(rank_summary, report.traces)):
-        assert part["badge"] == {"text": "Limited by a heavy stage", "tone": "warn"}
+        assert part["badge"] == {"text": "Limited by a slow stage", "tone": "warn"}
     assert (report.job.verdict.bound, report.job.verdict.is_good) == ("gpu", False)
 
 

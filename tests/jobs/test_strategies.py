@@ -106,7 +106,7 @@ def test_an_unknown_strategy_is_said_and_gets_no_remedy_that_depends_on_it(tmp_p
         rank.update()
 
     report = job_of(tmp_path, 2, step)
-    assert "the strategy cannot be told" in report.render().splitlines()[0]
+    assert "the strategy is unknown" in report.render().splitlines()[0]
     assert only(report.job.findings, category="communication").fix_kind == "check-the-link"
     with pytest.raises(syncscope.SyncscopeError, match="does not show how the job is split"):
         report.on_ranks(4)

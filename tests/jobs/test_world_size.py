@@ -42,7 +42,7 @@ def test_another_link_from_the_command(folder):
     arguments = ["what-if", str(folder / "rank0.pt.trace.json"), "--ranks", "4", "--link", "40", "--latency", "500"]
     answer = json.loads(CliRunner().invoke(main, [*arguments, "--format", "json"]).stdout)
     assert answer["per_rank_batch"]["sizes"][0]["step_ms"] == about(24 + 3 + 6 * 0.5)
-    assert "The prediction takes 40 GB/s and 500 µs a hop." in CliRunner().invoke(main, arguments).stdout
+    assert "The prediction assumes 40 GB/s and 500 µs a hop." in CliRunner().invoke(main, arguments).stdout
 
 
 def test_a_fix_and_another_size_combine(tmp_path):

@@ -140,7 +140,7 @@ def test_data_parallel_on_one_gpu_is_no_obstacle_to_a_graph(tmp_path):
 
 def test_real_replica_threads_take_turns(shared):
     report = study_file(shared / "captures/data_parallel/before.pt.trace.json.gz").report
-    assert "take turns" in only(report.findings, category="data-parallel").cause
+    assert "compete for" in only(report.findings, category="data-parallel").cause
 
 
 def test_real_peer_copies_are_counted_by_route(shared):

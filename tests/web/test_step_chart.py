@@ -26,7 +26,7 @@ def test_mouse_and_keys_give_a_steps_number_time_cause_and_finding(page, open_fi
     expect(card.locator(".step-tick")).to_have_text(["20", "40", "60", "80"])
 
     chart.hover(position=point_at(chart, 40, 2, 81))
-    expect(said).to_have_text(re.compile(r"Step 40: 13\.\d msIts time is usual"))
+    expect(said).to_have_text(re.compile(r"Step 40: 13\.\d msIts time is typical"))
     chart.click(position=point_at(chart, 36, 2, 81))
     page.mouse.move(0, 0)
     expect(said).to_have_text(re.compile(r"Step 36: 175 ms.*(batch|loader).*See finding"))

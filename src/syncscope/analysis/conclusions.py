@@ -141,4 +141,4 @@ def _where_it_occurs(graph: Graph, counts: np.ndarray, gain: Gain | None, scope:
         return " It happens only in steps that the figures leave out, such as warm-up."
     if gain is None:
         return " It is not in the replayed steps."
-    return f" It is not in the usual step, so its gain is over {scope}."
+    return f" It is not in the typical step, so its speedup is over {scope}."

@@ -16,9 +16,9 @@ from syncscope.findings.units import counted
 from syncscope.rules.host.tiny_kernels import TinyKernels
 
 _HOLDS = {
-    "step": "One CUDA graph can hold the whole step.",
-    "model": "A CUDA graph can hold the model, but not the whole step.",
-    "none": "A CUDA graph cannot hold the step or the model.",
+    "step": "One CUDA graph can capture the whole step.",
+    "model": "A CUDA graph can capture the model, but not the whole step.",
+    "none": "A CUDA graph cannot capture the step or the model.",
 }
 _OTHER_LIMITS = {"gpu": "the GPU", "input": "the data loader", "communication": "communication"}
 
@@ -54,7 +54,7 @@ def with_ways_out(findings: Iterable[Finding], report: CudaGraph | None) -> list
     """A sync that gains nothing alone says why it is not harmless."""
     ways = {each.finding: each for each in report.ways_out} if report and report.advised else {}
     return [
-        replace(each, cause=f"{each.cause} A CUDA graph cannot hold this sync.")
+        replace(each, cause=f"{each.cause} A CUDA graph cannot capture this sync.")
         if each.id in ways and not each.harmless and (each.predicted_speedup or 1) < WORTHWHILE
         else each
         for each in findings
@@ -110,7 +110,7 @@ class _Pricing:
         speedup = max(self._speedup("model-calls" if method == "compile" else method, fixed), 1)
         added = speedup * float(self._replay.steps_ns([fixed])[0]) / self._replay.baseline.step_ns
         if limit := _OTHER_LIMITS.get(self._assessment.verdict_alone.bound):
-            why = f"{limit} is the limit"
+            why = f"{limit} is the bottleneck"
         elif added < WORTHWHILE:
             why = "it would gain little" + " once the syncs are fixed" * bool(fixed)
         else:

@@ -25,18 +25,19 @@ def loader_limits(predictions: Predictions, diagnoses: Diagnoses) -> list[str | 
     baseline, plan = predictions.replay.baseline, predictions.plan
     limits: list[str | None] = [None] * len(plan)
     if (at := first_to_outrun_loader(predictions, diagnoses)) is not None:
-        limits[at] = "From here on the data loader may be the limit. Record again to see."
+        limits[at] = "The data loader may now be the bottleneck. Record again to check."
     key, supply = next(((key, each.supply) for key, each in diagnoses.items() if each.supply), ("", None))
     fixed_at = next((at for at, stage in enumerate(plan) if key in stage.fixes), len(plan))
     for at, stage in enumerate(plan[:fixed_at]):
         if stage.step_ns <= _AT_ITS_PACE * baseline.loader_ns:
-            limits[at] = "The data loader is now the limit."
+            limits[at] = "The data loader is now the bottleneck."
     if supply:
         said = supply.words(supply.step_ns)
         for at, stage in enumerate(plan[fixed_at:], fixed_at):
             if stage.step_ns <= _AT_ITS_PACE * supply.fastest_ns:
                 limits[at] = (
-                    f"The data loader is now the limit, even with {supply.words(stage.step_ns)}: make samples cheaper."
+                    f"The data loader is now the bottleneck, even with {supply.words(stage.step_ns)}: make samples "
+                    "cheaper."
                 )
             elif (needed := supply.words(stage.step_ns)) != said:
                 said, limits[at] = needed, f"To keep up with this, the data loader needs {needed}."

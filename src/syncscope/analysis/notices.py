@@ -34,7 +34,10 @@ def _on_steps(baseline: Baseline) -> Iterator[tuple[str, str]]:
         how = graph.trace.profiler.to_mark_steps
         yield "no-steps", f"No steps were found, so the figures are for one pass over the whole trace. {how}"
     elif len(graph.steps.steady) < 2:
-        yield "one-step", "Only one step could be replayed, and is taken to repeat. Record five or so."
+        yield (
+            "one-step",
+            ("Only one step could be replayed, so the prediction assumes that it repeats. Record about five steps."),
+        )
     outside = zip(("start-up before the first step", "shutdown after the last"), graph.outside_the_steps, strict=True)
     if parts := [f"{ms(ns / NS_PER_MS)} of {part}" for part, ns in outside if ns > baseline.recorded_step_ns / 2]:
         yield "outside-the-steps", f"The trace also holds {' and '.join(parts)}. Step times and gains leave that out."
@@ -42,7 +45,7 @@ def _on_steps(baseline: Baseline) -> Iterator[tuple[str, str]]:
         yield (
             "partly-replayed",
             f"Of {len(graph.steps.steady):,} steady steps, the replay takes the {counted(len(replayed), 'step')} most "
-            "like their average. All are searched for syncs and stalls.",
+            "like their average. All steps are searched for syncs and stalls.",
         )
     if waiting := graph.awaiting_requests.total:
         yield (
@@ -61,7 +64,7 @@ def _on_replay(baseline: Baseline) -> Iterator[tuple[str, str]]:
     if baseline.error > POOR_REPLAY:
         yield (
             "poor-replay",
-            f"Replayed with no edit, the step is {baseline.error:.0%} off the recorded one, so predictions are rough.",
+            f"Replayed with no fix, the step is {baseline.error:.0%} off the recorded one, so predictions are rough.",
         )
     if baseline.unexplained_share > POOR_REPLAY:
         yield (
@@ -77,8 +80,9 @@ def _on_plan(assessment: Assessment) -> Iterator[tuple[str, str]]:
         speedup = trusted.replay.baseline.step_ns / trusted.plan[-1].step_ns
         yield (
             LOADER_MAY_LIMIT,
-            f"With the whole plan, the DataLoader's workers must deliver {speedup:.1f}x as fast. A trace does not show "
-            "what they have to spare: record again, and raise num_workers if the GPU then waits for data.",
+            f"With the whole plan, the DataLoader's workers must deliver {speedup:.1f}x as fast. The trace does not "
+            "show whether they can. Record again after the fixes, and raise num_workers if the GPU then waits for "
+            "data.",
         )
 
 
@@ -96,9 +100,9 @@ def _on_timings(baseline: Baseline, run: WholeRun | None) -> Iterator[tuple[str,
     if run is not None and run.median_step_ns > _SLOWED * timed:
         recording = baseline.graph.trace.recording
         reason = (
-            "The profiler was gone by then, so the program's pace or the machine's load has changed."
+            "The profiler was detached by then, so the program's speed or the machine's load has changed."
             if isinstance(recording, MarkedRecording) and recording.detached
-            else "A profiler slows launches even once it has stopped, so the run's times may be too long."
+            else "A profiler slows launches even after it has stopped, so the run's times may be too long."
         )
         yield (
             "slower-after-profiler",
@@ -109,5 +113,5 @@ def _on_timings(baseline: Baseline, run: WholeRun | None) -> Iterator[tuple[str,
         yield (
             "uneven-timings",
             f"The {len(timings)} steps timed before the recording average {ms(mean / NS_PER_MS)}, since the slowest "
-            f"took {ms(timings.max() / NS_PER_MS)}. The figures are of the usual step, {ms(timed / NS_PER_MS)}.",
+            f"took {ms(timings.max() / NS_PER_MS)}. The figures are for the typical step, {ms(timed / NS_PER_MS)}.",
         )

@@ -17,7 +17,7 @@ _LEAST_LOSS, _DECISIVE_LOSS = 0.06, 0.12
 _MOSTLY_WARM_UP = 0.3
 _WELL_USED = 0.85
 _UNLIKE_THE_RUN = 2  # The replayed step over the timed one
-_NO_ONE_CAUSE = "no one cause stands out, so see where its time goes"
+_NO_ONE_CAUSE = "there is no single cause, so see where its time goes"
 
 
 def why_not_modelled(graph: Graph) -> str | None:
@@ -58,7 +58,7 @@ def with_caveats(verdict: Verdict, graph: Graph, diagnoses: Diagnoses) -> Verdic
     if graph.steps.kinds and verdict.bound != "unknown":
         summary = f"In the {graph.steps.kinds[0].name} steps, {_uncapitalized(summary)}"
     if any(anomaly.code == "truncated" for anomaly in graph.anomalies) and not why_not_modelled(graph):
-        caveats.insert(0, "The file is cut off, and this is of the part that is left.")
+        caveats.insert(0, "The file is cut off, and this report covers only the part that is left.")
     return Verdict(bound=verdict.bound, summary=" ".join(filter(None, [*caveats, summary])))
 
 
@@ -85,7 +85,7 @@ def _why_unknown(context: Context) -> str:
     if _is_mostly_warm_up(context):
         return "it shows mostly start-up, so record again after a few steps of warm-up"
     if _was_disturbed(context):
-        return "something that it does not show held up the recorded steps, such as another process on the GPU"
+        return "something that it does not show delayed the recorded steps, such as another process on the GPU"
     return "much of it is waiting for something that it does not show, such as another process on the GPU"
 
 

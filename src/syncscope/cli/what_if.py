@@ -62,7 +62,8 @@ def command(
     """Predict the step time after a change.
 
     Options can be repeated and combined. NAME is part of a name or a glob, and '*' is everything. A FACTOR of 0.5
-    halves the time. --ranks predicts the step and the throughput, with the same batch for each rank and in all.
+    halves the time. --ranks predicts the step and the throughput, both for the same batch on each rank and for
+    the same global batch.
     """
     from syncscope.analysis import analyze_paths
     from syncscope.render.text.answers import what_if_text

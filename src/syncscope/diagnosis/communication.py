@@ -23,7 +23,7 @@ from syncscope.trace import Ints, Mask
 LEAST_SHARE = 0.10  # Of the step, for a finding that only says that collectives are waited for
 _LEAST_FOR_A_REMEDY = 0.03
 # One rank's words for what it cannot know. A job's report takes them out.
-ANY_LATE_RANK = " That includes any wait for a late rank."
+ANY_LATE_RANK = " The GPU's wait includes any wait for a late rank."
 UNLESS_LATE = ". One trace cannot show whether a rank is late. If none is"
 GONE = Factors(0, 0, 0)
 

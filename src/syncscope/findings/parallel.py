@@ -44,5 +44,5 @@ def splits_in_words(splits: Sequence[Split], said: int | None = None) -> str:
         for each in known
     ]
     if len(known) < len(splits):
-        words.append("other exchanges, whose strategy cannot be told" if known else "the strategy cannot be told")
+        words.append("other exchanges, whose strategy is unknown" if known else "the strategy is unknown")
     return ", and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -60,6 +60,4 @@ def _share_budget(name: str, subject: str, limit: float, shares: list[float | No
 
 
 def _unknown(name: str, subject: str, limit: float) -> Check:
-    return Check(
-        name=name, outcome="cannot-tell", message=f"{subject} cannot be told from this recording.", limit=limit
-    )
+    return Check(name=name, outcome="cannot-tell", message=f"{subject} is unknown for this recording.", limit=limit)

@@ -40,7 +40,7 @@ def check_report(
     limit = settings.max_syncs_per_step
     if limit is None and baseline is None and not checks:
         limit = 0
-        notes += ["With no baseline and no budget given, the budget is no sync at all."] if sites else []
+        notes += ["With no baseline and no budget given, no sync is allowed."] if sites else []
     status: SiteStatus = "present"
     if limit is not None:
         accepted = {site.finding.id for site in sites if _reason(site, settings)}
@@ -96,7 +96,7 @@ def _acceptance_notes(entries: list[Accepted], sites: list[Site]) -> list[str]:
     for entry in entries:
         named = [site for site in sites if entry.names(site.finding)]
         if not named:
-            notes.append(f'No sync fits the finding accepted as "{entry.reason}".')
+            notes.append(f'No sync matches the finding accepted as "{entry.reason}".')
         elif over := [site.per_step for site in named if not entry.covers(site)]:
             notes.append(
                 f'The finding accepted as "{entry.reason}" happens {max(over):g} times a step, '

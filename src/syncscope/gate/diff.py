@@ -110,7 +110,7 @@ def diff_reports(before: Report, after: Report) -> Diff:
         notes += comparison_doubts(before, after) + comparison_notes(before, after)
     comparable = has_steps(before) and has_steps(after)
     if not comparable:
-        notes.append("A recording has no steps, so step times do not compare.")
+        notes.append("A recording has no steps, so step times cannot be compared.")
     if (old_gpus := _gpus(before)) and (new_gpus := _gpus(after)) and old_gpus != new_gpus:
         notes.append(f"The runs used different GPUs: {old_gpus}, then {new_gpus}.")
 
@@ -129,7 +129,8 @@ def diff_reports(before: Report, after: Report) -> Diff:
     is_unclear = achieved is not None and max(achieved, 1 / achieved) < 1 + noise
     if is_unclear and achieved != 1 and noise > 2 * _GPU_NOISE:
         notes.append(
-            f"Two runs of the same code can differ by {noise:.0%} here. To measure less, use `syncscope bench`."
+            f"Two runs of the same code can differ by {noise:.0%} here. To measure a smaller change, use `syncscope "
+            "bench`."
         )
     return Diff(
         before=old,
@@ -153,8 +154,8 @@ def _on_dormant(match: Match, before: Report, after: Report) -> str | None:
     if not any(finding.rule in trace.dormant_rules for trace in other.traces):
         return None
     if match.before:
-        return f'"{finding.title}" still holds, but fixing it would gain nothing now.'
-    return f'"{finding.title}" held before too, and is now worth fixing.'
+        return f'"{finding.title}" is still there, but fixing it would gain nothing now.'
+    return f'"{finding.title}" was there before too, and is now worth fixing.'
 
 
 def _credits(before: Report, after: Report) -> list[Credit]:

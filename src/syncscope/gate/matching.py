@@ -54,11 +54,11 @@ def comparison_doubts(before: Report, after: Report) -> list[str]:
     """Why sites that match may still differ."""
     doubts = []
     if has_steps(before) != has_steps(after):
-        doubts.append("Only one of the two recordings has steps, so their counts per step do not compare.")
+        doubts.append("Only one of the two recordings has steps, so their counts per step cannot be compared.")
     if (_detail(before) == Detail.CALLS) != (_detail(after) == Detail.CALLS):
         doubts.append(
-            "Only one of the two recordings has operators, so their sites do not compare. "
-            "Record both with ProfilerActivity.CPU and ProfilerActivity.CUDA."
+            "Only one of the two recordings has operators, so their sites cannot be compared. Record both with "
+            "ProfilerActivity.CPU and ProfilerActivity.CUDA."
         )
     return doubts
 

@@ -48,11 +48,11 @@ def weigh(
     if new_overlap or guessed_edges:
         reasons.append("the waits between streams are guesses")
     if is_estimate:
-        reasons.append("what this kind of fix saves is an estimate from other programs")
+        reasons.append("the speedup of this kind of fix is estimated from other programs")
     if high > _WIDE_RANGE * low:
         reasons.append("the range is wide")
     if any(anomaly.lowers_confidence for anomaly in graph.anomalies):
-        reasons.append("the notes name a flaw in the recording")
+        reasons.append("the recording has a flaw (see the notes)")
     is_poor = (
         len(reasons) > 2
         or bool(graph.loader and graph.loader.is_guess)
@@ -70,11 +70,11 @@ def _coverage(baseline: Baseline) -> Iterator[str]:
     elif len(steps.steady) < 2:
         yield "only one step could be replayed"
     if baseline.graph.loader and baseline.graph.loader.is_guess:
-        yield "the loader's pace is a guess from one wait"
+        yield "the loader's speed is a guess from one wait"
     if steps.kinds:
         usual, *others = steps.kinds
         rest = ", ".join(counted(len(kind.members), f"{kind.name} step") for kind in others)
-        yield f"it is of the {usual.name} steps, and leaves out {rest}"
+        yield f"it covers the {usual.name} steps, and leaves out {rest}"
 
 
 def _model(baseline: Baseline, figures: Doubts, width: float) -> Iterator[str]:

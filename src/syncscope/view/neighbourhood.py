@@ -22,7 +22,7 @@ _DRAWN = {
     "backward": ("copy", "Its backward pass"),
     "queue": ("wait", "Makes room in the launch queue"),
     "hand-off": ("neutral", "Wakes another thread"),
-    "lock": ("idle-sync", "Holds up another thread"),
+    "lock": ("idle-sync", "Blocks another thread"),
 }
 
 

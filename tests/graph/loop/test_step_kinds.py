@@ -71,7 +71,7 @@ def test_training_and_evaluation_have_their_own_times_and_gains(tmp_path):
     report = program.study(tmp_path).report
     assert kinds(report) == [("training", 6, 15), ("evaluation", 3, 10)]
     assert [round(each.predicted_speedup, 1) for each in report.step_kinds] == [1, 2]
-    assert "not in the usual step" in report.findings[0].cause
+    assert "not in the typical step" in report.findings[0].cause
 
 
 def test_a_decode_loop_with_no_sync_has_steps_and_its_reads_are_harmless(tmp_path):

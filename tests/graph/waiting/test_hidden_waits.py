@@ -29,7 +29,7 @@ def test_a_host_that_resumes_as_a_kernel_ends_cannot_pass_the_gate(tmp_path):
 
 def test_a_real_spinning_host():
     report = study_file(RECORDINGS / "spinning_host.pt.trace.json.zst").report
-    assert "spins on memory" in only(report.warnings, code="unseen-waits").message
+    assert "busy-waits on memory" in only(report.warnings, code="unseen-waits").message
 
 
 @pytest.mark.parametrize(("memory", "expected"), [("Pageable", "cannot-tell"), ("Pinned", "passed")])

@@ -229,7 +229,7 @@ def test_no_graph_is_advised_where_the_gpu_is_the_limit(tmp_path):
     report = report_on(lambda p: (plain_step(p, gpu_ms=2), p.item()), tmp_path)
     graph = report.cuda_graph
     assert (graph.scope, graph.advised, graph.predicted_speedup) == ("step", False, pytest.approx(1, abs=0.02))
-    assert graph.reason.endswith("the GPU is the limit.")
+    assert graph.reason.endswith("the GPU is the bottleneck.")
     assert only(report.findings, rule="scalar-read").harmless
     assert cuda_graph(report) is None
 
@@ -280,7 +280,7 @@ def test_the_timed_graph_of_a_real_program_is_predicted(traces):
 def test_each_format_shows_the_ways_out(format_, tmp_path):
     path = training(logging).write(tmp_path / "built.pt.trace.json")
     shown = CliRunner().invoke(main, ["analyze", str(path), "--format", format_], env={"COLUMNS": "200"}).output
-    assert "One CUDA graph can hold the whole step." in shown
+    assert "One CUDA graph can capture the whole step." in shown
     assert "Read the value after the graph has run." in shown
 
 

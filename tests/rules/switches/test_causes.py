@@ -256,7 +256,7 @@ def test_one_slow_launch_is_not_averaged_over_the_others(tmp_path):
 
     report = report_on(step, tmp_path)
     assert rules(report) == {"slow-launch"}
-    assert report.verdict.summary.startswith("One launch, in aten::mm, holds the host for 40.0 ms")
+    assert report.verdict.summary.startswith("One launch, in aten::mm, blocks the host for 40.0 ms")
 
 
 def test_behind_a_wait_that_must_stay_the_headline_names_a_fix_within_reach(tmp_path):

@@ -127,7 +127,7 @@ def _with_losses(verdict: Verdict, cycle: Cycle, warnings: Sequence[Notice]) -> 
     if not (lost := " and ".join(each for each in losses if isinstance(each, str))):
         return verdict
     doubt = "" if cycle.late else ", so a late rank cannot be ruled out"
-    return replace(verdict, summary=f"{lost[0].upper()}{lost[1:]}{doubt}. Of what is there: {verdict.summary}")
+    return replace(verdict, summary=f"{lost[0].upper()}{lost[1:]}{doubt}. For the remaining traces: {verdict.summary}")
 
 
 def _doubts(cycle: Cycle, joint: JointReplay | None) -> list[Notice]:

@@ -18,7 +18,7 @@ _PARTS = {
     "compute_ms": "GPU work that did not shrink",
     "communication_ms": "moving data between ranks",
     "waiting_ms": "waiting for the last rank",
-    "host_ms": "GPU idle time on the host's account",
+    "host_ms": "GPU idle time caused by the host",
 }
 _GOOD_EFFICIENCY = 0.85
 
@@ -69,7 +69,7 @@ def _run(
     cycle = Cycle.of(ranks)
     joint = join_ranks(cycle.ranks)
     if joint is None:
-        raise FileError(path, f"its step time cannot be told. {ranks[0].report.verdict.summary}")
+        raise FileError(path, f"its step time is unknown. {ranks[0].report.verdict.summary}")
     step = float(joint.steps_ns([()])[0]) / NS_PER_MS
     parts = [
         fmean(rank.compute_ns for rank in ranks) / NS_PER_MS,

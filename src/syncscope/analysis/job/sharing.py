@@ -77,9 +77,7 @@ def _moving_activations(shared: Shared, stages: Pipeline) -> Shared | None:
     moving_ms = stages.heaviest.moving_ms
     if (share := moving_ms / stages.step_ms) < LEAST_SHARE:
         return None
-    cause = (
-        f"The busiest stage spends {ms(moving_ms)} a step on transfers whose other end is ready, and computes nothing."
-    )
+    cause = f"The busiest stage spends {ms(moving_ms)} a step on moving data, and computes nothing in that time."
     words = {
         "title": "Moving activations between the stages is slow",
         "cause": cause,

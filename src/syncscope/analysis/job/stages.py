@@ -64,14 +64,13 @@ class Pipeline:
         rest = "the other" if len(others) == 1 else "the others"
         problem = f"{name} of the pipeline has {load_ms(heavy) / fmean(map(load_ms, others)):.1f}x the work of {rest}"
         cause = (
-            f"{name} {'launches' if on_host else 'computes'} for {ms(load_ms(heavy))} a step. "
-            f"Even stages would take {ms(mean)} each. "
-            f"{rest.capitalize()} wait{'s' * (len(others) == 1)} for {ms(waited)} a step."
+            f"{name} {'launches' if on_host else 'computes'} for {ms(load_ms(heavy))} a step. Equal stages would take "
+            f"{ms(mean)} each. {rest.capitalize()} wait{'s' * (len(others) == 1)} for {ms(waited)} a step."
         )
         moves = f" Move about {1 - mean / load_ms(heavy):.0%} of stage {heavy.number}'s work to {rest}."
         return JobFinding(
             rule=HeavyStage(),
-            headline=f"{problem}: even out the stages",
+            headline=f"{problem}: balance the stages",
             cause=cause,
             fix=fixes.EVEN_STAGES(moves=moves),
             ranks=heavy.ranks,

@@ -38,7 +38,7 @@ def judge_job(cycle: Cycle, merged: Merged) -> tuple[Verdict, Finding | None]:
     if speedup >= _SYNCS_LIMIT and speedup >= 0.9 * ((own and own.predicted_speedup) or speedup):
         syncs = (each for each in merged.findings if each.category == HOST_SYNC and not each.harmless)
         on_all = len(cycle.ranks) > 1 and all(len(each.ranks) == len(cycle.ranks) for each in syncs)
-        problem = "Syncs hold up every rank" if on_all else "A sync on one rank stalls them all"
+        problem = "Syncs delay every rank" if on_all else "A sync on one rank stalls them all"
         summary = f"{problem}: fix the syncs, and the job runs {speedup:.2f}x as fast."
         return Verdict(bound="sync", summary=summary), None
     verdicts = [rank.digest.report.verdict for rank in cycle.ranks]
@@ -49,13 +49,13 @@ def judge_job(cycle: Cycle, merged: Merged) -> tuple[Verdict, Finding | None]:
     if bound == "communication" and cycle.has_meetings:
         share = (cycle.mean_ms("exposed_ms") + cycle.mean_ms("waiting_ms")) / cycle.mean_ms("duration_ms")
         if cycle.takes_turns:
-            problem = f"The ranks wait for each other for {share:.0%} of the step, with no one always last"
-            return Verdict(bound=bound, summary=f"{problem}: even out their work."), main
+            problem = f"The ranks wait for each other for {share:.0%} of the step, and no rank is always last"
+            return Verdict(bound=bound, summary=f"{problem}: balance their work."), main
         if main:
             return _about(main, merged.headlines[main.id], bound), main
         return Verdict(bound=bound, summary=f"Communication takes {share:.0%} of the step, and no rank is late."), None
     if bound == "sync" and merged.every_sync and (speedup >= WORTHWHILE or merged.every_sync.speedup < WORTHWHILE):
-        summary = f"Syncs hold up the ranks; through the collectives, fixing them makes the job {speedup:.2f}x as fast."
+        summary = f"Syncs delay the ranks. Fixing them makes the job {speedup:.2f}x as fast."
         return Verdict(bound="sync" if speedup >= WORTHWHILE else "communication", summary=summary), None
     return next(verdict for verdict in verdicts if verdict.bound == bound), None
 
@@ -108,7 +108,7 @@ def _rank_verdict(cycle: Cycle, at: int, job: Verdict, main: Finding | None) -> 
         if rank in main.ranks:
             bound = cycle.findings[main.id].own_bound
             return replace(job, bound=bound, summary=f"The other stages wait for this one. {job.summary}")
-        return replace(job, bound="communication", summary=f"This stage waits for a heavier one. {job.summary}")
+        return replace(job, bound="communication", summary=f"This stage waits for a slower one. {job.summary}")
     if main and main.id == STRAGGLER_ID:
         if rank in main.ranks:
             bound = cycle.findings[main.id].own_bound if own.bound == "communication" else own.bound

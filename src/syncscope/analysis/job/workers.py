@@ -76,7 +76,7 @@ def _is_own_stream(file: str) -> bool:
 
 
 def _killed(file: str, reader: str) -> _Finished:
-    return file, [Failure(file, f"{reader} that read it was killed, probably for want of memory")]
+    return file, [Failure(file, f"{reader} that read it was killed, probably for lack of memory")]
 
 
 def _size(files: Sequence[str]) -> float:

@@ -38,9 +38,9 @@ def predict_sizes(growth: Growth, sizes: Sequence[int]) -> WhatIfRanks:
     first, second = per_rank.sizes[-1], in_all.sizes[-1]
     summary = (
         f"{counted(first.ranks, 'rank')} would give {first.throughput:.2f}x the throughput of the recorded "
-        f"{growth.world_size} with the same batch for each rank, "
-        f"and {second.throughput:.2f}x with the same batch in all."
-    ) + " That is with even stages." * (growth.strategy == "pipeline")
+        f"{growth.world_size} with the same batch for each rank, and {second.throughput:.2f}x with the same global "
+        "batch."
+    ) + " That assumes equal stages." * (growth.strategy == "pipeline")
     return WhatIfRanks(
         summary=summary,
         world_size=growth.world_size,

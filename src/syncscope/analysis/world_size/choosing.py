@@ -31,7 +31,9 @@ def growth_of(
             )
         return GroupGrowth(study, link, fixed, edit)
     if joint is None:
-        raise SyncscopeError("the stages of this pipeline cannot be replayed together, so other sizes cannot be told")
+        raise SyncscopeError(
+            "the stages of this pipeline cannot be replayed together, so other sizes cannot be predicted"
+        )
     if fixed or edit:
         raise SyncscopeError("for a pipeline, ask about other sizes and about other changes one at a time")
     return StageGrowth(job, joint, next(each for each in job.parallelism if each.strategy == "pipeline"), link)

@@ -25,14 +25,18 @@ class GroupGrowth:
     def __init__(self, study: Study, link: OtherLink, fixed: Sequence[str], edit: Edit | None) -> None:
         source, found = study.trace.source, find_communication(study.context)
         if found is None or study.trace.world_size == 1:
-            raise FileError(source, "it has no collectives to measure a link by. Record the job on two ranks or more.")
+            raise FileError(
+                source, "it has no collectives, so the link's speed is unknown. Record the job on two ranks or more."
+            )
         if study.predictions is None:
             raise FileError(source, f"it cannot be replayed. {study.report.verdict.summary}")
         # Hybrid sharding grows by its replicas.
         split = found.split("replicas") or found.split(*DATA_PARALLEL) or found.split("tensor")
         if split is None or not split.size or found.share(found.parallelism.serving("unknown")) >= LEAST_SHARE:
-            alone = "one stage cannot stand for a pipeline. Name the folder with every rank's trace."
-            unknown = "it does not show how the job is split, or over how many ranks, so other sizes cannot be told."
+            alone = "one stage is not enough to predict a pipeline. Name the folder with every rank's trace."
+            unknown = (
+                "it does not show how the job is split, or over how many ranks, so other sizes cannot be predicted."
+            )
             raise FileError(source, alone if found.split("pipeline") and not split else unknown)
         is_data_parallel = split.strategy not in ("replicas", "tensor")
         self._own = found.parallelism.serving(*(DATA_PARALLEL if is_data_parallel else [split.strategy]))
@@ -48,8 +52,8 @@ class GroupGrowth:
             *link.in_words(measured, self.world_size),
             "Each rank has a GPU and a host of its own. The host's work for a step stays the same, and so does a "
             "wait for a late rank.",
-            "A kernel's time follows its size. The range allows for small kernels that use the GPU less well, and for "
-            "collectives that take 15% less or 30% more.",
+            "A kernel's time is proportional to its size. The range allows for small kernels that use the GPU less "
+            "well, and for collectives that take 15% less or 30% more.",
         ]
 
     def steps_ms(self, ranks: int, keeps_rank_batch: bool, with_range: bool) -> Factors:

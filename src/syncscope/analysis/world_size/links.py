@@ -37,10 +37,11 @@ class OtherLink:
             words[0] += (
                 f" It implies {measured.latency_ns / 1000:,.0f} µs for each hop."
                 if measured.latency_is_measured
-                else f" Its sizes are too alike to show the latency: {link.latency_ns / 1000:.2g} µs a hop is assumed."
+                else f" Its message sizes are too similar to show the latency: {link.latency_ns / 1000:.2g} µs a hop "
+                "is assumed."
             )
         if self != OtherLink():
-            words.append(f"The prediction takes {link.gb_per_s:.3g} GB/s and {link.latency_ns / 1000:,.3g} µs a hop.")
+            words.append(f"The prediction assumes {link.gb_per_s:.3g} GB/s and {link.latency_ns / 1000:,.3g} µs a hop.")
         elif world_size <= _MOST_GPUS_IN_A_MACHINE:
             words.append(
                 "Every rank has that link. Between machines it is usually far slower than inside one: pass --link."

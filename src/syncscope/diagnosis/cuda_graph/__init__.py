@@ -97,7 +97,7 @@ def _of_the_job(context: Context, extent: Extent) -> Iterator[Limit]:
         yield Limit("none", "devices", f"The step runs on {len(devices)} GPUs, and PyTorch captures a graph on one.")
     for split in context.splits:
         if split.strategy in _WHOLE_MODEL_ON_EACH_RANK:
-            evidence = f"The job uses {NAMES[split.strategy]}, whose exchanges stay outside a graph."
+            evidence = f"The job uses {NAMES[split.strategy]}, whose communication cannot be part of the graph."
             yield Limit("model", "ranks", evidence)
         elif split.strategy == "unknown":
             is_inside = extent.model.holds(context.collectives.issued).any()

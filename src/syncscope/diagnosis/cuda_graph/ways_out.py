@@ -63,7 +63,7 @@ class Blocker(Struct, frozen=True):
         where = "in the model" if self.in_model else "in the step"
         evidence = _EVIDENCE[self.way.obstacle].format(op=self.diagnosis.op or "A call", where=where)
         if self.only_cuts:
-            return Limit("model", self.way.obstacle, f"{evidence} The graph must be cut there.")
+            return Limit("model", self.way.obstacle, f"{evidence} The graph must be split there.")
         return Limit("none" if self.in_model and self.way.move == "stays" else "model", self.way.obstacle, evidence)
 
 

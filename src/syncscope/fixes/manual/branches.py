@@ -6,7 +6,7 @@ CHOOSE_ON_GPU = Recipe(
     kind="choose-on-gpu",
     sentence=(
         "If it chooses between values, choose on the GPU: `torch.where(condition, a, b)`, where both must be safe to "
-        "compute. If it is a check (for NaN, or the end of a sequence), make it every N steps."
+        "compute. If it is a check (for NaN, or the end of a sequence), run it only every N steps."
     ),
     example=Example(
         setup="chosen = []",
@@ -19,11 +19,11 @@ CHOOSE_ON_GPU = Recipe(
 EXIT_RARELY = Recipe(
     kind="exit-rarely",
     sentence=(
-        "Ask only every few turns (`step % 8 == 0 and {test}`), and keep finished results from changing with "
+        "Check only every few iterations (`step % 8 == 0 and {test}`), and keep finished results from changing with "
         "`torch.where(done, old, new)`."
     ),
     defaults={"test": "done.all()"},
-    gives_up="Up to 7 more turns, whose work is thrown away.",
+    gives_up="Up to 7 more iterations run, and their work is thrown away.",
     example=Example(
         setup='old, done = torch.zeros(256, device="cuda"), torch.zeros(256, dtype=torch.bool, device="cuda")',
         before=(

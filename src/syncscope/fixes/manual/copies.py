@@ -46,7 +46,7 @@ _HOW_TO_READ_LATER = (
 DOWNLOAD_LATER = Recipe(
     kind="download-later",
     sentence=(
-        "Keep the results on the GPU and copy them once, at the end. If the host needs them as it goes, "
+        "Keep the results on the GPU and copy them once, at the end. If the host needs them during the loop, "
         f"{_HOW_TO_READ_LATER}"
     ),
     defaults={"source": "x"},
@@ -55,7 +55,8 @@ DOWNLOAD_LATER = Recipe(
 
 DOWNLOAD_TO_PINNED = Recipe(
     kind="download-to-pinned",
-    sentence=f"Let PyTorch make a pinned destination: {_HOW_TO_READ_LATER} Until then it holds old data.",
+    sentence=f"Let PyTorch make a pinned destination: {_HOW_TO_READ_LATER} Before that wait, the destination holds old "
+    "data.",
     defaults={"source": "x"},
     example=replace(
         _READ_LATER,
@@ -139,8 +140,8 @@ UPLOAD_ON_SIDE_STREAM = Recipe(
 RELEASE_PINNED_TENSORS = Recipe(
     kind="release-pinned-tensors",
     sentence=(
-        "Let go of each pinned tensor once it is used, so that PyTorch can hand its block out again, and keep their "
-        "sizes alike. For uploads, DataLoader(pin_memory=True) with workers pins in a thread of its own."
+        "Release each pinned tensor after use, so that PyTorch can reuse its block. Keep their sizes similar. For "
+        "uploads, DataLoader(pin_memory=True) with workers pins in a thread of its own."
     ),
     example=Example(
         setup=f"{_SUMS}\nkept = []",

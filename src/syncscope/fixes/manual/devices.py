@@ -52,7 +52,7 @@ EXCHANGE_LESS_IN_INFERENCE = Recipe(
 EVEN_OUT_RANKS = Recipe(
     kind="even-out-ranks",
     sentence=(
-        "Sending less will not help: the ranks arrive at different times. Even out their work, and look for stalls "
+        "Sending less will not help: the ranks arrive at different times. Balance their work, and look for stalls "
         "that come and go (garbage collection, data loading). Record several steps, to see if one rank is always last."
     ),
 )

@@ -8,7 +8,7 @@ _MODEL = (
     "layers = [layer for _ in range(4) for layer in (torch.nn.Linear(256, 256), torch.nn.Tanh())]\n"
     'model = torch.nn.Sequential(*layers).to("cuda")\noptimizer, losses = torch.optim.SGD(model.parameters(), 0.1), []'
 )
-ROUNDING = "Some rounding and the random stream differ, and the first steps take a minute or so to compile."
+ROUNDING = "Rounding and random numbers change. The first steps take about a minute to compile."
 
 OWN_STATIC_CACHE = Recipe(
     kind="own-static-cache",
@@ -86,7 +86,7 @@ WHOLE_STEP = Recipe(
         "writes the patch, times it and compares the results.{also}"
     ),
     defaults={"first": "", "also": ""},
-    gives_up="The graph keeps GPU memory of its own.",
+    gives_up="The graph needs extra GPU memory.",
     example=Example(
         setup=f"from syncscope.fixes.whole_step.cuda_graph import graphed\n\n{_MODEL}",
         once=(

@@ -89,8 +89,8 @@ RECORD_LATER = Recipe(
 SPACE_OUT = Recipe(
     kind="space-out",
     sentence=(
-        "If this comes back, as logging, evaluation, a checkpoint or a loader's restart does, make it rarer or move it "
-        "to another thread. syncscope run times every step of a run, and shows how often it does."
+        "If this repeats (logging, evaluation, a checkpoint, a loader's restart), do it less often or in another "
+        "thread. syncscope run times every step of a run, and shows how often it happens."
     ),
     example=Example(
         setup="saved = {}",

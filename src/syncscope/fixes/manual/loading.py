@@ -29,7 +29,7 @@ USE_ALL_CORES = Recipe(
     kind="workers-for-all-cores",
     sentence=f"Give the DataLoader {{workers_words}}, which is all that the cores allow. To gain more, {_CHEAPER}.",
     defaults={"workers_words": "num_workers=2"},
-    gives_up="Random augmentations draw other numbers, and an IterableDataset must split itself between workers.",
+    gives_up="More workers change the random augmentations. An IterableDataset must split its data among them.",
     example=Example(
         setup=f"{_LOADER}\nbatches = iter(DataLoader(data, 4))",
         once="batches = iter(DataLoader(data, 4, num_workers=2))",
@@ -47,7 +47,7 @@ CHEAPER_SAMPLES = Recipe(
 RECEIVE_IN_THREAD = Recipe(
     kind="receive-in-thread",
     sentence=(
-        "Give the DataLoader `pin_memory=True`, so that another thread takes the batches over from the workers. Fewer, "
+        "Give the DataLoader `pin_memory=True`, so that another thread receives the batches from the workers. Fewer, "
         "larger tensors in a batch help too. More workers will not."
     ),
     owner="setting",

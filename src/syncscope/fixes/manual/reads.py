@@ -86,7 +86,7 @@ SKIP_LINALG_CHECK = Recipe(
     kind="linalg-ex",
     sentence="Call `torch.linalg.{function}_ex`, and check the info tensor that it also returns when you log.",
     defaults={"function": "cholesky"},
-    gives_up="The error at the very call: until you check, a singular matrix gives NaN or inf.",
+    gives_up="The immediate error. Until you check, a singular matrix gives NaN or inf.",
     example=Example(
         setup='eye = torch.eye(256, device="cuda")',
         before="factor = torch.linalg.cholesky(x @ x.T + 256 * eye)",
@@ -98,9 +98,9 @@ SKIP_LINALG_CHECK = Recipe(
 KEEP_TOKENS = Recipe(
     kind="keep-tokens",
     sentence=(
-        "If this is the next token or a predicted class, leave it on the GPU: feed the tensor back in, collect it with "
-        "`tokens.append(token)`, and read all with `torch.stack(tokens).tolist()` at the end. To stop early, look "
-        "every few steps."
+        "If this is the next token or a predicted class, leave it on the GPU: feed the tensor back in, collect it "
+        "with `tokens.append(token)`, and read all with `torch.stack(tokens).tolist()` at the end. To stop early, "
+        "check every few steps."
     ),
     example=Example(
         setup="tokens = []",
@@ -112,5 +112,5 @@ KEEP_TOKENS = Recipe(
 )
 
 KEEP_IT_RARE = Recipe(
-    kind="keep-it-rare", sentence="It does not happen in every step. Do it less often still, or leave it."
+    kind="keep-it-rare", sentence="It does not happen in every step. Leave it, or do it even less often."
 )

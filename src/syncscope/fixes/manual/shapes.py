@@ -5,10 +5,9 @@ from syncscope.fixes.recipe import Example, Recipe
 KEEP_MASK = Recipe(
     kind="keep-mask",
     sentence=(
-        "Keep the shape, and carry the mask along. For a mean: `keep = {mask}[(..., *[None] * ({x}.dim() - "
-        "{mask}.dim()))]"
-        ".expand_as({x})`, then `torch.where(keep, {x}, 0).sum(dtype=torch.float64) / keep.sum()`. Do not multiply by "
-        "the mask: a NaN that it hides would come through."
+        "Keep the shape fixed, and use the mask. For a mean: `keep = {mask}[(..., *[None] * ({x}.dim() - "
+        "{mask}.dim()))].expand_as({x})`, then `torch.where(keep, {x}, 0).sum(dtype=torch.float64) / keep.sum()`. Do "
+        "not multiply by the mask: a masked NaN would reach the result."
     ),
     defaults={"x": "x", "mask": "mask"},
     example=Example(
@@ -88,7 +87,7 @@ COUNT_IN_FIXED_BINS = Recipe(
 GIVE_HISTOGRAM_RANGE = Recipe(
     kind="give-histogram-range",
     sentence="Pass `min=` and `max=` to histc.",
-    gives_up="Bins that follow the data: values outside the range are not counted.",
+    gives_up="Bins that adapt to the data: values outside the range are not counted.",
     example=Example(
         before="counts = torch.histc(x.clamp(-1, 1), 8)",
         after="counts = torch.histc(x.clamp(-1, 1), 8, min=-1, max=1)",

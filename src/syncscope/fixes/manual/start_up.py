@@ -10,6 +10,6 @@ NOT_IN_THE_LOOP = Recipe(
 )
 PAST_DDP_TIMERS = Recipe(
     kind="past-ddp-timers",
-    sentence="Nothing to fix in the program. To see the usual step, record after step 10.",
+    sentence="Nothing to fix in the program. To see the typical step, record after step 10.",
     owner="needed",
 )

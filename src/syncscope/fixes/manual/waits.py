@@ -32,10 +32,10 @@ WAIT_BEFORE_REFILL = Recipe(
 LET_THE_GPU_WAIT = Recipe(
     kind="wait-on-gpu",
     sentence=(
-        "It orders streams, so do not just remove it. Let the GPU wait: "
+        "This wait keeps two streams in order, so do not just remove it. Let the GPU wait: "
         "`torch.cuda.current_stream().wait_stream(side)`, or event.wait(). Call `.record_stream(` with the other "
-        "stream on each tensor that both use. If the host refills a buffer or reads one after this, it must still wait "
-        "for that copy."
+        "stream on each tensor that both use. If the host refills a buffer or reads one after this, it must still "
+        "wait for that copy."
     ),
     example=Example(
         setup="sums, side = [], torch.cuda.Stream()",

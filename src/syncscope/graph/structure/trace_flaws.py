@@ -52,7 +52,7 @@ def link_anomalies(trace: Trace, work: Work) -> Iterator[Anomaly]:
 
 def _unlinked(trace: Trace, work: Work, launches: int) -> Anomaly:
     if len(work):
-        message = "No GPU work is linked to a host call, so the host's part cannot be told."
+        message = "No GPU work is linked to a host call, so the host's part is unknown."
         return Anomaly("no-launches", message, True, "none of its GPU work is linked to a launch on the host")
     seen = f"{launches:,} launches but no GPU work" if launches else "no GPU activity"
     reason = "it has no GPU activity, so record again on a GPU, with its activity switched on"
@@ -72,13 +72,11 @@ def recording_anomalies(trace: Trace) -> Iterator[Anomaly]:
     if not isinstance(recording := trace.recording, MarkedRecording):
         return
     if recording.run_is_damaged:
-        message = (
-            "The recorder's account of the whole run is damaged, so rare syncs and stalls are missing. Record again."
-        )
+        message = "The recorder's data on the whole run is damaged, so rare syncs and stalls are missing. Record again."
         yield Anomaly(UNSEEN_WAITS, message)
     if recording.timed_after_profiler and recording.unprofiled_step_ns:
         message = (
-            "The steps were timed after a profiler had run, which slows later launches even once it has stopped. A "
+            "The steps were timed after a profiler had run, which slows later launches even after it has stopped. A "
             "step of many small kernels may be up to a third shorter without it; `syncscope bench` times it exactly."
         )
         yield Anomaly("timed-after-profiler", message, True)

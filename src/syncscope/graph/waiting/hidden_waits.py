@@ -74,8 +74,8 @@ def _spinning(trace: Trace, work: Work, threads: Threads, syncs: Syncs, steps: S
             message = (
                 f"{counted(len(cued), 'time')}, the host makes no call for "
                 f"{ms((resumed - since)[cued].mean() / NS_PER_MS)} and goes on just as {trace.names[name][:80]} ends. "
-                "It most likely spins on memory that the GPU writes. That is a sync which the trace cannot show, so it "
-                "is in no count and no prediction."
+                "It most likely busy-waits on memory that the GPU writes. The trace cannot show such a sync, so "
+                "counts and predictions leave it out."
             )
             yield Anomaly(UNSEEN_WAITS, message, True)
             return

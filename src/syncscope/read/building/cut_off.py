@@ -22,7 +22,7 @@ _HARMLESS_SHARE = 0.05  # Of the calls. CUPTI leaves the odd kernel without a ti
 def _nothing_whole(
     cause: str = "The cut", reason: str = "the file is cut off before the end of its first step"
 ) -> Anomaly:
-    rest = "The syncs that remain are real, but the bottleneck and speedups cannot be told."
+    rest = "The syncs that remain are real, but the bottleneck and speedups are unknown."
     return Anomaly("no-whole-step", f"{cause} left no step complete. {rest}", True, reason)
 
 

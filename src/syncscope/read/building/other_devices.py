@@ -93,7 +93,7 @@ def unmodelled(device: str, waiting: str = "") -> Anomaly:
     message = (
         f"This trace comes from {device}, whose rules for waiting are not modelled. "
         + (f"It shows that {waiting}; there may be more waits. " if waiting else "")
-        + "Host time and steps can be told; the bottleneck and speedups cannot."
+        + "The report has host time and steps, but no bottleneck and no speedups."
     )
     reason = f"it comes from {device}, which is not modelled" + (f", but {waiting}" if waiting else "")
     return Anomaly("unmodelled-device", message, lowers_confidence=True, reason=reason)

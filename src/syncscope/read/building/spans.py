@@ -116,7 +116,7 @@ def mend_times(table: Table, may_stay_open: Mask, is_serial: Mask) -> tuple[Mask
     if dropped:
         parts.append(f"Dropped {counted(dropped, 'event')} with a zero, non-finite or absurd time.")
     if mended:
-        parts.append(f"Mended {counted(mended, 'negative or absurd duration')}.")
+        parts.append(f"Repaired {counted(mended, 'negative or absurd duration')}.")
     return is_usable, [Anomaly("bad-timestamps", " ".join(parts), lowers_confidence=True)] if parts else []
 
 

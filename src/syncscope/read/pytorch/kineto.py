@@ -61,8 +61,8 @@ def to_trace(source: str, table: Table, metadata: Mapping[str, Any], damage: Dam
     is_legacy = any(label.pid == _LEGACY_HOST for label in table.labels)
     if is_legacy:
         message = (
-            "This trace comes from the legacy autograd profiler, which records operators but no CUDA calls or kernels, "
-            "so syncs and GPU time cannot be told. Record with torch.profiler."
+            "This trace comes from the legacy autograd profiler, which records operators but no CUDA calls or "
+            "kernels, so syncs and GPU time are unknown. Record with torch.profiler."
         )
         builder.anomalies.append(Anomaly("legacy-profiler", message, True, "the legacy profiler records no GPU work"))
     if counter_ranges:

@@ -39,8 +39,8 @@ def to_trace(source: str, table: Table, damage: Damage) -> Trace:
     builder.lane[work] = builder.by_label_and_detail(work, lambda label, _: builder.stream_lane(*streams[label.pid]))
     builder.role[copies] = builder.by_label_and_detail(copies, lambda label, _: runtime.copy_direction(label.name))
     message = (
-        "A TensorFlow 1 timeline records no launches or waits. GPU busy time can be told; syncs and speedups cannot. "
-        "Record with tf.profiler.experimental."
+        "A TensorFlow 1 timeline records no launches or waits. The report has the GPU's busy time, but no syncs and "
+        "no speedups. Record with tf.profiler.experimental."
     )
     reason = "a TensorFlow 1 timeline records no launches or waits"
     builder.anomalies[:0] = [

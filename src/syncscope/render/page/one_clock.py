@@ -28,7 +28,7 @@ def one_clock(job: Job, names: Sequence[str]) -> Json | None:
     if len(ranks) > _DRAWN_AT_FIRST:
         ranks.sort(key=lambda each: each.rank not in job.straggler_ranks)
     used = {letter for each in ranks for letter in set(each.activity)}
-    beside = " A thin line under a bar is communication beside it." * any(map(str.isupper, used))
+    beside = " A thin line under a bar is overlapped communication." * any(map(str.isupper, used))
     return {
         "title": ON_ONE_CLOCK,
         "hint": clock_hint(job.clock) + beside,

@@ -17,7 +17,7 @@ _NOTABLE_SHARE = 0.01
 _SLOW = 1.25  # Times the median
 _TALLEST = 4  # Times the longest step after warm-up. A first step of many seconds would flatten all the others.
 _TIME_TICKS, _STEP_TICKS = 4, 6
-_UNKNOWN, _USUAL = "It is slower than usual, and the cause is unknown.", "Its time is usual."
+_UNKNOWN, _USUAL = "It is slower than usual, and the cause is unknown.", "Its time is typical."
 
 
 class _Bar(Struct, kw_only=True):

@@ -16,7 +16,7 @@ _BOUNDS = {
     "gpu": "Limited by the GPU",
     "unknown": "The trace cannot tell",
 }
-_HOLDUPS = {"stage": "Limited by a heavy stage", "rank": "Limited by a late rank"}
+_HOLDUPS = {"stage": "Limited by a slow stage", "rank": "Limited by a late rank"}
 
 
 def chip(text: str, tone: str | None = None) -> Json:

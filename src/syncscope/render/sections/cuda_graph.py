@@ -34,7 +34,7 @@ def cuda_graph(trace: TraceReport) -> Section | None:
     return Section(
         title="CUDA graph",
         text=[graph.reason, *gains, "For more, run `syncscope explain cuda-graph`."],
-        columns=["Sync", "Where", "Way out", "How"] if rows else (),
+        columns=["Sync", "Where", "Action", "How"] if rows else (),
         rows=rows,
         text_columns=(0, 1, 2, 3),
         brief=_BRIEF_ROWS if rows else None,

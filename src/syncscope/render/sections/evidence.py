@@ -16,7 +16,7 @@ _DIRECTIONS = {"to-device": "To the GPU", "to-host": "To the host", "on-device":
 def step_kinds(trace: TraceReport) -> Section:
     return Section(
         title="Kinds of step",
-        hint="Each as if it were the whole loop, without the profiler. The report is about the first.",
+        hint="Times are without the profiler. The rest of the report is about the first kind.",
         columns=["Kind", "Steps", "Of the time", "Step", "Limited by", "With syncs fixed"],
         rows=[
             (
@@ -36,8 +36,8 @@ def step_kinds(trace: TraceReport) -> Section:
 def regions(trace: TraceReport) -> Section:
     return Section(
         title="Regions",
-        hint=f"For one pass through each, {with_profiler(trace)}.",
-        columns=["Label", "Passes", "A timer reads", "Of that, blocked", "GPU time caused"],
+        hint=f"For one call of each, {with_profiler(trace)}.",
+        columns=["Label", "Passes", "Host time", "Of that, blocked", "GPU time launched"],
         rows=[
             (each.name, f"{each.count:,}", *_each(each.count, each.host_ms, each.blocked_ms, each.gpu_ms))
             for each in trace.regions
@@ -169,4 +169,4 @@ def basis(trace: TraceReport) -> Section:
         facts.append(("Guessed waits between streams", f"{doubts.guessed_edges:,}"))
         if doubts.timing_disagreement is not None:
             facts.append(("Replay against the recorder's timing", f"{doubts.timing_disagreement:+.0%}"))
-    return Section(title="What this report rests on", facts=[fact for fact in facts if fact[1]], brief=0)
+    return Section(title="How this report was made", facts=[fact for fact in facts if fact[1]], brief=0)

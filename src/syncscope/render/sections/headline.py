@@ -59,7 +59,7 @@ def _outlooks(part: TraceReport | Job, span: tuple[float, float] | None) -> Iter
         return
     reachable, fixed_ms = part.reachable_speedup or 1, part.reachable_step_ms or part.step_ms
     if reachable >= _VISIBLE_GAIN and ms(fixed_ms) != ms(part.step_ms):
-        which = "every sync fixed" if reachable == part.predicted_speedup else "the syncs fixed that you can reach"
+        which = "every sync fixed" if reachable == part.predicted_speedup else "your own syncs fixed"
         yield Outlook("Syncs fixed", f"with {which}", fixed_ms, Speedup(reachable), span)
     best = _beyond_syncs(part, part.step_ms)
     if best and (pays(best.speedup.factor / reachable) or (pays(best.speedup.factor) and not pays(reachable))):

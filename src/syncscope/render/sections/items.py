@@ -53,7 +53,7 @@ class Items:
         return self.is_harmless(item) and self.members(item)[0].fix_owner in ("user", "setting")
 
     def fix(self, item: Item) -> str:
-        return "Not worth your time now. If it ever is: " * self.is_needless(item) + self.members(item)[0].fix
+        return "Not needed now. If that changes: " * self.is_needless(item) + self.members(item)[0].fix
 
     def speedup(self, findings: Iterable[str], factor: float) -> Speedup:
         return Speedup(factor, any(self._by_id[key].is_ceiling for key in findings))
@@ -109,7 +109,7 @@ class Items:
             return None
         return Section(
             title="Fix plan",
-            hint="Each row includes the fixes above it, and is without the profiler.",
+            hint="Each row includes the fixes above it. Times are without the profiler.",
             columns=["", "Step", "Speedup", ""],
             rows=[
                 (

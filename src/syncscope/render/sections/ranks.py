@@ -8,7 +8,7 @@ from syncscope.findings.parallel import NAMES
 from syncscope.findings.units import ms, rank_list, size
 from syncscope.render.sections.section import Section
 
-ON_ONE_CLOCK = "Ranks on one clock"
+ON_ONE_CLOCK = "Timeline of all ranks"
 
 _MOST_RANKS = 16
 _GLYPHS = {"f": "▓", "b": "█", "c": "▒", "m": "~", "w": "·"}

@@ -52,7 +52,7 @@ def per_step(trace: TraceReport) -> str:
 
 
 def usual_span(trace: TraceReport) -> str:
-    return "For one usual step" if has_steps(trace) else "Over the whole trace"
+    return "For one typical step" if has_steps(trace) else "Over the whole trace"
 
 
 def with_profiler(trace: TraceReport) -> str:

@@ -37,12 +37,12 @@ def phases(trace: TraceReport) -> Section:
 def modules(trace: TraceReport) -> Section:
     if not trace.modules and not trace.functions and trace.framework == "torch":
         return Section(title="Modules", text=[_HOW_TO_RECORD_MODULES], brief=0)
-    hint = "Each with those inside it and its backward pass, without the profiler."
+    hint = "Each time includes the submodules and the backward pass, and is without the profiler."
     return _parts("Modules", hint, "Class", trace.modules, _ROWS * (trace.verdict.bound in ("host", "gpu")))
 
 
 def functions(trace: TraceReport) -> Section:
-    hint = "Each without those that it calls, and without the profiler."
+    hint = "Self time of each function, without the profiler."
     return _parts("Functions", hint, "Function", trace.functions, _ROWS * (trace.verdict.bound == "host"))
 
 
@@ -93,7 +93,7 @@ def kernel_classes(trace: TraceReport) -> Section:
 def products(trace: TraceReport) -> Section:
     return Section(
         title="Matrix products",
-        hint=f"{usual_span(trace)}. The peak is the maker's figure for the precision.",
+        hint=f"{usual_span(trace)}. The peak is the vendor's figure for that precision.",
         columns=["Shape", "Precision", "Calls", "GPU", "TFLOP/s", "Of peak"],
         rows=[
             (

@@ -47,7 +47,7 @@ class FindingsText:
         yield from self._libraries()
         rest = [item for item in harmless if item not in shown][:_MOST_ITEMS]
         if rest:
-            yield heading("Harmless", "Fixing these gains next to nothing. The waits are with the profiler on.")
+            yield heading("Harmless", "Fixing these gains almost nothing. The waits are with the profiler on.")
             yield from map(self._brief, rest)
         if hidden := len(items) - len(shown) - len(rest):
             yield Padding(

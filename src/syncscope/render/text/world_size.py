@@ -10,7 +10,7 @@ from syncscope.render.terminal import fields, heading, line, table
 
 def world_size_text(answer: WhatIfRanks) -> list[RenderableType]:
     parts: list[RenderableType] = [line((answer.summary, "bold yellow"))]
-    forecasts = {"The same batch for each rank": answer.per_rank_batch, "The same batch in all": answer.global_batch}
+    forecasts = {"The same batch for each rank": answer.per_rank_batch, "The same global batch": answer.global_batch}
     for title, forecast in forecasts.items():
         rows = [(f"{answer.world_size}, recorded", ms(answer.step_ms), "", speedup_text(1), "", "100%")]
         rows += [
@@ -32,5 +32,5 @@ def world_size_text(answer: WhatIfRanks) -> list[RenderableType]:
 def _limit(forecast: Forecast) -> str:
     ranks = counted(forecast.pays_up_to, "rank")
     if forecast.pays_throughout:
-        return f"More GPUs pay up to {ranks}, the most that was tried."
-    return f"More GPUs stop paying beyond {ranks}: twice as many give under 1.2x."
+        return f"More GPUs help up to {ranks}, the most that was tried."
+    return f"More GPUs stop helping beyond {ranks}: twice as many give under 1.2x."

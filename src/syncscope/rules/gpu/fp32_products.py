@@ -20,8 +20,8 @@ class Fp32Products(TraceRule):
     """By default PyTorch multiplies float32 matrices exactly, on the GPU's ordinary cores. The tensor cores of Ampere
     and later cards do it several times faster in TF32, which keeps float32's range and rounds the inputs.
 
-    Training rarely notices; a solver or a distance between nearly equal vectors may. Autocast to bfloat16 gains more,
-    and changes more.
+    That rarely matters in training. It can matter in a solver, or for a distance between nearly equal vectors. Autocast
+    to bfloat16 gains more, and changes more.
     """
 
     name = "fp32-products"

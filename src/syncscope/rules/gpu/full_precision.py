@@ -26,8 +26,8 @@ class FullPrecision(TraceRule):
     """Tensor cores work about twice as fast in 16 bits as in TF32, and the other kernels have half as many bytes to
     move. Autocast runs the products and convolutions in 16 bits, and keeps the weights and the sums in float32.
 
-    It pays only where the GPU is the limit, since the casts cost the host time. On a GPU with TF32, `fp32-products`
-    comes first, because it changes the numbers less.
+    It helps only if the GPU is the bottleneck, because the casts cost the host time. On a GPU with TF32,
+    `fp32-products` comes first, because it changes the numbers less.
     """
 
     name = "full-precision"
@@ -37,7 +37,7 @@ class FullPrecision(TraceRule):
     shown = Shown.IF_IT_PAYS
     comes_last = True
     bound = "gpu"
-    problem = "The GPU is the limit, and the model runs in float32"
+    problem = "The GPU is the bottleneck, and the model runs in float32"
     action = "use mixed precision"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:

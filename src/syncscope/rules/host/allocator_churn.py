@@ -19,11 +19,11 @@ class AllocatorChurn(TraceRule):
     switched off, shapes keep changing, or memory is nearly full. Each call is slow, and each free also waits for the
     GPU, which `allocator-release` reports.
 
-    Pad inputs to a few fixed sizes, let go of pinned tensors, and try expandable segments.
+    Pad inputs to a few fixed sizes, release pinned tensors, and try expandable segments.
     """
 
     name = "allocator-churn"
-    title = "The allocator keeps going to the driver"
+    title = "The allocator calls the driver in every step"
     category = "allocator"
     recipes = (host.PAD_FOR_ALLOCATOR, copies.RELEASE_PINNED_TENSORS)
 
@@ -50,11 +50,12 @@ class AllocatorChurn(TraceRule):
         cause = (
             f"The driver is asked for memory {counts.mean():,.0f} times {context.each_step} "
             f"({ms(evidence['allocating_ms'])}) and given it back {released:,.0f} times "
-            f"({ms(evidence['freeing_ms'])}), with the profiler on. A warm caching allocator does neither."
+            f"({ms(evidence['freeing_ms'])}), with the profiler on. After warm-up, the caching allocator should do "
+            "neither."
         )
         is_pinned = (trace.role[context.steady(mallocs)] == Role.HOST_MALLOC).mean() > 0.5
         if released:
-            cause += " The waits in the frees, and the gain of stopping both, are under allocator-release."
+            cause += " The finding allocator-release has the waits in the frees, and the speedup from stopping both."
         yield Diagnosis(
             rule=self,
             advice=Advice(cause, copies.RELEASE_PINNED_TENSORS() if is_pinned else host.PAD_FOR_ALLOCATOR(), evidence),

@@ -17,7 +17,7 @@ _LEFT = Factors(0.15, 0.5, 0.02)
 
 class CostlyMetrics(TraceRule):
     """Metrics such as AUROC or an F1 score for each class run hundreds of small operators. Computed in every step, they
-    can take the host longer than the model does. Their syncs are the least of that.
+    can take the host longer than the model does. Their syncs are only a small part of that time.
 
     The rule looks for operators with no gradient that follow the forward pass, and that sort or count.
     """
@@ -48,7 +48,8 @@ class CostlyMetrics(TraceRule):
             return
         cause = (
             f"After the forward pass, {trace.name_of(measures[0])} and other operators with no gradient make "
-            f"{launches:,.0f} launches {context.each_step}, which take the host {ms(time)}. Metrics look like this."
+            f"{launches:,.0f} launches {context.each_step}, which take the host {ms(time)}. This is typical of "
+            "metrics."
         )
         problem = f"Metrics take the host {ms(time)} {context.each_step}"
         yield Diagnosis(

@@ -15,7 +15,7 @@ class CpuContention(TraceRule):
     loader workers or other ranks keep some cores busy, one thread is always waiting for a core, and the operator takes
     many times as long as it would with fewer threads.
 
-    A plain trace cannot show this. The rule speaks only when `syncscope run` or `syncscope.capture` has recorded the
+    A plain trace cannot show this. The rule applies only when `syncscope run` or `syncscope.capture` has recorded the
     thread count, the load and the context switches.
     """
 
@@ -45,7 +45,7 @@ class CpuContention(TraceRule):
         free = max(int(cores - others + 0.25), 1)
         advice = Advice(
             f"PyTorch runs {counted(threads, 'thread')} on {counted(cores, 'usable core')}, of which other processes "
-            f"keep {others:.1f} busy. This process was taken off a core {switches:,.0f} times a second.",
+            f"keep {others:.1f} busy. This process was preempted {switches:,.0f} times a second.",
             host.FEWER_THREADS(threads=counted(free, "thread"), setting=THREAD_SETTINGS[trace.framework])
             if free < threads
             else host.OWN_CORES(),

@@ -12,12 +12,12 @@ from syncscope.trace import NS_PER_MS, Ints
 
 
 class LaunchQueueFull(TraceRule):
-    """The host can run ahead of the GPU by about 1,024 launches. After that each launch waits for room, with no sync
-    anywhere in the program. When the host then leaves for other work, the GPU has only those launches to live on.
+    """The host can run ahead of the GPU by about 1,024 launches. After that each launch blocks, even with no sync in
+    the program. When the host then does other work, the GPU has only those launches to run.
 
-    What matters is the GPU time that they hold against the time that the host is away. A network of few, long kernels
-    fills the queue and loses nothing. One of many short kernels, such as DenseNet, runs dry; its `cat` and pooling
-    operators are blamed only because they are so many of the launches.
+    The GPU goes idle if the host's other work takes longer than the queued kernels. With long kernels, a full queue
+    costs nothing. With many short kernels, as in DenseNet, the GPU runs out of work. Its `cat` and pooling operators
+    look slow only because they are a large share of the launches.
 
     Split the host's work into pieces between the GPU's, or make fewer launches with CUDA graphs, or deepen the queue
     with `CUDA_SCALE_LAUNCH_QUEUES=4x`.
@@ -28,7 +28,7 @@ class LaunchQueueFull(TraceRule):
     category = "launch-queue"
     recipes = (host.INTERLEAVE,)
     bound = "launch-queue"
-    problem = "The launch queue fills up and runs dry while the host is away"
+    problem = "The launch queue fills up, and then runs empty while the host does other work"
     action = "interleave the host's work with the GPU's"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
@@ -55,18 +55,18 @@ class LaunchQueueFull(TraceRule):
         syncs = graph.syncs.counted & graph.steady.holds(graph.syncs.start)
         cause = (
             f"{'No sync causes this wait' if syncs.any() else 'Nothing syncs'}: the host makes {launches:,.0f} "
-            f"launches {context.each_step} and the queue takes about {queue.depth:,}, so launches wait for room. The "
-            f"queue holds {ms(max(holds, 0))} of GPU work, and the host is away for up to {ms(away)} with "
-            "the profiler on"
+            f"launches {context.each_step} and the queue takes about {queue.depth:,}, so launches have to wait. The "
+            f"queue holds {ms(max(holds, 0))} of GPU work, and the host does other work for up to {ms(away)} with the "
+            "profiler on"
         )
         if away > holds:
-            cause += ", so the GPU runs dry. No one operator is at fault, only their number."
+            cause += ", so the GPU runs out of work. The cause is the number of launches, not one operator."
             fix = host.INTERLEAVE()
         elif _starves_other_streams(context, stalled):
-            cause += ". That stream never runs dry, but while the host waits it cannot feed the others."
-            fix = host.INTERLEAVE(how="launch for the streams in turn, so that each has work queued")
+            cause += ". That stream always has work, but the waiting host cannot launch on the other streams."
+            fix = host.INTERLEAVE(how="launch on the streams in turn, so that each has work queued")
         else:
-            cause += ", so the GPU never runs dry."
+            cause += ", so the GPU never runs out of work."
             fix = no_remedy.NOTHING(why=f", while the host's other work stays under {ms(holds)} at a time")
         evidence = {
             "launches_per_step": launches,

@@ -16,10 +16,10 @@ _HOST_LEFT = Factors(0.05, 0.25, 0)
 
 
 class LoopedAverage(TraceRule):
-    """A weight average, a target network's update or a hand-written weight decay often loops over the parameters in
-    Python. Each turn launches a kernel or two, which take far less time than their launches.
+    """A weight average, a target network's update or a custom weight decay often loops over the parameters in Python.
+    Each iteration launches a kernel or two, which take far less time than their launches.
 
-    PyTorch has a `_foreach_` twin of each such operator, which takes lists.
+    PyTorch has a `_foreach_` version of each such operator, which takes lists.
     """
 
     name = "looped-average"
@@ -41,8 +41,8 @@ class LoopedAverage(TraceRule):
         launches, time = context.launches(rows), context.host_ms(spans)
         op = trace.names[int(np.bincount(trace.name[operators]).argmax())]
         cause = (
-            f"Outside the optimizer, a run of {op} and its like makes {launches:,.0f} launches {context.each_step}, "
-            f"which take the host {ms(time)}. A weight average looks like this."
+            f"Outside the optimizer, {op} and similar operators make {launches:,.0f} launches {context.each_step}, "
+            f"which take the host {ms(time)}. This is typical of a weight average."
         )
         yield Diagnosis(
             rule=self,

@@ -16,7 +16,8 @@ from syncscope.trace import Role
 _HOW = {
     "forward": "Move the loss, the sampling and other small operators into the captured function.",
     "backward": (
-        "Capture the parts of the model that still run eagerly, and the loss, so that their backward pass is too."
+        "Capture the parts of the model that still run eagerly, and the loss, so that their backward pass is captured "
+        "too."
     ),
     "optimizer": "Capture the clipping and the optimizer's step too, with capturable=True, or take larger steps.",
     "metrics": "Update the metrics less often, or inside the captured function.",
@@ -26,12 +27,13 @@ _LEFT = Factors(0.6, 0.95, 0.2)
 
 
 class OutsideGraphs(TraceRule):
-    """With the model in a CUDA graph, what is left outside sets the pace: the loss, metrics, sampling, clipping, the
-    optimizer, and the parts that `torch.compile` could not capture. Each is launched one kernel at a time, as before.
+    """With the model in a CUDA graph, the rest of the step becomes the bottleneck: the loss, metrics, sampling,
+    clipping, the optimizer, and the parts that `torch.compile` could not capture. Each is launched one kernel at a
+    time, as before.
     """
 
     name = "outside-graphs"
-    title = "Launches outside the CUDA graphs set the pace"
+    title = "Launches outside the CUDA graphs are the bottleneck"
     category = "launch-bound"
     recipes = (graphs.CAPTURE_THE_REST,)
     shown = Shown.IF_HOST_LIMITS

@@ -25,14 +25,14 @@ _OF_INDEXING, _OF_RECEIVING = Factors(0.1, 0.3, 0.02), Factors(0.3, 0.9, 0.05)
 
 
 class SlowDataLoader(TraceRule):
-    """With `num_workers=0` the training process prepares every sample itself. That is free while the GPU still has
-    work queued, and costs the rest.
+    """With `num_workers=0` the training process prepares every sample itself. The GPU waits for that as soon as its
+    queued work is done.
 
-    Workers have a pace of their own. If the loop waits for them, no other fix shortens the step: a faster loop only
-    waits longer. They finish their batches together, so with 8 workers every 8th step may do all the waiting.
+    If the loop waits for the workers, no other fix shortens the step: a faster loop only waits longer. Workers finish
+    their batches together, so with 8 workers every 8th step may do all the waiting.
 
-    Workers gain nothing where the samples are rows of tensors in memory. Handing a batch over costs more than making
-    it.
+    Workers gain nothing where the samples are rows of tensors in memory. Sending such a batch between processes costs
+    more than making it.
     """
 
     name = "slow-data-loader"
@@ -41,7 +41,7 @@ class SlowDataLoader(TraceRule):
     recipes = (workers.ADD_WORKERS, workers.MORE_WORKERS, loading.BATCHES_ON_GPU, loading.RECEIVE_IN_THREAD)
     bound = "input"
     problem = "The GPU waits for data"
-    action = "load batches ahead of it"
+    action = "load batches in advance"
     is_ceiling = True
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
@@ -92,7 +92,7 @@ def _advised(found: Diagnosis, more: str, fix: Fix, action: str | None = None, *
 
 
 def _for_later(found: Diagnosis) -> Diagnosis:
-    advice = replace(found.advice, title="The data loader becomes the limit after other fixes")
+    advice = replace(found.advice, title="The data loader becomes the bottleneck after other fixes")
     return replace(found, advice=advice, only=Shown.IF_IT_PAYS)
 
 
@@ -182,8 +182,8 @@ def _on_other_waits(context: Context, found: Diagnosis) -> Diagnosis:
         return _advised(found, more, lasting_workers.KEEP_WORKERS(), "keep the workers between epochs")
     receives = graph.loading.holds(graph.trace.start[graph.nesting.operators]).any()
     if steady.any() and receives and 2 * fetches.waited[steady].sum() < total:
-        more = "The batches are ready, and the time goes to taking them over from the workers."
+        more = "The batches are ready, and the time goes to receiving them from the workers."
         found = replace(found, remedy=Remedy(estimate=Estimate.of([(graph.loading, _OF_RECEIVING)])))
         return _advised(found, more, loading.RECEIVE_IN_THREAD(), "pass pin_memory=True")
-    more = "The trace has too few waits to show the loader's own pace. Record twice as many steps as it has workers."
+    more = "The trace has too few waits to show the loader's speed. Record twice as many steps as it has workers."
     return _advised(found, more, workers.MORE_WORKERS())

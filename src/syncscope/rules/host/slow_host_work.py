@@ -21,11 +21,10 @@ from syncscope.trace import NS_PER_MS
 
 class SlowHostWork(TraceRule):
     """The GPU is idle because the host is busy with something else: preprocessing, CPU operators, callbacks, logging.
-    No sync is involved, and the host would be just as late without one.
+    No sync causes this.
 
-    Move the work to the GPU or to another process, do it less often, or make it cheaper. How much that gains
-    depends on how much of it goes, so the finding gives the gain of halving it, and `syncscope what-if --host` any
-    other.
+    Move the work to the GPU or to another process, do it less often, or make it cheaper. The finding gives the speedup
+    from halving the work. `syncscope what-if --host` predicts any other factor.
     """
 
     name = "slow-host-work"
@@ -34,7 +33,7 @@ class SlowHostWork(TraceRule):
     recipes = (host.CUT_HOST_WORK,)
     shown = Shown.IF_HOST_LIMITS
     bound = "host"
-    action = "cut down the host's own work"
+    action = "reduce the host's work"
 
     def check(self, context: Context) -> Iterator[Diagnosis]:
         graph, time = context.graph, context.once(split_host_time)
@@ -79,11 +78,11 @@ def _fix(context: Context, place: Place, phase: str | None) -> Fix:
     if phase == "metrics":
         how = "Update and log the metrics less often, such as every 50 steps, or compute them once an epoch."
     elif frame and not place.ops and not is_wrapper(frame.file, frame.function, trace.profiler.keeps_folders):
-        how = f"That is {library_of(frame.file)}'s own code. Give each call more to do, such as a larger batch."
+        how = f"That is {library_of(frame.file)}'s own code. Give each call more work, such as a larger batch."
     elif context.has_loader and not place.backward_of:
         how = (
-            "If it prepares the batch, move it into the dataset, where workers run it. Else do it on the GPU, or less "
-            "often."
+            "If it prepares the batch, move it into the dataset, where workers run it. Otherwise do it on the GPU, or "
+            "less often."
         )
     else:
         how = "Move that work onto the GPU or into another process, or do it less often."

@@ -10,10 +10,10 @@ from syncscope.trace import NS_PER_MS
 
 
 class SlowLaunch(TraceRule):
-    """A launch takes some microseconds. One that takes milliseconds in step after step, with room in the queue, has a
-    cause of its own. Fewer launches elsewhere, as with a CUDA graph, do not touch it.
+    """A launch takes some microseconds. This one takes milliseconds in every step, although the queue is not full.
+    Fewer launches elsewhere, as with a CUDA graph, do not make it faster.
 
-    The gain is that of a launch as fast as the others, so it is the most that you can expect.
+    The speedup assumes that this launch becomes as fast as the others, so it is an upper limit.
     """
 
     name = "slow-launch"
@@ -40,7 +40,7 @@ class SlowLaunch(TraceRule):
             f"{counted(len(graph.steps), 'step')}. Other launches take {ms(graph.queue.typical_launch_ns / NS_PER_MS)}"
             ", with the profiler on."
         )
-        problem = f"One launch{f', in {op},' if op else ''} holds the host for {ms(each_ms)}"
+        problem = f"One launch{f', in {op},' if op else ''} blocks the host for {ms(each_ms)}"
         yield Diagnosis(
             rule=self,
             advice=Advice(cause, slow_launch.LOOK_INTO_LAUNCH(), {"launch_ms": each_ms}, problem=problem),

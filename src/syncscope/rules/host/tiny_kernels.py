@@ -15,12 +15,14 @@ from syncscope.graph.arrays import median
 from syncscope.replay.costs import Edit, Remedy
 
 _MOST_LINES = 4
-_ON_ACCUMULATION = ' You accumulate gradients, so torch.compile with mode="reduce-overhead" alone would crash.'
+_ON_ACCUMULATION = (
+    ' Do not just use torch.compile with mode="reduce-overhead": it would crash, because you accumulate gradients.'
+)
 _IF_SET_ALREADY = (
     "If you set this mode already, TORCH_LOGS=perf_hints says why it was skipped. Otherwise add it to your compile "
     "call. "
 )
-_TWICE_THE_BATCH = " Twice the batch would give about {gain:.2f}x the samples a second{once}."
+_TWICE_THE_BATCH = " Twice the batch would give about {gain:.2f}x the throughput{once}."
 _WITHOUT_A_GRAPH = {
     "ranks": "Or call compile() on each block before you split the model, in the default mode.",
     "varying-shapes": "Or pad every batch to one shape, and record again.",
@@ -30,9 +32,10 @@ _WITHOUT_A_GRAPH = {
 
 class TinyKernels(TraceRule):
     """Each operator costs the host some microseconds of Python, dispatch and launch. When kernels take less than that,
-    the GPU finishes each one before the next arrives. Nothing blocks, and no one line is slow.
+    the GPU finishes each one before the next arrives. Nothing blocks, and no single line is slow.
 
-    A CUDA graph records the launches once, and replays them in one call. The report says how much one graph can hold:
+    A CUDA graph records the launches once, and replays them in one call. The report says how much one graph can
+    capture:
 
     - **The whole step.** Every step launches the same kernels on the same shapes, and the host decides nothing from GPU
       values. `syncscope fix --unsafe-fixes` writes this capture, times it and compares the results.
@@ -40,17 +43,17 @@ class TinyKernels(TraceRule):
       trainer's loop, or an exchange between ranks. `torch.compile` then captures the model alone.
     - **Nothing.** The shapes depend on the data, or the model is sharded. Take a larger batch instead.
 
-    A graph cannot hold a sync, even one that costs no time now. Each has one way out:
+    A graph cannot capture a sync, even one that costs no time now. For each sync, do one of these:
 
     - **Move it before** the graph, as for the upload of a batch.
     - **Move it after** the graph, as for a loss that is only logged.
     - **Replace it**, as for a constant that the model uploads in every call.
 
-    A graph saves only the host's time. It gains nothing where the GPU or the data loader is the limit.
+    A graph saves only the host's time. It gains nothing if the GPU or the data loader is the bottleneck.
     """
 
     name = "tiny-kernels"
-    title = "Kernels are shorter than their launches"
+    title = "Launch overhead: the GPU finishes each kernel before the next arrives"
     category = "launch-bound"
     recipes = (
         graphs.WHOLE_STEP,
@@ -130,7 +133,7 @@ def _first_remove(in_the_way: list[Blocker]) -> str:
     lines = list(dict.fromkeys(f"{PurePath(each.file).name}:{each.line}" for each in frames if each and each.exact))
     where = f" ({', '.join(lines)})" if 0 < len(lines) <= _MOST_LINES and all(frames) else ""
     syncs = "sync" if len(diagnoses) == 1 else f"{len(diagnoses)} syncs"
-    return f"First remove the {syncs} that the graph cannot hold{where}. "
+    return f"First remove the {syncs} that the graph cannot capture{where}. "
 
 
 def _fix(context: Context, capture: Capture, first: str) -> Fix:

@@ -11,8 +11,8 @@ from syncscope.replay.costs import Estimate, Remedy
 
 class UnfusedOptimizer(TraceRule):
     """An optimizer that loops over its parameters launches several tiny kernels for each. That is the case with
-    `foreach=False` or `fused=False`, and in most hand-written optimizers. The default, foreach, makes one call for each
-    term of the update, and a fused optimizer one for all.
+    `foreach=False` or `fused=False`, and in most custom optimizers. The default, foreach, makes one call for each term
+    of the update, and a fused optimizer one for all.
     """
 
     name = "unfused-optimizer"
@@ -29,7 +29,11 @@ class UnfusedOptimizer(TraceRule):
         if update is None or not (update.loops or update.can_fuse) or _scaler_waits(context):
             return
         launches, time = context.launches(update.work), context.host_ms(update.spans)
-        how = "loops over the parameters" if update.loops else "makes one pass over the parameters for each term"
+        how = (
+            "loops over the parameters"
+            if update.loops
+            else ("makes one pass over the parameters for each term of the update")
+        )
         cause = (
             f"{update.name} {how}: {launches:,.0f} launches {context.each_step}, which take the host {ms(time)} and "
             f"the GPU {ms(kernel_ms(context, update.work))}."

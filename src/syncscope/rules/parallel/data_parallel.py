@@ -14,8 +14,8 @@ from syncscope.trace import Ints, Kind, Role
 
 class DataParallel(TraceRule):
     """`nn.DataParallel` drives every GPU from one process. Each step it puts the whole batch on the first GPU and
-    scatters it, copies the model to the others, runs the replicas in threads that take turns at Python's global lock,
-    and gathers outputs and gradients on the first GPU again. That GPU fills up first, and the others wait.
+    scatters it, copies the model to the others, runs the replicas in threads that compete for the GIL, and gathers
+    outputs and gradients on the first GPU again. That GPU fills up first, and the others wait.
 
     `DistributedDataParallel` has a process for each GPU, which loads its own shard and keeps its own model.
     """
@@ -80,6 +80,6 @@ def _turns(context: Context, calls: Ints, evidence: dict[str, float]) -> str:
     if evidence["forward_gpu_idle_ms"] < 0.3 * evidence["forward_ms"]:
         return ""
     return (
-        f" The replica threads take turns at Python's lock: the forward pass takes {ms(evidence['forward_ms'])}, and "
-        f"no GPU works for {ms(evidence['forward_gpu_idle_ms'])} of it."
+        f" The replica threads compete for Python's GIL: the forward pass takes {ms(evidence['forward_ms'])}, and no "
+        f"GPU works for {ms(evidence['forward_gpu_idle_ms'])} of it."
     )

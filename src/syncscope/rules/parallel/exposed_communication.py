@@ -28,11 +28,11 @@ _Remedy = tuple[Recipe, str, Factors | None]  # With the verdict's words, and th
 
 
 class ExposedCommunication(TraceRule):
-    """A collective costs nothing while the GPU computes beside it. This rule counts the time in which it is all that
-    runs, for the exchanges of data parallelism and for those whose purpose the trace does not show. One rank's trace
-    cannot tell moving data from waiting for a late rank; the whole folder of ranks can.
+    """A collective costs no time while it overlaps with computation. This rule counts the time in which only a
+    collective runs. It covers data parallelism, and collectives whose purpose the trace does not show. One rank's trace
+    cannot separate moving data from waiting for a late rank. For that, analyze the folder with all ranks.
 
-    The remedy follows the strategy: send 16 bits in place of 32, keep the shards inside a machine, or compute more for
+    The fix depends on the strategy: send 16 bits in place of 32, keep the shards inside a machine, or compute more for
     each exchange. gloo moves GPU tensors through the host, so NCCL is much faster.
     """
 

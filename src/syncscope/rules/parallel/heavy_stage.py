@@ -3,15 +3,15 @@ from syncscope.fixes.manual.parallel import pipeline
 
 
 class HeavyStage(Rule):
-    """Every micro-batch passes through every stage, so the slowest stage sets the pace. The others wait for it in their
-    sends and receives.
+    """Every micro-batch passes through every stage, so the slowest stage is the bottleneck. The others wait for it in
+    their sends and receives.
 
-    Its work can be moved, and not removed. The gain is that of stages with exactly equal work, and whole layers seldom
-    divide so well. The check needs all stages, so it is in the analysis of jobs.
+    Move some of its work to other stages. The speedup assumes exactly equal stages, and whole layers seldom divide so
+    well. The rule needs the traces of all stages.
     """
 
     name = "heavy-stage"
-    title = "One stage of the pipeline holds up the others"
+    title = "One pipeline stage is slower than the others"
     category = "communication"
     recipes = (pipeline.EVEN_STAGES,)
     bound = "gpu"

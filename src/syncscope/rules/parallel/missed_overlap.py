@@ -31,15 +31,16 @@ class _Miss(Struct, frozen=True):
 
 
 class MissedOverlap(TraceRule):
-    """A collective is free while the GPU computes beside it. Gradients can leave during the backward pass, and the next
-    block's weights can arrive while this block runs. That needs pieces: one large bucket is ready only when the pass
-    has ended, and one large shard must arrive before the pass starts.
+    """A collective costs no time while it overlaps with computation. Gradients can be sent during the backward pass,
+    and the next block's weights can arrive while this block runs. That needs small messages. One large bucket is ready
+    only when the pass has ended. One large shard must arrive before the pass starts.
 
-    This rule counts the collectives that are waited for, although the same pass computes with the link idle.
+    This rule counts the collectives that the GPU waits for, if the same pass has computation that they could overlap
+    with.
     """
 
     name = "missed-overlap"
-    title = "Communication could run beside the computation, and does not"
+    title = "Communication does not overlap with computation"
     category = "communication"
     recipes = (
         *(replicated.SMALLER_BUCKETS, replicated.OVERLAP_WITH_DDP, sharded.FSDP2_BY_BLOCK, sharded.FSDP2_PREFETCH),
@@ -66,8 +67,8 @@ class MissedOverlap(TraceRule):
             return
         free_ms = hideable / len(context.graph.steps.steady) / NS_PER_MS
         cause = (
-            f"{miss.problem}. {found.cost_in_words(miss.which, 'collective')} Up to {ms(free_ms)} of that fits beside "
-            "computation during which the link is idle."
+            f"{miss.problem}. {found.cost_in_words(miss.which, 'collective')} Up to {ms(free_ms)} of that could "
+            "overlap with computation."
         )
         evidence = found.evidence(miss.which) | {"hideable_ms": free_ms}
         factors = [
@@ -91,11 +92,11 @@ def _find_miss(found: Communication, strategy: Strategy) -> _Miss | None:
         return _Miss(reductions | gathers, problem, "shard it block by block", fix)
     if strategy in ("data", "zero"):
         fix = replicated.OVERLAP_WITH_DDP() if strategy == "data" else zero.ZERO_OVERLAP()
-        problem = f"{subject(strategy)} reduces the gradients with nothing computing beside it"
+        problem = f"{subject(strategy)} reduces the gradients with no overlap"
         miss = _Miss(reductions, problem, "overlap that with the backward pass", fix)
     else:
         recipe = {"fsdp2": sharded.FSDP2_PREFETCH, "fsdp1": sharded.FSDP1_PREFETCH}.get(strategy, zero.ZERO_PREFETCH)
-        problem = f"{subject(strategy)} gathers each block's weights only when the block is due"
+        problem = f"{subject(strategy)} gathers each block's weights only when the block is about to run"
         miss = _Miss(gathers, problem, "prefetch them", recipe())
     return miss if miss.which.any() and not _overlaps(found, miss.which) else None
 
@@ -112,7 +113,7 @@ def _last_bucket(found: Communication, reductions: Mask) -> _Miss | None:
             return None
     megabytes = max(round((size if size > 0 else _DEFAULT_CAP_BYTES) / 2**20 / _PIECES), 1)
     problem = (
-        f"DDP's {'last' if earlier.any() else 'only'} bucket of gradients leaves after the backward pass has ended"
+        f"DDP's {'last' if earlier.any() else 'only'} bucket of gradients is sent after the backward pass has ended"
     )
     return _Miss(last, problem, "use smaller buckets", replicated.SMALLER_BUCKETS(megabytes=str(megabytes)))
 

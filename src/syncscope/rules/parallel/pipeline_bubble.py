@@ -7,11 +7,11 @@ class PipelineBubble(Rule):
     `p` equal stages and `m` micro-batches, that is `(p - 1) / (m + p - 1)` of the step.
 
     Smaller micro-batches shorten the bubble, until they no longer fill the GPU or the host cannot launch them fast
-    enough. GPipe and 1F1B have the same bubble. The check needs all stages, so it is in the analysis of jobs.
+    enough. GPipe and 1F1B have the same bubble. The rule needs the traces of all stages.
     """
 
     name = "pipeline-bubble"
-    title = "The pipeline stands idle while it fills and drains"
+    title = "Pipeline bubble: stages are idle while the pipeline fills and drains"
     category = "communication"
     recipes = (pipeline.MORE_MICRO_BATCHES,)
     bound = "communication"

@@ -10,7 +10,7 @@ class RepeatedGathers(TraceRule):
     """FSDP and ZeRO's stage 3 gather a block's weights just before it runs, and free them after it. They gather them
     again for the backward pass, and again for each accumulated pass, although the weights have not changed.
 
-    That is what saves the memory. Where the whole weights fit, keep them: the optimizer's state stays sharded.
+    This saves memory. If the full weights fit, keep them. The optimizer's state still stays sharded.
     """
 
     name = "repeated-gathers"

@@ -14,8 +14,8 @@ _MOST_OVERLAP = 0.15
 
 
 class SerialDevices(TraceRule):
-    """A model that is split over GPUs, by hand or with `device_map="auto"`, passes each batch from one to the next.
-    That adds memory and no speed: only one GPU works at a time.
+    """A model that is split over GPUs, in your code or with `device_map="auto"`, passes each batch from one to the
+    next. That adds memory and no speed: only one GPU works at a time.
 
     Cut the batch into micro-batches, so that the first GPU starts on the second while the next works on the first.
     `torch.distributed.pipelining` does this. If the model fits on one GPU, use DistributedDataParallel instead.

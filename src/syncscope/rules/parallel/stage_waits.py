@@ -8,8 +8,8 @@ from syncscope.fixes.manual.parallel import pipeline
 
 
 class StageWaits(TraceRule):
-    """A pipeline's stage sits in a receive until its neighbour has finished a micro-batch. The profiler shows that as a
-    long NCCL kernel, although the transfer itself is usually short.
+    """A pipeline's stage waits in a receive until its neighbour has finished a micro-batch. The profiler shows that as
+    a long NCCL kernel, although the transfer itself is usually short.
 
     One rank's trace cannot tell why the neighbour is late. With all ranks, this finding becomes `heavy-stage` or
     `pipeline-bubble`, and stays only for time that really goes to moving activations.
@@ -28,9 +28,8 @@ class StageWaits(TraceRule):
             return
         evidence = found.evidence(which)
         cause = (
-            f"This stage spends {ms(evidence['exposed_ms'])} {context.each_step} in sends and receives, with nothing "
-            "computing beside them, with the profiler on. Most of that is usually waiting for another stage, and not "
-            "moving data."
+            f"This stage spends {ms(evidence['exposed_ms'])} {context.each_step} in sends and receives with no "
+            "overlap, with the profiler on. Most of that is usually waiting for another stage, and not moving data."
         )
         problem = f"This stage of a pipeline waits for the others for {share:.0%} of the step"
         yield found.diagnosis(self, Advice(cause, pipeline.COMPARE_STAGES(), evidence, problem=problem), which)

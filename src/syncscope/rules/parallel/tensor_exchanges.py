@@ -25,7 +25,7 @@ class TensorExchanges(TraceRule):
     """
 
     name = "tensor-exchanges"
-    title = "Tensor parallelism exchanges activations for too little work"
+    title = "Tensor parallelism communicates too much for the work that it does"
     category = "communication"
     recipes = (tensor.SMALLER_GROUP, tensor.SEQUENCE_PARALLEL)
     bound = "communication"
@@ -50,7 +50,7 @@ class TensorExchanges(TraceRule):
         if growth:
             smaller = ranks // growth
             instead = f"Split each layer over {smaller} ranks, not {ranks}."
-            instead = instead if smaller > 1 else "Run the layers whole, with no tensor parallelism."
+            instead = instead if smaller > 1 else "Do not use tensor parallelism."
             action = f"split the layers over {smaller} ranks" if smaller > 1 else "do without it if the model fits"
             if replicas := _as_replicas(found, growth):
                 advice = Advice(cause, tensor.MORE_REPLICAS(instead=instead), evidence, problem=problem, action=action)

@@ -46,7 +46,7 @@ _SLOW_CALL = (
     ),
 )
 _ON_A_CROWDED_MACHINE = host.DO_LESS_OFTEN(
-    how="Other processes kept most cores busy, which alone can cause such stalls. Record again with cores to spare."
+    how="Other processes kept most cores busy, which alone can cause such stalls. Record again when cores are free."
 )
 _WORTH_A_HEADLINE, _MOST_OF_THE_RUN = 0.15, 0.5
 
@@ -55,11 +55,11 @@ class PeriodicStall(TraceRule):
     """A few recorded steps can miss most of a run's time: checkpoints, evaluations, logging, a loader's restart at
     each epoch, garbage collection. `syncscope run` times every step, and samples where the slow ones spend their time.
 
-    The gain is that of the whole run without the stall, so it is the most that you can expect.
+    The speedup assumes that the stall goes away completely, so it is an upper limit.
     """
 
     name = "periodic-stall"
-    title = "A stall comes back during the run"
+    title = "A stall repeats during the run"
     category = "stall"
     recipes = (host.SAVE_IN_BACKGROUND, lasting_workers.KEEP_WORKERS, host.FREEZE_GARBAGE, host.DO_LESS_OFTEN)
     needs_gpu_work = False

@@ -36,8 +36,8 @@ class ShapeStall(TraceRule):
     every convolution algorithm, and `torch.compile` compiles. With fixed shapes that is warm-up. With batches padded to
     their longest row, or images of many sizes, it comes back in most steps, and can take longer than all the rest.
 
-    The stalls thin out once every shape has been seen, which may take thousands of steps. It takes two recorded steps
-    with a stall, or one if `syncscope run` saw more slow calls of the model in the rest of the run.
+    The stalls end when every shape has been seen, which may take thousands of steps. The rule needs two recorded steps
+    with a stall. One is enough if `syncscope run` saw more slow calls of the model in the rest of the run.
     """
 
     name = "shape-stall"
@@ -60,8 +60,8 @@ class ShapeStall(TraceRule):
             steps, each_ms = distinct(graph.steps.at(trace.start[events])), spans.total / len(events) / NS_PER_MS
             op = trace.name_of(events[0])
             cause = (
-                f"{reason}. In {len(steps)} of {len(graph.steps.warm)} steps, {op} or its like holds the host for "
-                f"{ms(each_ms)} a call, {counted(len(events), 'time')} in all, with the profiler on."
+                f"{reason}. In {len(steps)} of {len(graph.steps.warm)} steps, {op} or a similar operator blocks the "
+                f"host for {ms(each_ms)} a call, {counted(len(events), 'time')} in all, with the profiler on."
             )
             evidence = {"stall_ms": each_ms, "steps_with_stall": len(steps)}
             caveat = f"{reason}, which stalls some steps: {action}." if explains_slow_steps(context, stalls) else ""

@@ -20,8 +20,8 @@ _WORTH_A_HEADLINE = 0.1
 
 class SlowStep(TraceRule):
     """Most steps are alike, and a few take far longer: a checkpoint, an evaluation, a data loader's restart, garbage
-    collection. An average over them would describe no step at all, so the report's figures are of the usual step, and
-    this finding names what the slow ones do besides.
+    collection. An average would describe neither kind. So the report's figures are for the typical step, and this
+    finding names the extra work in the slow steps.
 
     A few recorded steps cannot tell how often that happens.
     """
@@ -67,7 +67,9 @@ def _reason(context: Context, step: int, extra_ns: int) -> tuple[str, str, Ints,
         in_collectives = waiting_for_peers(graph, context.collectives).within(graph.finished[:-1], graph.finished[1:])
         longer_ns = int(in_collectives[step]) - median(in_collectives[graph.steps.kinds[0].members])
         if 2 * longer_ns > extra_ns:
-            reason = f"the GPU waits {ms(longer_ns / NS_PER_MS)} longer in collectives, for another rank or the link."
+            reason = (
+                f"the GPU waits {ms(longer_ns / NS_PER_MS)} longer in collectives, for another rank or the network."
+            )
             return reason, "A longer wait for other ranks", launches[:1], Place()
         [longest] = top_names(graph, work.event[rows], (work.end - work.start)[rows], 1)
         reason = f"the GPU has more to do, most of all {longest.name[:80]} ({ms(longest.ms)})."

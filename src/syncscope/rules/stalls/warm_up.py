@@ -14,13 +14,13 @@ _LEAST_SHARE = 0.05
 
 class WarmUp(TraceRule):
     """The first steps of a program load kernels, compile, tune convolutions and grow the allocator's cache. None of
-    that recurs, so none of it is worth fixing for throughput, and predictions leave those steps out.
+    that repeats, so it does not affect throughput. Predictions leave those steps out.
 
     If compilation shows in later steps too, it is not warm-up: something changes between steps, usually a shape.
     """
 
     name = "warm-up"
-    title = "The trace holds one-off start-up costs"
+    title = "The trace includes one-off start-up costs"
     category = "warm-up"
     recipes = (host.RECORD_LATER,)
     bound = "unknown"

@@ -27,7 +27,7 @@ class AnomalyDetection(TraceRule):
     """`torch.autograd.set_detect_anomaly(True)` looks for NaN in every gradient that the backward pass makes, and
     reads each answer from the GPU. It also saves a Python traceback for every operator of the forward pass.
 
-    It is a debugging aid that is easily left on. The syncs show in every layer, but no layer is at fault.
+    It is a debugging aid that is easily left on. The syncs appear in every layer, but no layer is the cause.
     """
 
     name = "anomaly-detection"

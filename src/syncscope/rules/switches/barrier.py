@@ -23,7 +23,7 @@ _AT_ONCE_NS = 1_000_000
 
 class Barrier(TraceRule):
     """With NCCL, `dist.barrier()` makes the host wait until the GPU has finished all its queued work, and then for the
-    other ranks. The host loses its lead in each step, even with one rank.
+    other ranks. So the host cannot run ahead of the GPU, even with one rank.
 
     Training needs no barrier: the gradients' all-reduce keeps the ranks together. One is needed only where ranks
     share something outside PyTorch, such as a file.

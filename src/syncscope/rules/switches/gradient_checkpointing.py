@@ -29,9 +29,9 @@ _WITHOUT_HOOKS = Factors(0.85, 1, 0.65)
 
 class GradientCheckpointing(TraceRule):
     """Gradient checkpointing drops the activations of the forward pass, and runs it again during the backward pass. It
-    trades time for memory, which is a poor trade if the GPU has memory to spare.
+    trades time for memory, so turn it off if the GPU has enough free memory.
 
-    The rule is silent if the recording shows that memory is tight. A plain trace shows memory only with
+    The rule reports nothing if the recording shows that memory is nearly full. A plain trace shows memory only with
     `profile_memory=True`.
     """
 
@@ -61,7 +61,7 @@ class GradientCheckpointing(TraceRule):
         else:
             cause += " The trace does not show how much memory is free."
             card = f"the GPU's {size(total)}" if total else "the GPU's memory"
-            check = f"First see that torch.cuda.max_memory_allocated() is well under {card}. "
+            check = f"First check that torch.cuda.max_memory_allocated() is well under {card}. "
         has_room = used is not None and used < _ROOMY
         action = "switch it off" if has_room else "switch it off if memory allows"
         hooked = (context.phases.spans["forward"] | context.phases.spans["backward"]) - repeated

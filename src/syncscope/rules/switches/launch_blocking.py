@@ -10,8 +10,8 @@ from syncscope.trace import Ints
 
 class LaunchBlocking(SyncRule):
     """`CUDA_LAUNCH_BLOCKING=1` makes every launch wait for its kernel, so that an error is raised at the line that
-    caused it. The host and the GPU then never work at the same time. It is easily left in a shell profile, a container
-    image or a line of `os.environ`.
+    caused it. The host and the GPU then never work at the same time. It is easy to forget in a shell profile, a
+    container image or a line of `os.environ`.
 
     On ROCm, `HIP_LAUNCH_BLOCKING` and `AMD_SERIALIZE_KERNEL` do the same.
     """
@@ -33,7 +33,7 @@ class LaunchBlocking(SyncRule):
         on_rocm = context.graph.trace.vendor == "rocm"
         variable = "HIP_LAUNCH_BLOCKING or AMD_SERIALIZE_KERNEL" if on_rocm else "CUDA_LAUNCH_BLOCKING"
         return Advice(
-            f"No launch returns before its kernel has finished, which is what {variable} does. No one line is at "
-            "fault.",
+            f"No launch returns before its kernel has finished, which is what {variable} does. No single line is the "
+            "cause.",
             waits.UNSET_LAUNCH_BLOCKING(variable=variable),
         )

@@ -12,8 +12,8 @@ _WITHOUT_NODES = Factors(0.8, 0.95, 0.6)  # Tiny layers on a CPU gave 0.65. Laun
 
 
 class NeedlessAutograd(TraceRule):
-    """Outside `torch.no_grad()`, each operator makes a node for a backward pass and keeps its inputs in memory. In
-    inference no such pass comes. `model.eval()` changes only dropout and normalization.
+    """Outside `torch.no_grad()`, each operator makes a node for a backward pass and keeps its inputs in memory.
+    Inference has no backward pass, so that work is wasted. `model.eval()` changes only dropout and normalization.
     """
 
     name = "needless-autograd"

@@ -15,7 +15,7 @@ from syncscope.trace import Role
 
 class UnusedParameters(TraceRule):
     """With `find_unused_parameters=True`, the ranks exchange a map of the parameters that each has used. If one got no
-    gradient, DDP downloads that map at the end of the backward pass, and so waits for all of it.
+    gradient, DDP copies that map to the host. That copy waits for the whole backward pass.
 
     Without the setting, DDP raises an error for an unused parameter. So freeze or remove those first.
     """
@@ -42,8 +42,8 @@ class UnusedParameters(TraceRule):
             found &= is_named(graph, operator_beside(graph, copies, distance), name)
         if symptoms := symptoms_among(context, found):
             cause = (
-                "DDP runs with find_unused_parameters=True, and some parameter gets no gradient. It then downloads "
-                "its map of the used ones, which waits for the whole backward pass."
+                "DDP runs with find_unused_parameters=True, and some parameter gets no gradient. It then copies its "
+                "map of used parameters to the host, which waits for the whole backward pass."
             )
             advice = Advice(cause, distributed_switches.FREEZE_UNUSED())
             yield cause_of(self, context, symptoms, advice, Remedy(drops_copy=True))

@@ -15,15 +15,15 @@ from syncscope.trace import Ints, Role
 
 
 class AllocatorRelease(SyncRule):
-    """`torch.cuda.empty_cache()` hands memory back to the driver with `cudaFree`, which waits for the whole GPU. The
-    next step then pays for `cudaMalloc` again. Sync debug mode does not warn of it.
+    """`torch.cuda.empty_cache()` releases memory to the driver with `cudaFree`, which waits for the whole GPU. The next
+    step then pays for `cudaMalloc` again. Sync debug mode does not warn of it.
 
     It frees nothing that PyTorch could not have reused, so it does not belong in a loop. The allocator also frees by
-    itself when it runs out of memory, and on every tensor's death when caching is off.
+    itself when it runs out of memory, and for every deleted tensor when caching is off.
     """
 
     name = "allocator-release"
-    title = "GPU memory is handed back to the driver"
+    title = "GPU memory is released to the driver"
     recipes = (empty_cache.KEEP_THE_CACHE, waits.RELIEVE_ALLOCATOR)
 
     def matches(self, site: Site) -> bool:
@@ -46,7 +46,7 @@ class AllocatorRelease(SyncRule):
             doubt = (
                 ""
                 if site.place.stack or not site.unmaps
-                else " If the program calls stream.synchronize() here, it is that instead."
+                else " If the program calls stream.synchronize() here, that call is the cause instead."
             )
             return Advice(
                 f"{'Unmapping memory' if is_expandable else site.api} waits for the GPU. It comes from "
@@ -61,7 +61,7 @@ class AllocatorRelease(SyncRule):
             f"The allocator calls {site.api} by itself, and each call waits for the whole GPU. The place shown is only "
             "the most frequent one.",
             waits.RELIEVE_ALLOCATOR(),
-            problem="The allocator keeps handing memory back, which waits for the GPU",
+            problem="The allocator keeps releasing memory, which waits for the GPU",
             action="let it keep its cache",
         )
 

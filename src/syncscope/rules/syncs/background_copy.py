@@ -17,14 +17,14 @@ class BackgroundCopy(SyncRule):
     between the model's kernels, which wait while it runs. From pageable memory it is worse: the driver holds a lock
     for the whole copy, and the training thread's launches wait for that.
 
-    Copy from pinned memory on a side stream. The thread may then wait on that stream as much as it likes. The
-    allocator takes such a tensor to be in use on that stream alone, so its user must call `record_stream`.
+    Copy from pinned memory on a side stream. The thread can then wait on that stream at no cost. The allocator assumes
+    that only that stream uses the tensor, so the training thread must call `record_stream`.
     """
 
     name = "background-copy"
-    title = "Another thread's copy gets in the way"
+    title = "Another thread's copy delays the step"
     recipes = (copies.PRELOAD_ON_SIDE_STREAM,)
-    problem = "A background thread's copy holds up the step"
+    problem = "A background thread's copy delays the step"
     action = "pin it, give it its own stream"
 
     def matches(self, site: Site) -> bool:
@@ -48,7 +48,7 @@ class BackgroundCopy(SyncRule):
         cause += " on the compute stream, so the model's kernels wait behind it." if site.on_compute_stream else "."
         if len(held):
             evidence["held_up_ms"] = float((graph.trace.end[held] - graph.trace.start[held]).mean()) / NS_PER_MS
-            cause += f" The copy is pageable, and holds up another thread's launch for {ms(evidence['held_up_ms'])}."
+            cause += f" The copy is pageable, and blocks another thread's launch for {ms(evidence['held_up_ms'])}."
         return Advice(cause + breakdown, copies.PRELOAD_ON_SIDE_STREAM(), evidence)
 
     def remedy(self, context: Context, syncs: Ints) -> Remedy:

@@ -10,10 +10,10 @@ from syncscope.trace import HostMemory, Ints
 
 class BlockingUpload(SyncRule):
     """`.to(device)` and `.cuda()` wait until the copy is done, even from pinned memory, and the copy queues behind all
-    earlier GPU work. A timer around the line therefore reads the rest of the previous step, and grows with the batch
+    earlier GPU work. So a timer around the line measures the rest of the previous step. That time grows with the batch,
     although the copy is tiny.
 
-    Pin the source, with `DataLoader(pin_memory=True)`, and pass `non_blocking=True`. It takes both.
+    Pin the source, with `DataLoader(pin_memory=True)`, and pass `non_blocking=True`. You need both.
     """
 
     name = "blocking-upload"

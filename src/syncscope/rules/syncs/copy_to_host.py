@@ -11,7 +11,7 @@ class CopyToHost(SyncRule):
     """`.cpu()`, `.tolist()` and `.to("cpu")` return only when the data is on the host, and the copy has to queue
     behind all earlier GPU work.
 
-    Collect results on the GPU and copy them once. Where the host needs them as it goes, start the copy with
+    Collect results on the GPU and copy them once. If the host needs them during the loop, start the copy with
     `non_blocking=True`, record an event, and use the data a step later, after waiting for that event.
     """
 

@@ -10,15 +10,15 @@ from syncscope.trace import Ints, Role
 
 
 class CustomOperator(SyncRule):
-    """An operator from outside PyTorch, such as `torchvision::nms`, can wait for the GPU in its own C++ or CUDA code:
-    most often to learn how large its result is. No line of Python shows that.
+    """An operator from outside PyTorch, such as `torchvision::nms`, can wait for the GPU in its own C++ or CUDA code.
+    Most often it needs the size of its result. No line of Python shows that.
 
-    Only its author can take the wait out. Look for a variant with a fixed output size, or call it once on a whole
-    batch, as this code does with one of PyTorch's own.
+    Only its author can remove the wait. Look for a variant with a fixed output size, or call it once on a whole batch,
+    as this code does with one of PyTorch's own.
     """
 
     name = "custom-operator"
-    title = "A custom operator waits for the GPU inside"
+    title = "A custom operator has a sync inside"
     recipes = (shapes.CALL_ON_WHOLE_BATCH,)
 
     def matches(self, site: Site) -> bool:

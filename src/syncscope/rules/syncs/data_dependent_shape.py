@@ -21,7 +21,7 @@ class DataDependentShape(SyncRule):
     one-argument `where`, `unique`, `bincount` and `repeat_interleave`, the size depends on the values, and the host
     waits for the GPU to count them.
 
-    Keep shapes fixed and carry the mask along, or tell the operator the size.
+    Keep shapes fixed and use the mask, or tell the operator the size.
     """
 
     name = "data-dependent-shape"

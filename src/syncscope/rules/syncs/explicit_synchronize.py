@@ -28,8 +28,8 @@ class ExplicitSynchronize(SyncRule):
     debugging, or are there to order two streams. JAX's `block_until_ready()` is the same.
 
     Work on one stream runs in order without help. Between streams, let the GPU do the waiting, with
-    `stream.wait_stream` or `event.wait`. Time with CUDA events, and read them later. A wait that guards a
-    `non_blocking` copy must stay, but it can be for that copy's event alone, and come a step later.
+    `stream.wait_stream` or `event.wait`. Time with CUDA events, and read them later. A wait that protects a
+    `non_blocking` copy must stay. But it can wait for only that copy's event, one step later.
     """
 
     name = "explicit-synchronize"
@@ -47,7 +47,7 @@ class ExplicitSynchronize(SyncRule):
             )
         if any("rate_limiter" in scope for scope in site.place.scopes):
             cause = "FSDP waits for an earlier layer on purpose, before it gathers the next."
-            return Advice(cause, waits.KEEP_RATE_LIMITER(), title="FSDP's rate limiter holds the host back")
+            return Advice(cause, waits.KEEP_RATE_LIMITER(), title="FSDP's rate limiter makes the host wait")
         if site.kind == SyncKind.EVENT and _is_ddp_timer(site, context.graph, syncs):
             return Advice(
                 "DistributedDataParallel times its first 10 steps, and then every 100th. It waits for its own events.",
@@ -59,7 +59,7 @@ class ExplicitSynchronize(SyncRule):
         cause = _CALLS[site.kind] if site.framework == "torch" else f"{site.api} stops the host until the GPU is done."
         guarded = guarded_by(context.graph, syncs)
         if guarded == Guarded.DOWNLOAD:
-            cause += " It guards a non_blocking download that is still on its way."
+            cause += " It protects a non_blocking copy to the host that has not finished."
         return Advice(cause, _RECIPES[guarded]())
 
 

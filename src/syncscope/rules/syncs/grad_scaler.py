@@ -12,7 +12,7 @@ from syncscope.trace import Ints
 
 class GradScaler(SyncRule):
     """`GradScaler.step` skips the update when a gradient has overflowed. With an ordinary optimizer it decides that in
-    Python, by reading a flag that is ready only when the whole backward pass is.
+    Python, by reading a flag. That flag is ready only after the whole backward pass.
 
     A fused optimizer takes the flag as a tensor and decides on the GPU. bfloat16 needs no scaler at all.
     """

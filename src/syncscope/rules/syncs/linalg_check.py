@@ -10,7 +10,7 @@ _UNCHECKED = {"inv": "inv", "inverse": "inv", "cholesky": "cholesky", "solve": "
 
 
 class LinalgCheck(SyncRule):
-    """`torch.linalg.inv`, `cholesky`, `solve` and their kin raise an error for a singular matrix. To know whether to,
+    """`torch.linalg.inv`, `cholesky`, `solve` and similar functions raise an error for a singular matrix. For that,
     they read a status code from the GPU after every call.
 
     The `_ex` variants return the code as a tensor and do not wait. Check it when you log.

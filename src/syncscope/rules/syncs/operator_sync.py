@@ -8,15 +8,15 @@ from syncscope.trace import Ints, Role
 
 
 class OperatorSync(SyncRule):
-    """Some operators and libraries wait for the GPU inside, to check an argument or to fetch a count. This rule takes
-    every sync that no other explains, so it can name the operator and the call but not the reason.
+    """Some operators and libraries wait for the GPU inside, to check an argument or to fetch a count. This rule reports
+    every sync that no other rule explains. It names the operator and the call, but not the reason.
 
-    Look for an argument that switches a check off or supplies a size. `torch.distributions`, for one, validates its
+    Look for an argument that switches a check off or supplies a size. `torch.distributions`, for example, validates its
     arguments unless you pass `validate_args=False`.
     """
 
     name = "operator-sync"
-    title = "An operator waits for the GPU inside"
+    title = "An operator has a sync inside"
     recipes = (argument_checks.SKIP_ARGUMENT_CHECKS,)
 
     def matches(self, site: Site) -> bool:
@@ -25,8 +25,8 @@ class OperatorSync(SyncRule):
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         if site.kind == SyncKind.COPY and site.op in ("aten::to", "aten::copy_") and site.direction == Role.NONE:
             return Advice(
-                f"{site.op} makes a blocking copy between host and GPU. The trace lacks the copy, and so its "
-                "direction.",
+                f"{site.op} makes a blocking copy between host and GPU. The copy is not in the trace, so its "
+                "direction is unknown.",
                 no_remedy.UNKNOWN_DIRECTION(),
             )
         caller = site.op or next(reversed(site.place.ops), "the program")

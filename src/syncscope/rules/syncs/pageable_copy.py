@@ -9,9 +9,9 @@ from syncscope.trace import Ints
 
 
 class PageableCopy(SyncRule):
-    """`non_blocking=True` only asks. The GPU cannot reach ordinary, pageable memory, so the driver passes the data
-    through a small buffer of its own, and the call lasts until the copy has had its turn on the stream. Downloads
-    always block this way, and uploads do once they outgrow that buffer. Sync debug mode warns of neither.
+    """`non_blocking=True` needs pinned memory. The GPU cannot access ordinary, pageable memory, so the driver passes
+    the data through a small buffer. The call then lasts until the stream has run the copy. Copies to the host always
+    block in this way. Uploads block when they are larger than that buffer. Sync debug mode warns of neither.
 
     Pin the host tensor. Pinned copies are also several times faster.
     """
@@ -39,6 +39,4 @@ class PageableCopy(SyncRule):
         if fix.recipe is copies.UPLOAD_CONTIGUOUS:
             title = "A non_blocking copy blocks, because its source is not contiguous"
             return Advice(f"PyTorch first makes a dense copy, in pageable memory.{breakdown}", fix, evidence, title)
-        return Advice(
-            f"The copy is asynchronous in name only: its {side} is pageable memory.{breakdown}", fix, evidence
-        )
+        return Advice(f"The copy is not really asynchronous: its {side} is pageable memory.{breakdown}", fix, evidence)

@@ -8,9 +8,9 @@ from syncscope.trace import Ints
 
 class PinnedAllocation(SyncRule):
     """`pin_memory()`, and a `non_blocking` download, take a block from PyTorch's cache of pinned memory. When none is
-    free, they ask the driver, which can hold the call back until the GPU has finished its queued work.
+    free, they ask the driver, which can block until the GPU has finished its queued work.
 
-    The cache runs dry when pinned tensors are kept, or when their sizes keep growing.
+    The cache has no free block when pinned tensors are kept, or when their sizes keep growing.
     """
 
     name = "pinned-allocation"

@@ -8,10 +8,10 @@ from syncscope.trace import Ints
 
 
 class PollingLoop(SyncRule):
-    """One `event.query()` returns at once. A loop that asks until the answer is yes is a sync by another name, and it
-    keeps a core busy too.
+    """One `event.query()` returns at once. A loop that asks until the answer is yes is a sync. It also keeps a CPU core
+    busy.
 
-    Let the GPU do the waiting, or ask once a step and carry on when the answer is no.
+    Let the GPU wait for the event. Or ask once a step, and continue if the answer is no.
     """
 
     name = "polling-loop"
@@ -24,5 +24,7 @@ class PollingLoop(SyncRule):
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         cause = f"The host calls {site.api} over and over until the GPU is done, and launches nothing meanwhile."
         if guarded_by(context.graph, syncs) == Guarded.DOWNLOAD:
-            return Advice(f"{cause} It guards a download that is still on its way.", copies.WAIT_FOR_DOWNLOAD_LATER())
+            return Advice(
+                f"{cause} It protects a copy to the host that has not finished.", copies.WAIT_FOR_DOWNLOAD_LATER()
+            )
         return Advice(cause, waits.ASK_ONCE())

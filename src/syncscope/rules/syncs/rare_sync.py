@@ -14,13 +14,13 @@ from syncscope.trace import NS_PER_MS
 
 class RareSync(TraceRule):
     """A sync that comes only every so many steps is usually not in the few that are traced. `syncscope run` counts the
-    syncs of the whole run, so the report and the gate know of it all the same.
+    syncs of the whole run, so the report and the gate still include it.
 
-    Such a sync costs the host its lead once, which is at most about a step. For logging that is usually a fair price.
+    Each such sync costs at most about one step. For logging that is usually acceptable.
     """
 
     name = "rare-sync"
-    title = "A sync comes now and then, outside the traced steps"
+    title = "A rare sync happens outside the traced steps"
     category = HOST_SYNC
     recipes = (rare_logging.LOG_RARELY,)
 

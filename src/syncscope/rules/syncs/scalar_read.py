@@ -28,8 +28,8 @@ class ScalarRead(SyncRule):
     """`.item()`, `float(t)` and `int(t)` need a value that the GPU has yet to compute, so the host stops until
     everything queued before it has run. The GPU then has nothing to do until the host has prepared more.
 
-    The same read hides wherever a tensor stands in for a Python number: a slice bound, a pool size, an f-string. In
-    JAX it is `float(x)` or `np.asarray(x)`, and in TensorFlow `.numpy()`.
+    The same read happens wherever a tensor is used as a Python number: a slice bound, a pool size, an f-string. In JAX
+    it is `float(x)` or `np.asarray(x)`, and in TensorFlow `.numpy()`.
 
     Keep the value on the GPU, and read it when you log. Keep sizes as Python numbers.
     """

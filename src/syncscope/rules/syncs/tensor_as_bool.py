@@ -21,8 +21,8 @@ class TensorAsBool(SyncRule):
     """`if tensor:`, `while`, `assert`, `bool()`, `torch.equal` and Python's own `any()` must know a value before
     Python can go on, so the host waits for the GPU to compute it.
 
-    Make the choice on the GPU with `torch.where`, `clamp` or `masked_fill`. Remember the outcome of a check for
-    rare faults on the GPU, and look at it every N steps.
+    Make the choice on the GPU with `torch.where`, `clamp` or `masked_fill`. If you check for a rare fault, keep the
+    result on the GPU, and read it every N steps.
     """
 
     name = "tensor-as-bool"

@@ -8,8 +8,8 @@ from syncscope.trace import Ints
 
 
 class TensorPrint(SyncRule):
-    """Printing or logging a tensor reads it back several times over: once for each question that the formatter asks
-    about its values, and once for the values. The first read waits for all queued work.
+    """Printing or logging a tensor reads from the GPU several times, because the formatter first inspects the values.
+    The first read waits for all queued work.
 
     Print every N steps, or keep the tensors and print them after the loop.
     """

@@ -57,8 +57,8 @@ MORE_MICRO_BATCHES = Recipe(
 COMPARE_STAGES = Recipe(
     kind="compare-stages",
     sentence=(
-        "Analyze the folder with every rank's trace. That tells a heavy stage, too few micro-batches and a slow link "
-        "apart."
+        "Analyze the folder with every rank's trace. That shows whether the cause is a slow stage, too few "
+        "micro-batches or a slow link."
     ),
 )
 

@@ -32,7 +32,7 @@ COMPRESS = Recipe(
 SMALLER_BUCKETS = Recipe(
     kind="smaller-buckets",
     sentence=(
-        "Pass `bucket_cap_mb={megabytes}` to `DistributedDataParallel`, so that more gradients leave while the "
+        "Pass `bucket_cap_mb={megabytes}` to `DistributedDataParallel`, so that more gradients are sent while the "
         "backward pass runs. A bucket cannot be smaller than one parameter."
     ),
     defaults={"megabytes": "1"},
@@ -60,8 +60,8 @@ OVERLAP_WITH_DDP = Recipe(
 LARGER_BATCH = Recipe(
     kind="larger-batch",
     sentence=(
-        "Double each rank's batch, in one pass. The exchanges stay as they are and serve twice the samples, so the "
-        "gain is in the time for a sample."
+        "Double each rank's batch, in one pass. The communication stays the same for twice the samples, so the "
+        "speedup is in throughput."
     ),
     gives_up="A larger batch takes more memory, and may need another learning rate.",
     example=Example(
@@ -80,7 +80,7 @@ USE_NCCL = Recipe(
 CHECK_THE_LINK = Recipe(
     kind="check-the-link",
     sentence=(
-        "The remedy depends on what these exchanges are for, which the trace does not show. Run once with "
+        "The fix depends on what these collectives are for, which the trace does not show. Run once with "
         "NCCL_DEBUG=INFO, and check that NCCL uses NVLink or InfiniBand and not sockets."
     ),
 )

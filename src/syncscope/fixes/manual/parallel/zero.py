@@ -36,7 +36,7 @@ ZERO_STAGE_1 = Recipe(
 ZERO_FEWER_PASSES = Recipe(
     kind="zero-fewer-passes",
     sentence=(
-        "Stage 3 cannot hold the gradients back. Halve `gradient_accumulation_steps`, and double "
+        "Stage 3 cannot delay the reduction. Halve `gradient_accumulation_steps`, and double "
         "`train_micro_batch_size_per_gpu`."
     ),
     gives_up="The activations of a pass take twice the memory.",

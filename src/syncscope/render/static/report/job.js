@@ -9,7 +9,7 @@ import { summaryCard } from "./summary.js";
 
 const PARTS = [
   ["neutral", "Own work", (step) => step.duration_ms - step.overlapped_ms - step.exposed_ms - step.waiting_ms],
-  ["kernel", "Communication behind other work", (step) => step.overlapped_ms],
+  ["kernel", "Overlapped communication", (step) => step.overlapped_ms],
   ["collective", "Exposed communication", (step) => step.exposed_ms],
   ["wait", "Waiting for the last rank", (step) => step.waiting_ms],
 ];

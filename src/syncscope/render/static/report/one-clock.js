@@ -18,7 +18,7 @@ function lane(clock, rank) {
     "svg",
     { viewBox: `0 0 ${width} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": rank.name },
     known.map((run) => block(run, 0, HEIGHT - LINE - 1, clock.kinds[run[1]])),
-    beside.map((run) => block(run, HEIGHT - LINE, LINE, ["collective", "Communication beside other work"])),
+    beside.map((run) => block(run, HEIGHT - LINE, LINE, ["collective", "Overlapped communication"])),
   );
 }
 

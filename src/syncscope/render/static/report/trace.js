@@ -11,7 +11,7 @@ import { memoryCard } from "./memory.js";
 import { stepChart } from "./step-chart.js";
 
 const TICKED = "ticked"; // In the address
-const TIMELINE_HINT = "The host hands work to the GPU and runs ahead. Where it has to wait, the GPU runs dry.";
+const TIMELINE_HINT = "The host launches work and runs ahead of the GPU. When it has to wait, the GPU goes idle.";
 const NO_VIEW = "This file holds the timelines of a few traces only. `syncscope serve` shows all of them.";
 
 function grid(parts) {
