@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from syncscope.errors import FileError
 from syncscope.watch import reporter
 from syncscope.watch.folder import ReportFolder
 from syncscope.watch.watcher import Watcher
@@ -184,3 +185,12 @@ def test_the_command_runs_until_interrupted(tmp_path, packed):
             assert watch.wait(timeout=30) == 0
         finally:
             watch.kill()
+
+
+@pytest.mark.parametrize("name", ["index.json", "index.html"])
+def test_another_programs_index_is_not_replaced(tmp_path, name):
+    ReportFolder(tmp_path).write_index()
+    ReportFolder(tmp_path).write_index()
+    (tmp_path / name).write_text('{"shards": []}')
+    with pytest.raises(FileError, match="would be lost"):
+        ReportFolder(tmp_path)

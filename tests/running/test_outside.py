@@ -36,6 +36,29 @@ def test_a_cache_that_holds_the_project_or_lies_in_it_is_not_written(project):
     assert Path(found.variables["TRITON_CACHE_DIR"]).is_relative_to(Path.home())
 
 
+@pytest.mark.parametrize("variable", ["HF_DATASETS_CACHE", "HF_HUB_CACHE", "TORCHINDUCTOR_CACHE_DIR"])
+def test_a_cache_variable_does_not_open_a_folder_of_results(project, route, monkeypatch, variable):
+    (checkpoint := project.parent / "results/best.pt").write_text("trained")
+    monkeypatch.setenv(variable, str(checkpoint.parent))
+    output_of(script(f"open({str(checkpoint)!r}, 'w').write('trial')"))
+    assert checkpoint.read_text() == "trained"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "folder", "is_kept"),
+    [
+        ("HF_DATASETS_CACHE", "/data/hf_cache", "/data/hf_cache", True),
+        ("HF_HOME", "/data/hf", "/data/hf/datasets", True),
+        ("HF_HOME", "/data", "/data/hub", True),
+        ("HF_HOME", "/data", "/data/datasets", False),
+        ("TRITON_CACHE_DIR", "/data/triton", "/data/triton", True),
+        ("TRITON_CACHE_DIR", "/data/cache/me", "/data/cache/me", False),
+    ],
+)
+def test_a_cache_is_told_by_its_name(project, variable, value, folder, is_kept):
+    assert (Path(folder) in caches.find({**os.environ, variable: value}, project).folders) == is_kept
+
+
 def test_the_last_trial_removes_the_cache_folders_that_stayed_empty(project):
     with caches.kept(os.environ, project) as first:
         with caches.kept(os.environ, project):
@@ -83,6 +106,8 @@ def test_the_hub_is_read_and_not_written(project, route):
         name = hub.create_repo("me/model").repo_id
         hub.upload_folder(repo_id=name, folder_path=".", run_as_future=True).result()
         hub.HfApi().delete_repo(name)
+        hub.merge_pull_request(name, 1)
+        hub.pause_space(name)
         print(hub.model_info(name).id)
     """)
     assert output_of(command) == ["GET", "me/model"]

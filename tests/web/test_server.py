@@ -224,15 +224,19 @@ def test_what_a_kill_leaves_is_swept_and_an_upload_with_no_row_is_listed_again(s
     shutil.copytree(first.data / "uploads" / key, first.data / "uploads" / unlisted)
     left = [
         first.data / "uploads" / empty,
-        first.data / "incoming" / "half",
+        first.data / "incoming" / empty,
+        first.data / "cache" / "0.0.1-0123abcd",
         cache / "deleted",
-        cache / key / "draft-1",
+        cache / key / "partial-1",
     ]
-    for folder in left:
+    others = [first.data / "cache" / "tokenized", first.data / "incoming" / "scans"]  # Of another program
+    for folder in left + others:
         folder.mkdir()
+    left.append(first.data / "incoming" / "tmp0a1b2c3d")
+    left[-1].write_text("half an upload")
 
     second = start_server()
-    assert [path for path in left if path.exists()] == []
+    assert [path for path in left + others if path.exists()] == others
     assert set(second.listed()) == {key, unlisted}
     assert second.report(unlisted).status_code == 200
 

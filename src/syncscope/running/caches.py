@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ _IN_HOME = (
     *(f".cache/{name}" for name in ("clip", "flashinfer", "kagglehub", "uv", "vllm", "warp", "whisper")),
     *(".cupy/kernel_cache", ".keras/datasets", ".keras/models", ".triton/autotune", "nltk_data"),
 )
+# HF_DATASETS_CACHE=/scratch/me names a folder that may hold checkpoints too. Only a cache's own folder is written.
+_CACHE_NAME = re.compile(r"(?i)cache|hugging|triton|inductor|(?<![a-z])(hf|torch)(?![a-z])")
 _made: set[Path] = set()  # By this process, for any of its trials
 
 
@@ -25,7 +28,7 @@ class Caches:
 
 
 def find(environment: Mapping[str, str], project: Path) -> Caches:
-    """A cache that holds the project, or lies in it, is not written."""
+    """A cache that holds the project, lies in it, or may hold other files too is not written."""
 
     def chosen(variable: str, default: Path) -> Path:
         return project / os.path.expanduser(environment.get(variable) or default)
@@ -43,8 +46,8 @@ def find(environment: Mapping[str, str], project: Path) -> Caches:
         chosen("HF_HUB_CACHE", chosen("HUGGINGFACE_HUB_CACHE", hugging_face / "hub")),
         *(chosen(f"HF_{name.upper()}_CACHE", hugging_face / name) for name in ("datasets", "modules", "xet")),
         chosen("TORCH_HOME", base / "torch") / "hub",
-        *(home / name for name in _IN_HOME if os.path.isdir(home / name)),
     ]
+    in_home = [home / name for name in _IN_HOME if os.path.isdir(home / name)]
 
     def is_apart(folder: Path) -> bool:
         folder, own = folder.resolve(), project.resolve()
@@ -52,12 +55,19 @@ def find(environment: Mapping[str, str], project: Path) -> Caches:
             return False
         return not folder.is_relative_to(own) or home.resolve().is_relative_to(own)
 
+    def is_only_a_cache(folder: Path) -> bool:
+        name = folder.parent.name if folder.name in ("hub", "datasets", "modules", "xet", "kernels") else folder.name
+        return is_apart(folder) and (folder.name == "hub" or bool(_CACHE_NAME.search(name)))
+
     # A build that is cut short leaves a lock, on which the user's next real run would wait for ever.
     ours = {"TORCH_EXTENSIONS_DIR": base / "syncscope/torch_extensions", bytecode.VARIABLE: base / "syncscope/bytecode"}
     usual = {name: chosen(name, default) for name, default in compiled.items()}
-    ours |= {name: base / "syncscope" / name.lower() for name, folder in usual.items() if not is_apart(folder)}
+    ours |= {name: base / "syncscope" / name.lower() for name, folder in usual.items() if not is_only_a_cache(folder)}
     return Caches(
-        folders=list(filter(is_apart, [*usual.values(), *downloaded, *ours.values()])),
+        folders=[
+            *filter(is_only_a_cache, [*usual.values(), *downloaded]),
+            *filter(is_apart, [*in_home, *ours.values()]),
+        ],
         variables={name: str(folder) for name, folder in ours.items() if is_apart(folder)},
     )
 

@@ -62,11 +62,6 @@ class Command:
             words[0] = os.path.join(os.curdir, words[0])
         return cls((*starter, *words), variables, directory, sources, implied=len(starter))
 
-    @staticmethod
-    def names_script(word: str) -> bool:
-        """Whether `word` is a script, and not a program such as torchrun. A missing `x.py` is one too."""
-        return word.endswith((".py", ".sh")) or bool(_starter(word, Path.cwd(), {}))
-
     @classmethod
     def _parse_line(cls, line: str, variables: Mapping[str, str], directory: Path, sources: Sources) -> Self:
         if set(line) & set("|&;<>$`*\n"):

@@ -13,6 +13,8 @@ from syncscope.support.atomic_write import write_whole
 from syncscope.watch.entries import INDEX_VERSION, Entry, Index
 from syncscope.watch.index_page import index_page
 
+_HEAD_BYTES = 1024
+
 
 class _Header(msgspec.Struct):
     schema_version: int
@@ -22,6 +24,11 @@ class ReportFolder:
     """Each trace has an entry file of its own and every write is a rename, so nothing needs a lock."""
 
     def __init__(self, path: Path) -> None:
+        """Raises FileError where the index would replace another program's file, as a data set's index.json."""
+        for name, sign in (("index.json", b'"traces"'), ("index.html", b"<title>syncscope reports</title>")):
+            with suppress(OSError), (path / name).open("rb") as file:
+                if (head := file.read(_HEAD_BYTES)) and sign not in head:
+                    raise FileError(file.name, "it is not syncscope's, and would be lost; choose another folder")
         self.path = path
         self._entries = path / ".entries"
         self._cache: dict[tuple[str, int, int], Entry | None] = {}

@@ -15,7 +15,7 @@ from syncscope.render.labels import traces_by_interest
 from syncscope.render.page.findings import Gains
 from syncscope.view.perfetto import write_perfetto
 from syncscope.view.trace_view import TraceView, prediction
-from syncscope.web.tasks import DRAFT_PREFIX, REPORT, Product, Run
+from syncscope.web.tasks import PARTIAL_PREFIX, REPORT, Product, Run
 
 
 class ProductWriter:
@@ -27,14 +27,14 @@ class ProductWriter:
 
     def write(self, run: Run, product: Product, target: Path) -> None:
         # What the readers unpack goes there too, so that all that a kill leaves behind is swept.
-        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=target, ignore_cleanup_errors=True) as drafts:
-            tempfile.tempdir = drafts
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target, ignore_cleanup_errors=True) as scratch:
+            tempfile.tempdir = scratch
             analysis = self._analysis(run)
-            _store(analysis, product, Path(drafts))
+            _store(analysis, product, Path(scratch))
             if product == REPORT:
                 # A page asks for this next. If it fails here, it fails again then, and the page hears why.
                 with suppress(Exception):
-                    _store(analysis, Product("view", traces_by_interest(analysis.report)[0]), Path(drafts))
+                    _store(analysis, Product("view", traces_by_interest(analysis.report)[0]), Path(scratch))
 
     def _analysis(self, run: Run) -> Analysis:
         source = run.key, run.folder, run.files
@@ -48,13 +48,13 @@ class ProductWriter:
         return self._latest[source]
 
 
-def _store(analysis: Analysis, product: Product, drafts: Path) -> None:
+def _store(analysis: Analysis, product: Product, scratch: Path) -> None:
     """A product appears whole, or not at all."""
-    draft = drafts / "product.gz"  # The suffix makes the Perfetto export compress.
-    _write(analysis, product, draft)
-    with draft.open("rb+") as file:
+    partial = scratch / "product.gz"  # The suffix makes the Perfetto export compress.
+    _write(analysis, product, partial)
+    with partial.open("rb+") as file:
         os.fsync(file.fileno())
-    draft.replace(drafts.parent / product.file_name)
+    partial.replace(scratch.parent / product.file_name)
 
 
 def _write(analysis: Analysis, product: Product, path: Path) -> None:

@@ -10,6 +10,7 @@ A folder enters and leaves uploads/ in one rename, so whatever a kill leaves the
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import sqlite3
@@ -27,7 +28,11 @@ from syncscope.errors import FileError
 from syncscope.findings.document import load_report
 from syncscope.web.file_names import base_name, distinct_file_names
 from syncscope.web.index import Index, Outcome, Upload
-from syncscope.web.tasks import DRAFT_PREFIX, Failed, Run
+from syncscope.web.tasks import PARTIAL_PREFIX, Failed, Run
+
+# The data folder may be a project's, where other programs make a `cache` too. Only these names are ever removed.
+_BUILD = re.compile(r"\d+\.\d[\w.+]*-[0-9a-f]{8}")
+_ON_ITS_WAY = re.compile(r"tmp\w{8}|[0-9a-f]{16}")
 
 
 class Store:
@@ -98,10 +103,14 @@ class Store:
     def _sweep(self) -> None:
         """Remove what kills and other releases left behind."""
         listed = {upload.id for upload in self.index.uploads()}
-        other_releases = (path for path in self.cache.parent.glob("*") if path != self.cache)
+        other_releases = (
+            path for path in self.cache.parent.glob("*") if _BUILD.fullmatch(path.name) and path != self.cache
+        )
+        on_their_way = (path for path in self.incoming.glob("*") if _ON_ITS_WAY.fullmatch(path.name))
         unlisted = (path for path in self.cache.glob("*") if path.name not in listed)
-        for folder in (self.incoming, *other_releases, *unlisted, *self.cache.glob(f"*/{DRAFT_PREFIX}*")):
-            shutil.rmtree(folder, ignore_errors=True)
+        for path in (*on_their_way, *other_releases, *unlisted, *self.cache.glob(f"*/{PARTIAL_PREFIX}*")):
+            with suppress(OSError):
+                path.unlink() if path.is_file() else shutil.rmtree(path, ignore_errors=True)
         for folder in (self.incoming, self.cache, self._uploads):
             folder.mkdir(parents=True, exist_ok=True)
         for folder in sorted(self._uploads.glob("[0-9a-f]" * 16), key=os.path.getmtime):

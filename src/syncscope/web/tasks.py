@@ -30,7 +30,7 @@ class Product(Struct, frozen=True):
 
 
 REPORT = Product("report")
-DRAFT_PREFIX = "draft-"  # Of the folder in which a product is being written
+PARTIAL_PREFIX = "partial-"  # Of the folder in which a product is being written
 
 
 class Task(Struct):

@@ -11,7 +11,11 @@ from typing import Any
 from syncscope.inside.after_import import after_import
 
 OURS = "SYNCSCOPE_SET_HUB_OFFLINE"
-_CHANGES = re.compile(r"(create|upload|preupload|delete|update|move|super_squash|duplicate|sync|batch|add|copy|run)_")
+# All else counts as a change, so that a method of a later release is safe too.
+_ONLY_READS = re.compile(
+    r"_|(get|list|search|fetch|inspect|read|parse|resolve|verify|wait|download)_|.*_(info|exists|download)$"
+    r"|(whoami|auth_check|run_as_future)$"
+)
 
 
 def allow_only_downloads() -> None:
@@ -25,8 +29,8 @@ def _go_online() -> None:
 
 def _drop_changes() -> None:
     module: Any = sys.modules["huggingface_hub.hf_api"]
-    for name in filter(_CHANGES.match, dir(module.HfApi)):
-        if name != "run_as_future":
+    for name, method in list(vars(module.HfApi).items()):
+        if callable(method) and not _ONLY_READS.match(name):
             setattr(module.HfApi, name, _unsent(module, name))
             if hasattr(module, name):
                 setattr(module, name, getattr(module.api, name))
