@@ -91,8 +91,17 @@ def test_a_call_that_stalls_is_not_a_stages_work():
 
 def test_needless_exchanges_that_gain_more_than_the_syncs_are_the_verdict():
     job = nccl_job("zero2")
-    assert only(job.findings, fix_kind="zero-stage-1").predicted_speedup > job.reachable_speedup > 1.2
+    assert only(job.findings, fix_kind="zero-stage-1").predicted_speedup > job.predicted_speedup > 1.2
     assert job.verdict.summary.startswith("ZeRO reduces the gradients after each of 2 accumulated passes: use stage 1")
+
+
+def test_without_stacks_deepspeeds_own_syncs_are_not_advised_as_the_users():
+    """The program has no sync of its own."""
+    report = syncscope.analyze(RECORDINGS / "nccl/zero2", workers=1)
+    assert "some may be yours" in " ".join(report.render().split())
+    syncs = [each for each in report.job.findings if each.category == "host-sync"]
+    assert len(syncs) == 4
+    assert {(each.fix_owner, each.fix_kind) for each in syncs} == {("library", "probably-deepspeed")}
 
 
 def test_what_else_a_ddp_job_exchanges_is_told_from_its_gradients():

@@ -59,7 +59,9 @@ def library_text(waits: LibraryWaits, findings: Sequence[Finding]) -> str:
     recurs = waits.syncs_per_step and any(each.steps_seen > 1 for each in members)
     often = f", {counted(waits.syncs_per_step, 'sync')} a step" if recurs else ""
     gain = "" if waits.predicted_speedup is None else f"; {speedup_text(waits.predicted_speedup)} more without them"
-    return f"{counted(len(members), 'place')} ({where}){often}{gain}"
+    is_guessed = any(each.fix_kind == "probably-deepspeed" for each in members)
+    doubt = ". The trace has no Python stacks, so some may be yours." * is_guessed
+    return f"{counted(len(members), 'place')} ({where}){often}{gain}{doubt}"
 
 
 def _short_name(finding: Finding) -> str:

@@ -46,6 +46,8 @@ def advise(rule: SyncRule, site: Site, context: Context, syncs: Ints) -> tuple[A
         fitted = fix_for_scaler(context) if entry.key.endswith("/grad-scaler") else None
         fix = fitted or _known_fix(entry, site.place, site.library)
         return replace(advice, title=entry.title, cause=entry.reason, fix=fix), entry.library
+    if not site.place.stack and advice.fix.owner == "user" and _is_where_deepspeed_waits(site, context, syncs):
+        return replace(advice, fix=no_remedy.PROBABLY_DEEPSPEED()), "deepspeed"
     if _is_final_read(site, context, syncs):
         return replace(advice, fix=copies.KEEP_FINAL_READ()), site.library
     if advice.fix.recipe is rare_logging.LOG_RARELY and 2 * len(syncs) < len(context.graph.steps):
@@ -81,6 +83,18 @@ def _outside_the_loop(context: Context, syncs: Ints) -> str | None:
     if not (before | after).all() or (len(steps) < 3 and steps.source != "none"):
         return None
     return " and ".join(["start-up"] * bool(before.any()) + ["shutdown"] * bool(after.any()))
+
+
+def _is_where_deepspeed_waits(site: Site, context: Context, syncs: Ints) -> bool:
+    """Its engine runs all from the backward pass to the update. It also calls synchronize() around each pass."""
+    strategies = {split.strategy for split in context.splits}
+    # Under DDP, ZeRO is torch's own ZeroRedundancyOptimizer.
+    if not (context.parallelism and strategies & {"zero", "zero3"}) or "ddp" in strategies:
+        return False
+    if site.op is None and site.kind in (SyncKind.DEVICE, SyncKind.STREAM, SyncKind.EVENT):
+        return True
+    passes, times = context.parallelism.passes, context.graph.syncs.start[syncs]
+    return bool((passes.backward.holds(times) | passes.before_update(times)).all())
 
 
 def _kind(site: Site) -> str:

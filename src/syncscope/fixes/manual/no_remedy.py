@@ -28,3 +28,12 @@ UNKNOWN_DIRECTION = Recipe(
     kind="unknown-direction",
     sentence="Record again with the GPU's activity on. What is safe to change depends on which way the copy goes.",
 )
+
+PROBABLY_DEEPSPEED = Recipe(
+    kind="probably-deepspeed",
+    sentence=(
+        "This is probably DeepSpeed's own wait, and not a line that you can change. The trace has no Python stacks, so "
+        "it cannot tell. Record with syncscope run to see the line."
+    ),
+    owner="library",
+)

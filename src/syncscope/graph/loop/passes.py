@@ -36,6 +36,12 @@ class Passes:
         comes_first: Mask = (layer < node) & ~self.backward.holds(time)
         return comes_first
 
+    def before_update(self, time: Ints) -> Mask:
+        """From the start of the last backward pass before an update until the weights are updated."""
+        last, update = self.number(time), np.searchsorted(self.updates, time)
+        is_final = pick((~self.accumulates).astype(np.int64), last, 0) > 0
+        return is_final & (pick(np.searchsorted(self.updates, self.backward.start), last) == update)
+
     def after_update(self, time: Ints) -> Mask:
         """From the start of the optimizer until the next layer."""
         began = np.maximum(_last(self.updates, time), _last(self.optimizer.start, time))
