@@ -70,3 +70,18 @@ def test_a_running_sum_of_a_bf16_loss_does_not_stall(torch):
     for _ in range(1000):
         exec(line, names)
     assert float(names["total"]) == 1000 * names["loss"].item()
+
+
+@pytest.mark.parametrize("threshold", [-9.0, 0.0, 9.0], ids=["all", "some", "none"])
+@pytest.mark.parametrize("shape", [(12,), (3, 4)])
+def test_static_indices_select_what_nonzero_does_once_the_padding_is_left_out(shape, threshold, torch):
+    [code] = (each for each in re.findall("`([^`]+)`", RECIPES["STATIC_NONZERO"]().sentence) if "static" in each)
+    x = torch.linspace(-1, 2, 12).reshape(shape)
+    mask = x > threshold
+    rows = eval(code, {"torch": torch, "mask": mask, "N": x.numel()})
+    is_real, selected = rows[:, 0] >= 0, x[rows.unbind(1)]
+    assert torch.equal(rows[is_real], mask.nonzero())
+    torch.testing.assert_close(torch.where(is_real, selected, 0).sum(), x[mask].sum())
+    torch.testing.assert_close(torch.where(mask, x, 0).sum(), x[mask].sum())
+    # The sentence's warning: as an index, each -1 reads the last element.
+    torch.testing.assert_close(selected.sum(), x[mask].sum() + 2 * (~mask).sum())

@@ -16,9 +16,8 @@ _PLUMBING = """
     torch/_jit_internal.py torch/jit/_trace.py torch/nn/modules/module.py torch/_dynamo/eval_frame.py torch/_compile.py
     torch/utils/_contextlib.py torch/utils/_device.py torch/amp/autocast_mode.py torch/cuda/__init__.py
     torch/cuda/memory.py torch/cuda/streams.py lightning_utilities/core/apply_func.py torch_geometric/experimental.py
-    syncscope/inside/recorder/syncs/copy_hooks.py syncscope/inside/recorder/syncs/hooks.py syncscope/inside/patching.py
-    syncscope/recording/copy_hooks.py syncscope/recording/sync_hooks.py syncscope/recording/patching.py
 """
+_OWN_WRAPPERS = re.compile(r"(^|/)syncscope/(inside|recording)/")  # The second is in older recordings.
 _PLUMBING_ENDINGS = tuple(f"/{file}" for file in _PLUMBING.split())
 
 
@@ -39,7 +38,7 @@ class Call(NamedTuple):
 
     @property
     def is_plumbing(self) -> bool:
-        return f"/{self.path}".endswith(_PLUMBING_ENDINGS)
+        return f"/{self.path}".endswith(_PLUMBING_ENDINGS) or bool(_OWN_WRAPPERS.search(self.path))
 
 
 def calls_of(stack: Sequence[Frame]) -> list[Call]:
