@@ -15,7 +15,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, dataloader, get_worker_info
 from torch.utils.data._utils import fetch
 
-from syncscope.inside.facts import generators
+from syncscope.inside import generators
 from syncscope.inside.facts.datasets import Contents, is_in_memory
 from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks
@@ -166,7 +166,7 @@ class Loaders:
 
         def made(_: object) -> None:
             seconds, drawn = time.perf_counter() - began, generators.advanced(states, generators.host_states())
-            bits = sum(1 << generators.GENERATORS.index(name) for name in drawn)
+            bits = sum(1 << generators.HOST_GENERATORS.index(name) for name in drawn)
             has_changed = Contents(self._user_frames, fetcher.dataset, fetcher.collate_fn).fingerprint != before
             _MEASURE.pack_into(entry.measures, entry.measured * _MEASURE.size, seconds, bits, has_changed)
             entry.measured += 1
@@ -195,7 +195,7 @@ def _measures(loader: Loader) -> dict[str, Any]:
     return {
         "batch_s": median(seconds for seconds, _, _ in rows[1:] or rows),
         "draws_random": [
-            name for at, name in enumerate(generators.GENERATORS) if any(row[1] >> at & 1 for row in rows)
+            name for at, name in enumerate(generators.HOST_GENERATORS) if any(row[1] >> at & 1 for row in rows)
         ],
         "changes_when_read": any(row[2] for row in rows),
     }

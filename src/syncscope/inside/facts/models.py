@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from syncscope.inside.facts import generators
+from syncscope.inside import generators
 from syncscope.inside.facts.events import Events
 from syncscope.inside.facts.hooks import Hooks, Look
 from syncscope.inside.facts.memory import Keeping
@@ -141,7 +141,9 @@ class Models:
             calls.modes.add((module.training, torch.is_grad_enabled(), _autocast()))
             calls.shapes.add(tuple(None if each.is_nested else each.shape for each in tensors_in(inputs)))
             calls.outputs.begin_turn()
-            states = generators.all_states() if module.training and calls.count <= _LOOKS_FOR_RANDOMNESS else None
+            states = (
+                generators.states_on_all_gpus() if module.training and calls.count <= _LOOKS_FOR_RANDOMNESS else None
+            )
 
         def returned(output: object) -> None:
             self._thread.calling = None
@@ -150,7 +152,7 @@ class Models:
                 calls.output = calls.output or described(output)
                 calls.outputs.follow(output)
             if states:
-                model.is_random = model.is_random or bool(generators.advanced(states, generators.all_states()))
+                model.is_random = model.is_random or bool(generators.advanced(states, generators.states_on_all_gpus()))
 
         self._thread.calling = model
         self._is_main_calling |= is_main

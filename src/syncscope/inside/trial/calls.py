@@ -11,12 +11,12 @@ import torch
 from torch.nn import Module
 from torch.utils.data import dataloader
 
+from syncscope.inside.generators import generator_states
 from syncscope.inside.patching import AnyFunction, compiled_frames, is_compiling, patched, uncompiled
 from syncscope.inside.trial.census import Census
 from syncscope.inside.trial.hooks import Arguments, Hooks, Keywords
 from syncscope.inside.trial.journal import Journal
 from syncscope.inside.trial.loaders import note_end_of_pass
-from syncscope.inside.trial.seeds import generator_states
 from syncscope.inside.trial.sketches import rounding_of, sketch_rows, tensors_in
 from syncscope.inside.trial.snapshots import Snapshots
 from syncscope.inside.trial.varying import Varying

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from syncscope.inside.generators import generator_states
 from syncscope.inside.trial.calls import Calls
 from syncscope.inside.trial.census import Census
 from syncscope.inside.trial.hooks import Hooks
 from syncscope.inside.trial.journal import Journal
 from syncscope.inside.trial.loaders import Loaders
 from syncscope.inside.trial.protocol import Order
-from syncscope.inside.trial.seeds import generator_states
 from syncscope.inside.trial.snapshots import Snapshots
 from syncscope.inside.trial.updates import Updates
 from syncscope.inside.trial.varying import Varying

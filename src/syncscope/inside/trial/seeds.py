@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from syncscope.inside.after_import import after_import
+from syncscope.inside.generators import generator_states
 
 _SEEDERS = (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed"))
 
@@ -28,19 +29,6 @@ def seed_generators(seed: bool, offset: int) -> None:
 
     for module, name in _SEEDERS:
         after_import(module, functools.partial(prepare, module, name))
-
-
-def generator_states() -> dict[str, int]:
-    """A number for each generator, which changes whenever it is drawn from."""
-    torch = sys.modules["torch"]
-    on_cpu = torch.get_rng_state().view(torch.int64).tolist()
-    states = {"random": hash(random.getstate()[1]), "cpu": hash(tuple(on_cpu))}
-    if numpy := sys.modules.get("numpy.random"):
-        _, key, position, *_ = numpy.get_state()
-        states["numpy"] = hash((int(key[0]), position))
-    if torch.cuda.is_initialized():
-        states["cuda"] = hash(tuple(torch.cuda.get_rng_state().tolist()))
-    return states
 
 
 def reseed(generator: str, offset: int) -> None:
