@@ -1,8 +1,7 @@
 """`bench`, `diff` and `check` in Python. Each result has the fields of the command's JSON, and can render itself."""
 
-import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,10 +16,8 @@ from syncscope.gate.diff import Diff, diff_reports
 from syncscope.gate.loading import load_or_analyze
 from syncscope.gate.result import GateResult
 from syncscope.gate.settings import Settings, find_settings, load_settings
-from syncscope.render import csv, junit, markdown, sarif
 from syncscope.render.bench import render_bench
-from syncscope.render.changes import render_json
-from syncscope.render.text.changes import render_check_text, render_diff_text
+from syncscope.render.gate_formats import render_check, render_diff
 from syncscope.running import Command
 from syncscope.timing.versions import version_named
 
@@ -38,13 +35,7 @@ class BenchResult(Bench):
 
 class DiffResult(Diff):
     def render(self, format: str = "text") -> str:
-        return _in_format(
-            format,
-            text=lambda: render_diff_text(self),
-            json=lambda: render_json(self),
-            markdown=lambda: markdown.render_diff_markdown(self),
-            csv=lambda: csv.render_diff_csv(self),
-        )
+        return render_diff(self, format)
 
     def __repr__(self) -> str:
         return self.render()
@@ -54,15 +45,7 @@ class CheckResult(GateResult, dict=True):
     """True only if the gate passed, so that `assert syncscope.check(...)` means what it says."""
 
     def render(self, format: str = "text") -> str:
-        return _in_format(
-            format,
-            text=lambda: render_check_text(self),
-            json=lambda: render_json(self),
-            markdown=lambda: markdown.render_check_markdown(self),
-            sarif=vars(self)["_sarif"],
-            junit=lambda: junit.render_check_junit(self),
-            csv=lambda: csv.render_check_csv(self),
-        )
+        return render_check(self, vars(self)["_report"], format)
 
     def __bool__(self) -> bool:
         return self.outcome == "passed"
@@ -144,8 +127,7 @@ def check(
     report = _document(named or path)
     judged = check_report(report, settings, None if baseline is None else _document(baseline), named)
     result = CheckResult(**msgspec.structs.asdict(judged))
-    # As a field, the report would be in the JSON.
-    vars(result)["_sarif"] = functools.partial(sarif.render_sarif, report, judged)
+    vars(result)["_report"] = report  # As a field, it would be in the JSON.
     return result
 
 
@@ -162,9 +144,3 @@ def _paths(given: _Path | Iterable[_Path]) -> list[str]:
     if not paths or not all(paths):
         raise SyncscopeError("a path is empty")
     return paths
-
-
-def _in_format(format: str, **renderers: Callable[[], str]) -> str:
-    if format not in renderers:
-        raise SyncscopeError(f"unknown format {format!r}; the formats are {', '.join(renderers)}")
-    return renderers[format]()

@@ -9,9 +9,11 @@ import threading
 import zipfile
 
 import pytest
+from click.testing import CliRunner
 from read.tiny import call, content, document, gpu, names, op, span, warnings
 
 from syncscope.analysis import analyze_paths
+from syncscope.cli import main
 from syncscope.errors import FileError
 from syncscope.read import NotATrace, find_traces, read_trace
 from syncscope.trace import Role
@@ -113,6 +115,17 @@ def site(tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.mark.parametrize("url", ["http://me:SECRET@{}/{}", "http://{}/{}?X-Amz-Signature=SECRET&X-Amz-Expires=60"])
+def test_a_report_and_an_error_hold_no_secret_of_the_url(site, tmp_path, raw, url):
+    (tmp_path / "a.json").write_bytes(raw)
+    there, missing = (url.format(site.removeprefix("http://"), name) for name in ("a.json", "b.json"))
+    for paths in ([there], [there, missing], [missing]):
+        output = CliRunner().invoke(main, ["analyze", "--format", "json", "--workers", "1", *paths]).output
+        output = re.sub(r"(?m)^127.0.0.1 - - .*", "", output)  # The server's own log
+        assert "SECRET" not in output
+        assert paths[-1].replace("SECRET", "***") in output
 
 
 @pytest.mark.parametrize("slash", ["", "/"])

@@ -1,5 +1,6 @@
 import pytest
 
+from syncscope.cli.bench import _script_diff
 from syncscope.running import Command
 from syncscope.support.masking import mask, mask_source
 
@@ -20,6 +21,8 @@ from syncscope.support.masking import mask, mask_source
         'os.system("upload --password SECRET")',
         'push(model, "hf_SECRET0123456789")  # sk-SECRET0123456789ab',
         'Client("a1b2c3d4SECRETe5f6a7b8c9d0e1f2a3b4c5d6")',
+        "os.environ['WANDB_API_KEY_TEAM'] = 'SECRET'",
+        'os.system("wandb login 0123456789SECRET0123456789 && python train.py")',
         'Client(apiKey=\n    "SECRET")',
     ],
 )
@@ -68,3 +71,10 @@ def test_a_recording_keeps_only_the_lines_that_findings_show(tmp_path, monkeypat
     caller, site = table.stored()
     assert caller == {"file": "train.py", "line": 1, "function": "<module>", "text": 'main("***")'}
     assert (site["text"], site["statement"]) == ('"***")', 'log(loss.item(), api_key=\n    "***")')
+
+
+def test_the_diff_on_the_page_of_bench_holds_no_secret(tmp_path):
+    for name, workers in (("old.py", 0), ("new.py", 4)):
+        (tmp_path / name).write_text(f'login(token="SECRET")\nworkers = {workers}\n')
+    diff = _script_diff(*(Command.parse([name], directory=tmp_path) for name in ("old.py", "new.py")))
+    assert diff.endswith(' login(token="***")\n-workers = 0\n+workers = 4\n')

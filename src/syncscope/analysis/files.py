@@ -17,5 +17,9 @@ def recorded_at(trace: Trace) -> str | None:
 
 
 def displayed(text: str) -> str:
-    """A file name need not be valid UTF-8, but a report must."""
+    """A file name need not be valid UTF-8, but a report must. A URL may hold a password or a signature."""
+    if "://" in text:
+        from syncscope.support.masking import mask_source
+
+        text = mask_source(text)
     return text.encode(errors="replace").decode()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from syncscope.cli.answers import scheduler_option, workers_option
+from syncscope.cli.options import scheduler_option, workers_option
 from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
 from syncscope.errors import FileError
 from syncscope.render.formats import FORMATS, render

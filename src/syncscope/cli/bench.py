@@ -1,6 +1,5 @@
 """`syncscope bench`: time two versions of a script against each other."""
 
-import math
 import os
 import shlex
 import shutil
@@ -12,29 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from syncscope.cli.failures import GATE_EXIT_CODES, INTERRUPTED, stop_with_output
 from syncscope.cli.interrupts import terminating_as_interrupt
+from syncscope.cli.options import change
 from syncscope.cli.output import emit, output_option, refuse_overwrite, terminal_style
 from syncscope.timing import STEP_CHOICES, ScriptError, Settings
 
 if TYPE_CHECKING:
     from syncscope.running import Command
     from syncscope.timing import Progress
-
-_EXIT_CODES = {"passed": 0, "failed": 1, "cannot-tell": 3}
-_INTERRUPTED = 130
-
-
-def _share(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
-    if value is None:
-        return None
-    try:
-        share = float(value[:-1]) / 100 if value.endswith("%") else float(value)
-    except ValueError:
-        share = math.nan
-    # A bare 5 is more likely meant as 5% than as 500%.
-    if not 0 <= share < (math.inf if value.endswith("%") else 1):
-        raise click.BadParameter(f"{value!r} is not a share such as 0.05 or 5%")
-    return share
 
 
 def _words(ctx: click.Context, param: click.Parameter, value: str) -> list[str]:
@@ -64,11 +49,11 @@ def _variables(ctx: click.Context, param: click.Parameter, values: tuple[str, ..
     "--precision",
     metavar="SHARE",
     default=f"{Settings.precision:.0%}",
-    callback=_share,
+    callback=change,
     show_default=True,
     help="Stop once the interval reaches this far to each side.",
 )
-@click.option("--max-slowdown", metavar="SHARE", callback=_share, help="Fail if AFTER is slower by more: 0.05 or 5%.")
+@click.option("--max-slowdown", metavar="SHARE", callback=change, help="Fail if AFTER is slower by more: 0.05 or 5%.")
 @click.option("--steps", metavar="N", type=click.IntRange(1), help="Time at least this many steps in each process.")
 @click.option(
     "--step-on",
@@ -112,47 +97,46 @@ def command(before: str, rest: tuple[str, ...], format_name: str, output: Path |
     Exits with 1 if the gate fails, 2 on bad input or if a script fails, and 3 if the gate cannot tell.
     """
     from syncscope.render.bench import render_bench
-    from syncscope.render.plain import printable
     from syncscope.timing import compare
 
     old, new = _versions(before, rest, options)
     settings = Settings(
         seed=not options.pop("no_seed"), keep_checkpoints=not options.pop("write_checkpoints"), **options
     )
-    refuse_overwrite(output, [str(each.script) for each in (old, new) if each.script])
-    change = _script_diff(old, new) if format_name == "html" else ""  # Now, since a script may be edited meanwhile
+    refuse_overwrite(output, filter(os.path.isfile, [*old.words, *new.words]))
+    diff = _script_diff(old, new) if format_name == "html" else ""  # Now, since a script may be edited meanwhile
     for misplaced in {"--format", "--budget", "--max-slowdown", "--step-on"}.intersection(rest):
         click.echo(f"syncscope: {misplaced} goes to the scripts; if it is for bench, put it before them", err=True)
     try:
         with terminating_as_interrupt(), _progress_bar() as progress:
             result = compare(old, new, settings, progress)
     except ScriptError as error:
-        click.echo("\n    ".join(map(printable, [f"Error: {error.summary}", *error.output])), err=True)
-        raise SystemExit(2) from None
+        stop_with_output(error.summary, error.output)
     except KeyboardInterrupt:
         click.echo("Interrupted before each version had run once.", err=True)
-        raise SystemExit(_INTERRUPTED) from None
+        raise SystemExit(INTERRUPTED) from None
 
     if output:  # First, so that minutes of timing are not lost to a file that cannot be written
         click.echo(render_bench(result, "text"), err=True, nl=False)
     if format_name == "html":
         from syncscope.render.results import render_bench_html
 
-        emit(render_bench_html(result, change), output)
+        emit(render_bench_html(result, diff), output)
     else:
         emit(render_bench(result, format_name, *terminal_style(output)), output)
     if result.ended_by == "interrupt":
-        raise SystemExit(_INTERRUPTED)
-    raise SystemExit(_EXIT_CODES[result.gate.outcome] if result.gate else 0)
+        raise SystemExit(INTERRUPTED)
+    raise SystemExit(GATE_EXIT_CODES[result.gate.outcome] if result.gate else 0)
 
 
 def _script_diff(before: "Command", after: "Command") -> str:
     """A patch for the first script. Other files stay out of a page that gets passed on: settings may hold secrets."""
     from syncscope.source.patch import unified_diff
+    from syncscope.support.masking import mask_source
 
     def text(command: "Command", script: Path) -> str:
         content = command.sources.get(script.resolve()) or script.read_bytes()
-        return content if isinstance(content, str) else content.decode(errors="replace")
+        return mask_source(content if isinstance(content, str) else content.decode(errors="replace"))
 
     if not (before.script and after.script):
         return ""

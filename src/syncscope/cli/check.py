@@ -2,17 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from syncscope.cli.failures import GATE_EXIT_CODES
+from syncscope.cli.options import share
 from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
-
-if TYPE_CHECKING:
-    from syncscope.findings.document import Report
-    from syncscope.gate.result import GateResult
-
-_EXIT_CODES = {"passed": 0, "failed": 1, "cannot-tell": 3}
 
 
 def _count(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
@@ -21,24 +16,12 @@ def _count(ctx: click.Context, param: click.Parameter, value: float | None) -> f
     return value
 
 
-def _share(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
-    if value is None:
-        return None
-    try:
-        share = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
-    except ValueError:
-        share = math.nan
-    if not 0 <= share <= 1:
-        raise click.BadParameter(f"{value!r} is not a share from 0 to 1, such as 0.05 or 5%")
-    return share
-
-
 @click.command("check", short_help="Fail when a sync comes back, or a budget is broken.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--baseline", metavar="REPORT.json", help="Fail on a new site, or a higher count per step than here.")
 @click.option("--max-syncs-per-step", metavar="N", type=float, callback=_count, help="Accepted syncs do not count.")
-@click.option("--max-predicted-loss", metavar="SHARE", callback=_share, help="Of the step, lost to syncs: 0.05 or 5%.")
-@click.option("--max-gpu-idle-share", metavar="SHARE", callback=_share, help="Of the recorded steps: 0.2 or 20%.")
+@click.option("--max-predicted-loss", metavar="SHARE", callback=share, help="Of the step, lost to syncs: 0.05 or 5%.")
+@click.option("--max-gpu-idle-share", metavar="SHARE", callback=share, help="Of the recorded steps: 0.2 or 20%.")
 @click.option("--allow-missing-ranks", is_flag=True, default=None, help="Judge a job from only some of its ranks.")
 @click.option("--config", type=click.Path(path_type=Path), help="Read [tool.syncscope] here, not in pyproject.toml.")
 @click.option(
@@ -64,6 +47,7 @@ def command(
     from syncscope.gate.check import check_report
     from syncscope.gate.loading import load_or_analyze
     from syncscope.gate.settings import find_settings, load_settings
+    from syncscope.render.gate_formats import render_check
 
     settings = load_settings(config) if config else find_settings(Path.cwd())
     settings = msgspec.structs.replace(settings, **{key: value for key, value in given.items() if value is not None})
@@ -75,22 +59,7 @@ def command(
         report = load_or_analyze(list(paths), progress)
     result = check_report(report, settings, baseline, paths)
 
-    emit(_render(report, result, format_name, output), output)
+    emit(render_check(result, report, format_name, *terminal_style(output)), output)
     if output:  # The log of a failed job should say why
-        click.echo(_render(report, result, "text", output), err=True, nl=False)
-    raise SystemExit(_EXIT_CODES[result.outcome])
-
-
-def _render(report: "Report", result: "GateResult", format_name: str, output: Path | None) -> str:
-    from syncscope.render import csv, junit, markdown, sarif
-    from syncscope.render.changes import render_json
-    from syncscope.render.text.changes import render_check_text
-
-    return {
-        "text": lambda: render_check_text(result, *terminal_style(output)),
-        "json": lambda: render_json(result),
-        "markdown": lambda: markdown.render_check_markdown(result),
-        "sarif": lambda: sarif.render_sarif(report, result),
-        "junit": lambda: junit.render_check_junit(result),
-        "csv": lambda: csv.render_check_csv(result),
-    }[format_name]()
+        click.echo(render_check(result, report, "text"), err=True, nl=False)
+    raise SystemExit(GATE_EXIT_CODES[result.outcome])

@@ -21,16 +21,9 @@ def command(before: str, after: str, format_name: str, output: Path | None) -> N
     """
     from syncscope.gate.diff import diff_reports
     from syncscope.gate.loading import load_or_analyze
-    from syncscope.render.changes import render_json
-    from syncscope.render.csv import render_diff_csv
-    from syncscope.render.markdown import render_diff_markdown
-    from syncscope.render.text.changes import render_diff_text
+    from syncscope.render.gate_formats import render_diff
 
     refuse_overwrite(output, [before, after])
     with progress_bar() as progress:
         diff = diff_reports(load_or_analyze([before], progress), load_or_analyze([after], progress))
-    if format_name == "text":
-        text = render_diff_text(diff, *terminal_style(output))
-    else:
-        text = {"json": render_json, "markdown": render_diff_markdown, "csv": render_diff_csv}[format_name](diff)
-    emit(text, output)
+    emit(render_diff(diff, format_name, *terminal_style(output)), output)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn, TextIO
 
@@ -10,7 +10,8 @@ import click
 
 from syncscope.errors import SyncscopeError
 
-_BAD_INPUT, _BUG, _INTERRUPTED = 2, 70, 130
+_BAD_INPUT, _BUG, INTERRUPTED = 2, 70, 130
+GATE_EXIT_CODES = {"passed": 0, "failed": 1, "cannot-tell": 3}
 _NO_MEMORY = "out of memory; record fewer steps, or analyze fewer ranks at once with --workers"
 # How a library or a thread that finds no room is reported
 _SIGNS_OF_NO_MEMORY = ("failed to map segment", "annot allocate memory", "can't start new thread")
@@ -23,7 +24,7 @@ def plain_failures() -> Iterator[None]:
     except click.exceptions.Exit:
         raise
     except (KeyboardInterrupt, click.Abort):
-        _stop(_INTERRUPTED, "Interrupted.")
+        _stop(INTERRUPTED, "Interrupted.")
     except click.ClickException as error:
         with suppress(OSError):
             error.show()
@@ -34,6 +35,13 @@ def plain_failures() -> Iterator[None]:
         import traceback
 
         _stop(_BUG, f"{traceback.format_exc()}\nThis is a bug in syncscope. Please report it with the lines above.")
+
+
+def stop_with_output(summary: str, output: Iterable[str]) -> NoReturn:
+    """For a program that failed, with the end of what it printed."""
+    from syncscope.render.plain import printable
+
+    _stop(_BAD_INPUT, "\n    ".join(map(printable, [f"Error: {summary}", *output])))
 
 
 def _cause(error: Exception) -> str | None:
@@ -47,10 +55,11 @@ def _cause(error: Exception) -> str | None:
         return None
 
     from syncscope.render.plain import printable
+    from syncscope.support.masking import mask_source
 
     if isinstance(error, OSError) and error.strerror:
         return printable(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
-    return printable(str(error))
+    return printable(mask_source(str(error)) if "://" in str(error) else str(error))
 
 
 def _stop(code: int, message: str | None = None) -> NoReturn:

@@ -2,15 +2,15 @@
 
 import importlib.util
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from syncscope.cli.failures import INTERRUPTED, stop_with_output
 from syncscope.cli.interrupts import terminating_as_interrupt
-from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite
+from syncscope.cli.output import emit, output_option, progress_bar, refuse_overwrite, terminal_style
 from syncscope.errors import FileError, missing_extra
 from syncscope.inside.orders import STEP_SOURCES
 from syncscope.inside.recorder.settings import require_torch, say
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from syncscope.timing import Settings
 
 _EXTRA = ("yaml", "tomlkit")
-_INTERRUPTED = 130
 _OWN_OPTIONS = ("--apply", "--unsafe-fixes", "--budget", "--from")
 
 
@@ -90,7 +89,7 @@ def command(
         raise
     _summarize(fixed)
     if fixed.ended_by == "interrupt":
-        raise SystemExit(_INTERRUPTED)
+        raise SystemExit(INTERRUPTED)
     if apply and result.edited:
         from syncscope.fixing.ways import refuse_read_only
         from syncscope.source.files import write_edits
@@ -139,14 +138,10 @@ def _search(program: "Command", settings: "Settings", unsafe: bool, apply: bool)
         with terminating_as_interrupt():
             return fix(program, settings, unsafe=unsafe, will_write=apply, tell=lambda text: say(printable(text)))
     except ScriptError as error:
-        click.echo("\n    ".join(map(printable, [f"Error: {error.summary}", *error.output])), err=True)
-        raise SystemExit(2) from None
+        stop_with_output(error.summary, error.output)
 
 
 def _summarize(fixed: "Fixed") -> None:
     from syncscope.render.fixes import render_fixed
-    from syncscope.render.terminal import DEFAULT_WIDTH
 
-    is_terminal = sys.stderr.isatty()
-    width = min(max(shutil.get_terminal_size().columns, 60), DEFAULT_WIDTH) if is_terminal else DEFAULT_WIDTH
-    click.echo(render_fixed(fixed, width, is_terminal and not os.environ.get("NO_COLOR")), err=True, nl=False)
+    click.echo(render_fixed(fixed, *terminal_style(stream=sys.stderr)), err=True, nl=False)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import click
 
@@ -15,9 +15,11 @@ from syncscope.errors import FileError
 from syncscope.support.atomic_write import write_whole
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.progress import Progress, TaskID
 
 _QUIET_SECONDS = 0.5
+_Answer = TypeVar("_Answer")
 
 output_option = click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file, not standard output."
@@ -56,6 +58,18 @@ def emit(text: str, output: Path | None) -> None:
         raise
 
 
+def emit_answer(
+    answer: _Answer, as_text: "Callable[[_Answer], list[RenderableType]]", format_name: str, output: Path | None
+) -> None:
+    from syncscope.findings.document import encode_json
+    from syncscope.render.terminal import to_string
+
+    if format_name == "json":
+        emit(encode_json(answer).decode(), output)
+    else:
+        emit(to_string(as_text(answer), *terminal_style(output)), output)
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float], None]]:
     """Takes the share that is done. Draws only on a terminal, and only once the work proves slow."""
@@ -76,10 +90,10 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
         yield advance
 
 
-def terminal_style(output: Path | None = None) -> tuple[int, bool]:
+def terminal_style(output: Path | None = None, stream: TextIO | None = None) -> tuple[int, bool]:
     """The width to lay text out in, and whether to colour it."""
     from syncscope.render.terminal import DEFAULT_WIDTH
 
-    if output is not None or not sys.stdout.isatty():
+    if output is not None or not (stream or sys.stdout).isatty():
         return DEFAULT_WIDTH, False
     return min(max(shutil.get_terminal_size().columns, 60), DEFAULT_WIDTH), not os.environ.get("NO_COLOR")

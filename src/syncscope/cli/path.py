@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from syncscope.cli.answers import emit_answer, format_option
-from syncscope.cli.output import output_option, progress_bar, refuse_overwrite
+from syncscope.cli.options import format_option
+from syncscope.cli.output import emit_answer, output_option, progress_bar, refuse_overwrite
 
 
 @click.command("path")

@@ -84,7 +84,7 @@ class SuggestedEdit(Struct, kw_only=True):
     gives_up: str  # Empty if it keeps the results
     hunks: list[Hunk]
     findings: list[str] = []  # The ids of all that it fixes
-    patch: str = ""  # A unified diff, which `git apply` takes in the project's folder
+    patch: str = ""  # A unified diff, which `git apply` takes in the project's folder. Empty beside a secret.
 
 
 class Finding(Struct, kw_only=True):

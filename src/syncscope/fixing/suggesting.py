@@ -1,19 +1,23 @@
 """Untimed edits, for a report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from syncscope.analysis import Analysis
 from syncscope.errors import SyncscopeError
-from syncscope.findings.report import Notice, SuggestedEdit
+from syncscope.findings.report import Hunk, Notice, SuggestedEdit
 from syncscope.fixes.change import Change
 from syncscope.fixing.matching import Recorded
 from syncscope.fixing.proposals import propose
-from syncscope.source.edits import DeclinedError
+from syncscope.source.edits import DeclinedError, lines_of
 from syncscope.source.patch import hunks, unified_diff
 from syncscope.source.project import Project
 from syncscope.source.python import PythonFile
+from syncscope.support.masking import mask_source
 
 _MOST_CHARACTERS = 60_000  # To parse. More would take longer than the analysis does.
 _LEFT_OUT = "The source is large, so this report has no edits. `syncscope fix --from` prints them for this recording."
@@ -51,7 +55,7 @@ def add_edits(analysis: Analysis, recorded: Recorded, files: dict[str, Path], ro
         with suppress(DeclinedError):
             if sum(bool(change.rung) for change in changes) <= 1:
                 edited = project.edited((edit for change in changes for edit in change.edits), checked=False)
-                return unified_diff(root, project.original(edited), edited)
+                return patch_without_secrets(root, project.original(edited), edited) or None
         return None
 
     analysis.patch_of = patch_of
@@ -63,9 +67,32 @@ def add_edits(analysis: Analysis, recorded: Recorded, files: dict[str, Path], ro
             shown = SuggestedEdit(
                 title=change.title,
                 gives_up=change.gives_up,
-                hunks=list(hunks(root, original, edited)),
+                hunks=list(map(_masked, hunks(root, original, edited))),
                 findings=[each.id for each in change.findings],
-                patch=unified_diff(root, original, edited),
+                patch=patch_without_secrets(root, original, edited),
             )
             behind[id(shown)] = change
             change.findings[0].edits.append(shown)
+
+
+def patch_without_secrets(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) -> str:
+    """Reports get passed on, and a masked patch would not apply. Empty if a secret is on or beside a changed line."""
+    hidden = {line for text in original.values() for line in _lines_with_secrets(text)}
+    for context in (3, 1):
+        patch = unified_diff(root, original, edited, context)
+        if not any(line[1:] in hidden for line in patch.splitlines()):
+            return patch
+    return ""
+
+
+@cache
+def _lines_with_secrets(text: str) -> set[str]:
+    """Masked as a whole, since a secret's name may be on the line above."""
+    return set(text.splitlines()) - set(mask_source(text).splitlines())
+
+
+def _masked(hunk: Hunk) -> Hunk:
+    if hunk.new_file:  # One of syncscope's own
+        return hunk
+    removed, added = (lines_of(mask_source("".join(lines))) for lines in (hunk.removed, hunk.added))
+    return replace(hunk, removed=removed, added=added)

@@ -2,17 +2,12 @@
 
 from collections import Counter
 
-from syncscope.findings.document import encode_json
 from syncscope.findings.report import HOST_SYNC, Finding
 from syncscope.findings.units import counted, ms
 from syncscope.gate.diff import Change, Diff, Side
 from syncscope.gate.result import GateResult, JudgedSite
 from syncscope.render.plain import full_place_text, speedup_text
 from syncscope.render.sections.items import Speedup
-
-
-def render_json(result: GateResult | Diff) -> str:
-    return encode_json(result).decode()
 
 
 def gain_text(finding: Finding) -> str:

@@ -195,7 +195,7 @@ def _details(finding: Finding, edits: Sequence[SuggestedEdit] = (), *, is_open: 
 
 
 def _edit(edit: SuggestedEdit) -> str:
-    diff = edit.patch.rstrip("\n") or "\n".join(diff_lines(edit))  # A report of an older release has no patch.
+    diff = edit.patch.rstrip("\n") or "\n".join(diff_lines(edit))  # There is no patch beside a secret.
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
     return "\n".join([f"\n\n**Edit:** {prose(edit_caption(edit))}\n", f"{fence}diff", diff, fence])
 

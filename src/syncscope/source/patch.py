@@ -10,7 +10,7 @@ from syncscope.source.edits import length_in_common, lines_of
 _NO_LAST_NEWLINE = "\n\\ No newline at end of file\n"
 
 
-def unified_diff(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) -> str:
+def unified_diff(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str], context: int = 3) -> str:
     """With no `diff --git` line, so that git takes the paths from the working directory, not from its root."""
     lines: list[str] = []
     for path, text in sorted(edited.items()):
@@ -21,6 +21,7 @@ def unified_diff(root: Path, original: Mapping[Path, str], edited: Mapping[Path,
             lines_of(text),
             f"a/{name}" if path in original else "/dev/null",
             f"b/{name}",
+            n=context,
         )
     return "".join(line if line.endswith("\n") else line + _NO_LAST_NEWLINE for line in lines)
 

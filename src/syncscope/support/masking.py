@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 MASK = "***"
 
 _SECRET_WORDS = {"password", "passwd", "passphrase", "secret", "secrets", "credential", "credentials", "apikey"}
+# Wherever they stand, as in WANDB_API_KEY_TEAM
+_SECRET_PAIRS = {("api", "key"), ("access", "key"), *((kind, "token") for kind in ("access", "api", "auth", "hf"))}
 _SECRET_ENDINGS = {"token", "key", "auth", "authorization", "pass", "pw", "pat", "cookie", "dsn", "webhook", "sig"}
 # In this field most tokens and keys are no secrets: `pad_token`, `--sort-key`.
 _HARMLESS_KINDS = set(
@@ -29,6 +31,7 @@ _SHAPES = re.compile(
     | -----BEGIN[A-Z ]*PRIVATE[ ]KEY-----[\s\S]*?(?:-----END[A-Z ]*-----|\Z)
     | (?<=Bearer[ ])[\w.~+/=-]{8,} | (?<=Basic[ ])(?=\w*[0-9=+/])[A-Za-z0-9+/=]{12,}
     | (?<=["'])(?=[\w+=]*[0-9][A-Za-z]+[0-9])[A-Za-z0-9+=]{32,}(?=["'])
+    | (?<=wandb[ ]login[ ])\w{20,} | (?<=--relogin[ ])\w{20,}
     | (?<=hooks\.slack\.com/services/)[\w/]+ | (?<=/api/webhooks/)[\w/-]+
     """,
     re.VERBOSE,
@@ -52,6 +55,8 @@ def is_secret_name(name: str) -> bool:
     words = re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1_\2", name).lower())
     if not words or words[-1] in ("file", "path", "dir"):
         return False
+    if _SECRET_PAIRS.intersection(itertools.pairwise(words)) and words[-1] not in ("env", "name", "var"):
+        return True
     if _SECRET_WORDS.intersection(words) or words[-1].endswith(("password", "accesstoken", "authtoken", "signature")):
         return True
     return words[-1] in _SECRET_ENDINGS and not _HARMLESS_KINDS.intersection(words[-2:-1])

@@ -3,7 +3,7 @@ import { el, prose } from "../common/dom.js";
 import { diffView, patchButtons } from "../common/patch.js";
 import { plural } from "../common/words.js";
 
-const CLASH = "Two of these edits change the same code, so they make no patch together. Untick one.";
+const CLASH = "These edits make no patch: two change the same code, or one is next to a secret. Untick one.";
 const NOT_STORED =
   "This file holds no patch for this set. `syncscope fix --from RECORDING` prints one with every edit.";
 
