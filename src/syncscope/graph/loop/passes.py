@@ -40,7 +40,8 @@ class Passes:
         """From the start of the last backward pass before an update until the weights are updated."""
         last, update = self.number(time), np.searchsorted(self.updates, time)
         is_final = pick((~self.accumulates).astype(np.int64), last, 0) > 0
-        return is_final & (pick(np.searchsorted(self.updates, self.backward.start), last) == update)
+        leads_to_it: Mask = is_final & (pick(np.searchsorted(self.updates, self.backward.start), last) == update)
+        return leads_to_it
 
     def after_update(self, time: Ints) -> Mask:
         """From the start of the optimizer until the next layer."""
