@@ -1,4 +1,4 @@
-"""Measures whole processes of syncscope and its peers, and prints the table in docs/performance.md."""
+"""Measures whole processes of syncscope and its peers, and prints the table in docs/results.md."""
 
 import argparse
 import gzip

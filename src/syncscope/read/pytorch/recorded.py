@@ -1,4 +1,4 @@
-"""The "syncscope" key that the recorder adds to a trace. docs/guides/recording.md describes the format."""
+"""The "syncscope" key that the recorder adds to a trace. docs/reference/recorder.md describes the format."""
 
 from collections.abc import Sized
 from dataclasses import dataclass
