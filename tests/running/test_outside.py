@@ -9,8 +9,11 @@ from syncscope import running
 from syncscope.running import caches
 
 
-def test_compiled_and_downloaded_files_are_kept_and_the_rest_of_the_cache_is_not(project, route, monkeypatch):
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+@pytest.mark.parametrize("no_bytecode", ["", "1"])
+def test_compiled_and_downloaded_files_are_kept_and_the_rest_of_the_cache_is_not(
+    project, route, monkeypatch, no_bytecode
+):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", no_bytecode)
     (installed := project.parents[1] / "site-packages").mkdir()
     (installed / "library.py").touch()
     monkeypatch.setenv("PYTHONPATH", str(installed))

@@ -1,5 +1,6 @@
 """Some installers compile no bytecode. A workspace would drop it after each trial, so it goes to a kept folder."""
 
+import sys
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
@@ -9,6 +10,8 @@ VARIABLE = "SYNCSCOPE_BYTECODE_CACHE"
 def keep_in(folder: str) -> None:
     loader: Any = SourceFileLoader
     get_data, set_data = loader.get_data, loader.set_data
+    # Container images often forbid bytecode, to keep their folders clean. The kept folder is none of theirs.
+    is_forbidden, sys.dont_write_bytecode = sys.dont_write_bytecode, False
 
     def read(self: SourceFileLoader, path: str) -> Any:
         try:
@@ -19,7 +22,10 @@ def keep_in(folder: str) -> None:
             return get_data(self, f"{folder}/{path}")
 
     def write(self: SourceFileLoader, path: str, *arguments: Any, **options: Any) -> None:
-        set_data(self, f"{folder}/{path}" if _is_installed(path) else path, *arguments, **options)
+        if _is_installed(path):
+            set_data(self, f"{folder}/{path}", *arguments, **options)
+        elif not is_forbidden:
+            set_data(self, path, *arguments, **options)
 
     loader.get_data, loader.set_data = read, write
 
