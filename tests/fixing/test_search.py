@@ -10,7 +10,7 @@ from fixing.made_findings import analysis_of
 from msgspec.structs import replace
 
 from syncscope.cli import main
-from syncscope.findings.bench import Agreement, Bench, Compared, Timed
+from syncscope.findings.bench import Agreement, Bench, Compared, Timed, TimedSteps
 from syncscope.fixes import writers
 from syncscope.fixes.change import Change, Option
 from syncscope.fixes.writing import Writer
@@ -198,6 +198,8 @@ def test_a_safe_edit_may_differ_only_by_a_gpus_own_noise(gpu_bytes, difference, 
         (timed(1.3, seconds=60, speedup_range=(0.8, 2.1), within_noise=True), False),
         (timed(0.9, rounds=2), False),
         (timed(0.9), True),
+        (timed(0.3, steps=TimedSteps(source="optimizer", first=13, count=3, period=1)), False),
+        (timed(0.3, steps=TimedSteps(source="optimizer", first=13, count=30, period=1)), True),
         (timed(1, "different", speedup_range=None), True),
     ],
 )

@@ -227,6 +227,27 @@ def test_printed_numbers(text, status):
     assert verdict(original, record(0, prints(text)), undisturbed=[other]).status == status
 
 
+@pytest.mark.parametrize(
+    ("name", "score", "status"),
+    [
+        ("Acc@1", lambda step: 1.56 * (step == 12), "rounding"),
+        ("Acc@1", lambda step: 25.0 * (step == 12), "different"),
+        ("Acc@1", lambda step: 1.56 * step, "different"),
+        ("loss", lambda step: 1.56 * (step == 12), "different"),
+    ],
+)
+def test_rounding_may_tip_an_answer_of_a_score_that_no_other_run_tipped(name, score, status):
+    def run(loss, score):
+        def outputs(step):
+            sketch = [1, 1, 1, 1 + loss]
+            return [("output", "training|model||1 float", {"rows": 1, "sketch": sketch, "rounding": 0})]
+
+        return record(loss, outputs, prints(lambda step: f"{name} {score(step):.2f}"))
+
+    others = [run(loss, lambda _: 0) for loss in (0.01, 0.02)]
+    assert verdict(run(0, lambda _: 0), run(0.01, score), others).status == status
+
+
 def draws(state):
     return lambda step: [("generators", "", {"cpu": state(step), "random": 0})]
 
@@ -240,9 +261,18 @@ def test_only_a_generator_that_gives_other_numbers_is_reseeded(state, generators
     assert (variation.start, variation.size, variation.generators) == (5, 2**-16, generators)
 
 
+@pytest.mark.parametrize(("is_of_type", "generators"), [(True, {"cuda": 1}), (False, {})])
+def test_dropout_draws_other_numbers_in_another_type_but_not_under_tf32(is_of_type, generators):
+    def drops_out(step):
+        return [("model draws", "cuda", True), ("call mode", "training|model", True)]
+
+    edited = record(0, drops_out, lambda _: [("rounding", "", [2**-10, True, is_of_type])])
+    assert variation_for([(record(0, drops_out), edited)]).generators == generators
+
+
 def test_the_disturbance_has_the_coarser_versions_precision():
     def in_bfloat16(step):
-        return [("rounding", "", [2**-7, True])] * (step == 3)
+        return [("rounding", "", [2**-7, True, True])] * (step == 3)
 
     assert variation_for([(record(), record(0, in_bfloat16))]).size == 2**-7
     assert variation_for([(record(0, in_bfloat16), record(0, in_bfloat16))]) is None

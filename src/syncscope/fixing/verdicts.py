@@ -8,6 +8,7 @@ from syncscope.fixes.change import Change, Safety
 
 _LEAST_GAIN, _CLEAR_GAIN = 1.02, 1.05
 _FEWEST_ROUNDS = 3
+_FEWEST_STEPS = 12  # A first short turn may hold nothing but a graph's warm-up.
 # A GPU's sums differ in their last bits in some runs and not in others, and a few steps of training grow that to this.
 _GPU_NOISE = 1e-4
 
@@ -43,6 +44,8 @@ def is_lost(bench: Bench, seconds: float) -> bool:
     """
     if bench.speedup_range is None or bench.rounds < _FEWEST_ROUNDS or bench.results.status in ("different", "unknown"):
         return bench.results.status == "different"
+    if bench.steps and bench.steps.count < _FEWEST_STEPS and bench.elapsed_s <= seconds:
+        return False
     is_doubtful = bench.within_noise and bench.speedup < _CLEAR_GAIN
     return bench.speedup_range[1] < _LEAST_GAIN or (is_doubtful and bench.elapsed_s > seconds)
 

@@ -36,7 +36,7 @@ def of_version(
 ) -> Iterator[str]:
     """`times` has those of `steps` in each of the runs."""
     if any(step in steps for run in runs for step in run.compiled):
-        yield f"The {side} version compiled during the timed steps, and that time is included."
+        yield f"The {side} version compiled or captured a graph in the timed steps, and that time is included."
     half = len(steps) // period // 2 * period
     # A busy machine makes steps slower, but seldom in each of several processes.
     if half > 1 and len(times) > 1:

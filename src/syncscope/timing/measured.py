@@ -34,7 +34,7 @@ class Measured:
     records: dict[int, Record] = field(default_factory=dict)
     step_ms: dict[int, dict[int, float]] = field(default_factory=dict)
     timed: set[int] = field(default_factory=set)  # The steps that it took alone and unobserved
-    compiled: set[int] = field(default_factory=set)
+    compiled: set[int] = field(default_factory=set)  # The steps that compiled, or captured a CUDA graph
     passes: list[dict[str, int]] = field(default_factory=list)  # Over loaders, under way
     memory: Memory | None = None
     first_step_s: float = 0  # From its start, without the time that it was held back

@@ -36,11 +36,13 @@ class Pacer(StepListener):
         self._step_ms: dict[int, float] = {}
         self._compiled: list[int] = []
         self._frames = 0
+        self._has_captured = False  # In the step under way
         self._loops = self._last_step = 0
         self._waited_s = 0.0
         self._heard_at = self._stepped_at = time.monotonic()
         observer.before_first_work(self._connect)
         self._hold_back_cuda()
+        self._notice_captures()
 
     @property
     def is_settled(self) -> bool:
@@ -71,6 +73,9 @@ class Pacer(StepListener):
             self._frames = frames
             self._compiled.append(step)
             self._journal.note("compiled", "", True)
+        elif self._has_captured:
+            self._compiled.append(step)
+        self._has_captured = False
         self._observer.end_step()
         order = self._order
         if order.until is not None and step >= order.until and self._loops >= order.loop:
@@ -99,6 +104,17 @@ class Pacer(StepListener):
             start()
 
         cuda._lazy_init = wait_and_start
+
+    def _notice_captures(self) -> None:
+        """A step that captures a CUDA graph is no more steady than one that compiles."""
+        begin = cuda.CUDAGraph.capture_begin
+
+        @uncompiled(callees=True)
+        def note_and_begin(*args: object, **kwargs: object) -> None:
+            self._has_captured = True
+            begin(*args, **kwargs)
+
+        cuda.CUDAGraph.capture_begin = note_and_begin
 
     def _connect(self) -> None:
         with socket.socket(socket.AF_UNIX) as connection:

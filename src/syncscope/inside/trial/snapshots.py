@@ -22,7 +22,7 @@ class Snapshots:
         self._census = census
         self._has_start = False
         self._modes: list[bool] = []
-        self._roundings: set[tuple[float, bool]] = set()
+        self._roundings: set[tuple[float, bool, bool]] = set()
         self._hook_autocast()
 
     def forget(self) -> None:
@@ -40,7 +40,8 @@ class Snapshots:
         found = {key: tensor for key, each in self._census.tensors() if (tensor := plain(each)) is not None}
         for keys, tensors in by_device(found):
             self.note_tensors(kind, keys, tensors)
-            self.note_rounding(_rounding_of_products(keys, tensors))
+            self.note_rounding(max(map(rounding_of, tensors)))
+            self.note_rounding(_TF32 * _uses_tf32(keys, tensors), is_of_type=False)
             self._journal.note("layout", "", all(each.is_contiguous() for each in tensors))
         settings = {
             f"{key}|{name}": value
@@ -60,9 +61,9 @@ class Snapshots:
             self._journal.note("modes", "", dict(zip(self._census.modules, modes, strict=True)))
 
     @uncompiled(callees=True)
-    def note_rounding(self, size: float) -> None:
+    def note_rounding(self, size: float, *, is_of_type: bool = True) -> None:
         """Training and evaluation may each have a precision of their own."""
-        new = (size, torch.is_grad_enabled())
+        new = (size, torch.is_grad_enabled(), is_of_type)
         if size > FLOAT32_ERROR and self._journal.is_open and new not in self._roundings:
             self._roundings.add(new)
             self._journal.note("rounding", "", new)
@@ -89,14 +90,13 @@ def by_device(tensors: dict[str, torch.Tensor]) -> Iterator[tuple[list[str], lis
     return ((keys, [tensors[key] for key in keys]) for keys in groups.values())
 
 
-def _rounding_of_products(keys: list[str], weights: list[torch.Tensor]) -> float:
+def _uses_tf32(keys: list[str], weights: list[torch.Tensor]) -> bool:
     """cuDNN uses TF32 by default, for convolutions and recurrent layers."""
-    stored = max(map(rounding_of, weights))
     if not weights[0].is_cuda:
-        return stored
-    uses_cudnn = any(each.dim() > 2 for each in weights) or any(key.startswith("weight_hh") for key in keys)
+        return False
+    trained = (each for key, each in zip(keys, weights, strict=True) if key.startswith(("weight", "original")))
+    uses_cudnn = any(each.dim() > 2 for each in trained) or any(key.startswith("weight_hh") for key in keys)
     try:
-        uses_tf32 = torch.backends.cuda.matmul.allow_tf32 or (uses_cudnn and torch.backends.cudnn.allow_tf32)
+        return bool(torch.backends.cuda.matmul.allow_tf32 or (uses_cudnn and torch.backends.cudnn.allow_tf32))
     except RuntimeError:  # The program has set `fp32_precision`, after which torch refuses to say.
-        uses_tf32 = True
-    return max(stored, _TF32 * uses_tf32)
+        return True

@@ -17,12 +17,14 @@ _NOT_COMPUTED = re.compile(
     "|pid|port|workers|prefetch",
     re.I,
 )
+_SCORE = re.compile("acc|accuracy|top|correct|hits?|err|errors?|[cw]er|precision|recall|prec", re.I)
 
 
 class Number(NamedTuple):
     value: float
     resolution: float  # Of its last digit, or 0 for a whole number
     text: str
+    is_score: bool = False  # It counts right or wrong answers, and so moves in jumps.
 
 
 class Line(NamedTuple):
@@ -43,10 +45,11 @@ def parse_line(text: str) -> Line | None:
         return None
     plain = _CLOCK.sub(" ", text)
     found = list(_NUMBER.finditer(plain))
-    numbers, position, counts = {}, 0, True
+    numbers, position, counts, is_score = {}, 0, True, False
     for place, match in enumerate(found):
         name = re.split(r"[|,;]", plain[position : match.start()])[-1]
-        counts = is_computed(name) if _WORD.search(name) else counts  # "Time 0.41 (0.52)"
+        if words := _WORD.findall(name):  # Or else the last name holds, as in "Time 0.41 (0.52)"
+            counts, is_score = is_computed(name), any(map(_SCORE.fullmatch, words))
         position = match.end()
         unit = _UNIT.match(plain, position)
         # In "loss 0.5 tok/s 900" the unit is the next number's name.
@@ -56,6 +59,6 @@ def parse_line(text: str) -> Line | None:
             decimals, exponent = match.groups()
             is_whole = decimals is None and exponent is None
             resolution = 0 if is_whole else 10.0 ** min(int(exponent or 0) - len(decimals or ""), 300)
-            numbers[place] = Number(float(match[0].replace(",", "")), resolution, match[0])
+            numbers[place] = Number(float(match[0].replace(",", "")), resolution, match[0], is_score)
     form = "".join(_NUMBER.sub("#", plain).split())
-    return Line(form, numbers, text.strip()) if numbers else None
+    return Line(form, numbers, " ".join(text.split())) if numbers else None

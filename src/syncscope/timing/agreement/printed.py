@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from syncscope.timing.agreement.envelope import Points, furthest
+from syncscope.timing.agreement.envelope import LASTING, Points, furthest
 from syncscope.timing.agreement.evidence import Check, Evidence
 from syncscope.timing.agreement.lines import Line, parse_line
 from syncscope.timing.agreement.record import Record
@@ -16,7 +16,8 @@ _Statement = dict[float, Line]
 
 _SUMS = 1e-5  # A sum that moves to the GPU is kept in float32.
 _CLOCKLIKE = 30  # Times the drift of the outputs
-_MOST_STATEMENTS, _SHOWN = 200, 120
+_SMALLEST_BATCH = 16
+_MOST_STATEMENTS, _SHOWN = 200, 160
 _ORDER = ("identical", "inside", "no envelope", "outside")
 
 
@@ -76,7 +77,19 @@ def _check_statement(
             for step, each in numbers.items()
             if np.isfinite(each.value)
         }
+        if next(iter(numbers.values())).is_score:
+            # In a few lines, the edit's own error would pass for the size of an answer.
+            shown_by = (evidence.original, *evidence.others, *[evidence.edited] * (len(numbers) > LASTING))
+            answer = _one_answer(list(map(points, shown_by)))
+            slack = {step: each + answer * bool(drifts[step]) for step, each in slack.items()}
         yield from evidence.closely(group, where, points, show, slack=slack)
+
+
+def _one_answer(series: list[Points]) -> float:
+    """What one answer adds to a score. Rounding can tip one in the edited run, and by chance in no other."""
+    values = np.unique([value for points in series for value in points.values() if np.isfinite(value).all()])
+    gap, whole = np.diff(values).min(initial=np.inf), 100 if values.max(initial=0) > 1 else 1
+    return float(gap) if gap <= whole / _SMALLEST_BATCH else 0.0
 
 
 def _statements(lines: Iterable[tuple[int, str]]) -> dict[str, _Statement]:

@@ -64,6 +64,11 @@ def _roundings(record: Record) -> dict[tuple[float, bool], int]:
     return {(value[0], value[1]): step for step, _, value in record.events["rounding"]}
 
 
+def _types(record: Record) -> set[tuple[float, bool]]:
+    """The precisions that tensors have. TF32 is not among them: it rounds only inside a product."""
+    return {(size, has_grad) for _, _, (size, has_grad, is_of_type) in record.events["rounding"] if is_of_type}
+
+
 def _other_streams(original: Record, edited: Record) -> Iterator[tuple[str, int]]:
     if _has_stopped_drawing(original, edited):
         return
@@ -78,7 +83,7 @@ def _other_streams(original: Record, edited: Record) -> Iterator[tuple[str, int]
     # Dropout lays the same numbers on other values in another memory layout, and on a GPU in another type.
     has_other_layout = original.values_of("layout").get(1) != edited.values_of("layout").get(1)
     for _, generator, _ in original.events["model draws"]:
-        if has_other_layout or (generator == "cuda" and differ_in_precision(original, edited)):
+        if has_other_layout or (generator == "cuda" and _types(original) != _types(edited)):
             yield generator, 1
 
 
