@@ -127,6 +127,7 @@ def offered(case, folder, facts):
     paths = {key: folder / name for name in files for key in (name, str(folder / name))}
     findings = findings_of(case, files)
     report = TraceReport(path="trace", verdict=Verdict(bound="sync", summary=""), findings=findings)
+    report.gpu_busy_ms = case.get("kernel_ms", 0)
     request = Request(project=Project(folder), files=paths, report=report, facts=facts, words=words_of(case))
     found = offers(request, findings, unasked=not findings)
     changes = [each for each in found.changes if case.get("title", "") in each.title]

@@ -174,4 +174,5 @@ def after_imports(tree: ast.Module, code: str, before: float = float("inf")) -> 
     at = tree.body.index(next((each for each in imports if "torch" in ast.unparse(each)), imports[-1]))
     while at + 1 < len(tree.body) and tree.body[at + 1] in imports:
         at += 1
-    return insert_after(tree.body[at], code)
+    line = [each for each in tree.body if each.lineno == tree.body[at].lineno]  # Semicolons may join several.
+    return replace_lines(line[0], line[-1], kept_lines(line[0], line[-1]), code)

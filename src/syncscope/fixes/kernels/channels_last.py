@@ -10,7 +10,9 @@ from syncscope.fixes.writing import Request, Writer
 from syncscope.recorded.facts import Model
 from syncscope.source import editing, syntax
 from syncscope.source.edits import DeclinedError, Edit
+from syncscope.source.python import text_of
 
+_CONVERT = ".to(memory_format=torch.channels_last)"
 _ROUNDING = "Other kernels run, so the last bits may differ."
 _MIXED_STRIDES = "A fused optimizer that resumes a checkpoint from before this change trains wrongly, with no error."
 
@@ -34,7 +36,7 @@ CHANNELS_LAST = Recipe(
 def _write(request: Request) -> Change:
     """The first convolution converts each batch."""
     change = Change("Use the channels_last layout", [], _ROUNDING, may_cost=True)
-    uses = models.uses(request) if request.finding else models.on_gpu(request)
+    uses = models.uses(request) if request.finding else models.with_long_kernels(request)
     for model in (models.unwrapped(request, each.model) for each in uses):
         convolutions = [name for name in model.layers if re.search(r"torch\.nn\..*Conv(Transpose)?\dd$", name)]
         if not any(name.endswith("2d") for name in convolutions):
@@ -43,7 +45,7 @@ def _write(request: Request) -> Change:
             raise DeclinedError("the model is sharded, or has 3-D convolutions, which this layout does not fit")
         made = models.with_moves(models.made_at(request, model))
         change.edits += editing.importing(made, "torch")
-        change.edits.append(editing.replace(made, made, ".to(memory_format=torch.channels_last)"))
+        change.edits.append(_conversion(request, model, made))
         change.edits += _reshapes(request, model)
         for optimizer in (request.known.optimizers[at] for at in model.optimizers):
             is_met = bool(optimizer.defaults.get("fused") and optimizer.origin.resumed)
@@ -53,6 +55,30 @@ def _write(request: Request) -> Change:
     if not change.edits:
         raise DeclinedError("no model that the steps call has 2-D convolutions")
     return change
+
+
+def _conversion(request: Request, model: Model, made: ast.Call) -> Edit:
+    """It comes after the weights are initialized: random numbers fill a tensor in the order of its memory."""
+    statement, facts = syntax.statement_of(made), request.known
+    if not isinstance(statement, ast.Assign) or statement.value is not made:
+        return editing.replace(made, made, _CONVERT)
+    owners = [facts.models[model.owner]] if model.owner is not None else []
+    stacks = [each.origin.stack for each in (*owners, *facts.optimizers)]
+    stacks += [call.stack for each in (model, *owners) for call in each.calls]
+    too_late = [node for stack in stacks for node in map(request.node_at, stack) if node]
+    holder, block, last = text_of(statement.targets[0]), syntax.block_of(statement), None
+    for later in block[block.index(statement) + 1 :]:
+        if isinstance(later, ast.Return) or any(syntax.is_inside(each, later) for each in too_late):
+            break
+        uses = [each for each in syntax.nodes(later, ast.expr) if ast.unparse(each) == holder]
+        if any(syntax.is_binding(each) and not _is_moved(later) for each in uses):
+            break
+        last = later if uses and not _is_moved(later) and not isinstance(later, syntax.Function) else last
+    return editing.insert_after(last, holder + _CONVERT) if last else editing.replace(made, made, _CONVERT)
+
+
+def _is_moved(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign | ast.Expr) and syntax.method(statement.value) in ("to", "cuda")
 
 
 def _reshapes(request: Request, model: Model) -> list[Edit]:

@@ -1,13 +1,14 @@
 """Attention that is written out becomes one fused kernel."""
 
 import ast
+import re
 
 from syncscope.fixes.change import Change
 from syncscope.fixes.program import models
 from syncscope.fixes.program.attention import written_attention
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
-from syncscope.source import editing, scopes
+from syncscope.source import editing, scopes, syntax
 from syncscope.source.edits import DeclinedError
 from syncscope.source.python import file_of, text_of
 
@@ -54,6 +55,8 @@ def _write(request: Request) -> Change:
     else:
         places = [file.tree for file in request.sources("softmax")]
     for attention in (each for place in places if "softmax" in ast.unparse(place) for each in written_attention(place)):
+        if _is_the_fallback(attention.product):
+            continue
         passed = [text_of(attention.query), text_of(attention.key), text_of(attention.value)]
         passed += [f"{name}={code}" for name, code in attention.options.items()]
         module = scopes.spelling(attention.product, "torch.nn.functional")
@@ -70,6 +73,12 @@ def _write(request: Request) -> Change:
     if not change.edits:
         raise DeclinedError("no softmax between two products was found whose weights are used for nothing else")
     return change
+
+
+def _is_the_fallback(product: ast.expr) -> bool:
+    """The program has the fused call in the other branch, and keeps this one for where that cannot run."""
+    tests = (each for each in syntax.ancestors(product) if isinstance(each, ast.If))
+    return any(re.search("scaled_dot_product_attention|flash_attn", ast.unparse(each)) for each in tests)
 
 
 WRITER = Writer(_write, [FUSE_ATTENTION], unasked=True)

@@ -37,7 +37,7 @@ AUTOCAST_BF16 = Recipe(
 
 
 def _write(request: Request) -> Change:
-    uses = models.on_gpu(request)
+    uses = models.on_gpu(request) if request.finding else models.with_long_kernels(request)
     if not request.known.environment.bf16:
         raise DeclinedError("this GPU has no bfloat16")
     if any(any(call.autocast) or model.dtypes != ("float32",) or "fsdp" in model.wrappers for model, call in uses):

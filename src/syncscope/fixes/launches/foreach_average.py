@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from syncscope.fixes.change import Change
+from syncscope.fixes.program import models
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source import editing, scopes, syntax, values
@@ -44,6 +45,8 @@ class _Update(NamedTuple):
 
 def _write(request: Request) -> Change:
     """The loop still chooses the tensors, and one call after it does the work."""
+    if request.finding is None:
+        models.on_gpu(request)
     change = Change("Update the moving average in one call", [], FOREACH_AVERAGE.gives_up or "")
     for file in request.sources(r"lerp_|1(\.0?)? ?- ?\w"):
         for statement in file.nodes:
@@ -121,4 +124,4 @@ def _sum_to_one(*shares: ast.expr) -> bool:
     )
 
 
-WRITER = Writer(_write, [FOREACH_AVERAGE])
+WRITER = Writer(_write, [FOREACH_AVERAGE], unasked=True)

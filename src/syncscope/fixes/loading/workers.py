@@ -58,7 +58,7 @@ MORE_WORKERS = Recipe(
 _MOST = 16
 _ALWAYS_ALLOWED = 4  # Workers that wait for a disk or a network need no core each.
 _SPARE = 1.25
-_MOST_GAIN = 8  # Of the other fixes, on the rest of the step
+_START_SECONDS = 0.04  # To fork one worker from a process that uses a GPU, and to stop it
 _ONLY_WITH_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "worker_init_fn", "timeout")
 _WORTH_A_WORKER = 0.1  # Of the step
 
@@ -87,15 +87,15 @@ def _write(request: Request) -> Change:
 
 def _workers_needed(request: Request, loader: Loader) -> int:
     """Enough for the step as it will be once the other fixes are made."""
-    facts, report = request.known, request.report
+    facts = request.known
     needed = _workers_advised(request, loaders.workers_of(loader)) if request.finding else 0
     if loader.batch_s and facts.step_s:
-        step_s = facts.step_s - (loader.wait_s or 0)
-        step_s = step_s if step_s > 0 else loader.batch_s / _MOST
-        if report.step_ms and report.gpu_busy_share and report.cuda_graph and report.cuda_graph.method:
-            step_s = min(step_s, max(report.step_ms * report.gpu_busy_share / 1000, step_s / _MOST_GAIN))
+        step_s = loaders.step_after_fixes(request, loader)
         if loader.batch_s > _WORTH_A_WORKER * step_s:
             needed = max(needed, math.ceil(_SPARE * loader.batch_s / step_s))
+        if loader.length and not loader.settings.get("persistent_workers"):
+            # With more, starting them for each epoch would cost more than they save.
+            needed = min(needed, math.ceil(math.sqrt(loader.length * loader.batch_s / _START_SECONDS)))
     cores = (facts.environment.usable_cores or _MOST) // facts.environment.world_size
     return min(needed, _MOST, max(cores - 2, _ALWAYS_ALLOWED))
 

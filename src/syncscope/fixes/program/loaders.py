@@ -3,7 +3,7 @@
 import ast
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program import arguments, frameworks
+from syncscope.fixes.program import arguments, frameworks, models
 from syncscope.fixes.writing import Request
 from syncscope.recorded.facts import Loader, Value
 from syncscope.source import scopes, syntax, values
@@ -11,6 +11,8 @@ from syncscope.source.edits import DeclinedError
 
 _POSITIONS = {"num_workers": 5, "pin_memory": 7}
 _WRAPPERS = ("enumerate", "iter", "next", "tqdm", "cycle", "islice")
+_MOST_GAIN = 16  # From a loader that keeps up
+_LEAST_STEP = 0.0015  # Seconds, for the host to upload a batch, replay a graph and step the optimizer
 
 
 def workers_of(loader: Loader) -> int:
@@ -28,6 +30,16 @@ def feeding(request: Request) -> Loader:
     if not used:
         raise DeclinedError("the program takes its batches from no DataLoader")
     return max(used, key=lambda each: (each.wait_s or 0) * each.batches)
+
+
+def step_after_fixes(request: Request, loader: Loader) -> float:
+    """Its seconds, once a graph has taken the launches away and no batch is waited for."""
+    whole, graph = request.known.step_s or 0, request.report.cuda_graph
+    rest = max(whole - (loader.wait_s or 0), whole / _MOST_GAIN)
+    if not (kernels := models.kernel_seconds(request)) or (graph and not graph.method):
+        return rest
+    is_float32 = not any(any(call.autocast) for model in request.known.models for call in model.calls)
+    return min(rest, max(kernels / 2 if is_float32 else kernels, _LEAST_STEP))
 
 
 def as_written(request: Request, loader: Loader) -> Loader:

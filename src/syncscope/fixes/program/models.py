@@ -10,6 +10,7 @@ from syncscope.source import scopes, syntax
 from syncscope.source.edits import DeclinedError
 
 _MOVES = ("to", "cuda", "train", "eval", "float", "half", "bfloat16")
+_WORTH_SHORTENING = 0.0015  # Seconds. Even with a graph, the host takes about as long for a step.
 
 
 class Use(NamedTuple):
@@ -31,6 +32,18 @@ def on_gpu(request: Request) -> list[Use]:
     if request.known.environment.device != "cuda":
         raise DeclinedError("the model is not on a GPU")
     return uses(request)
+
+
+def with_long_kernels(request: Request) -> list[Use]:
+    """For an edit that only shortens kernels, and that no finding asks for."""
+    if 0 < kernel_seconds(request) < _WORTH_SHORTENING:
+        raise DeclinedError("the GPU has too little work for this to gain")
+    return on_gpu(request)
+
+
+def kernel_seconds(request: Request) -> float:
+    """In each step, or 0 where the trace does not say."""
+    return request.report.gpu_busy_ms / max(request.report.steps, 1) / 1000
 
 
 def call_of(request: Request, use: Use) -> ast.Call:
