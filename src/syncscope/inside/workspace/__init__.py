@@ -1,4 +1,4 @@
-"""Helps a Python program feel at home in its workspace. The protection is the operating system's, never this."""
+"""Helps a Python program feel at home in its workspace. Local files are protected by the operating system, not here."""
 
 import contextlib
 import faulthandler
@@ -30,7 +30,18 @@ def layout() -> Layout | None:
 def boot() -> None:
     if not (here := layout()):
         return
-    from syncscope.inside.workspace import bytecode, edited, hub, imports, mapped, mirrored, ports, renames
+    from syncscope.inside.workspace import (
+        bytecode,
+        edited,
+        hub,
+        imports,
+        mapped,
+        mirrored,
+        ports,
+        remote_storage,
+        renames,
+        wandb_mode,
+    )
 
     with contextlib.suppress(OSError):
         dump = os.open(f"{here['folder']}/{STACKS}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -40,6 +51,8 @@ def boot() -> None:
     if here["route"] != "none":
         renames.allow_across_layers()
         mapped.spare_data_sets(here["began_ns"])
+        remote_storage.drop_writes()
+        wandb_mode.keep_disabled()
     elif here["sources"]:
         edited.show(here["sources"], f"{here['folder']}/{EDITED}")
     if bytecode.VARIABLE in os.environ:
