@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -168,8 +169,7 @@ class MemorySamples(Struct, frozen=True):
         return len(self.time)
 
 
-@dataclass(frozen=True, slots=True)
-class Anomaly:
+class Anomaly(Struct, frozen=True):
     """Something repaired, missing or doubtful. The message says how often."""
 
     code: str
@@ -178,8 +178,7 @@ class Anomaly:
     reason: str | None = None  # Where it rules out a verdict: why, as a clause that follows "cannot tell:"
 
 
-@dataclass(frozen=True, slots=True)
-class Profiler:
+class Profiler(Struct, frozen=True):
     """What the analysis must know of the tool that wrote a trace. Each `to_…` is a sentence of advice."""
 
     name: str
@@ -198,7 +197,7 @@ class Profiler:
     works_between_steps: bool = False  # So the gap between two step marks is not the program's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trace:
     """Events sorted by start, then longest first, then by kind, whatever their order in the file."""
 
@@ -268,7 +267,13 @@ class Trace:
 
     def with_role(self, *roles: Role) -> Ints:
         """The events that have one of these roles, in time order."""
-        is_wanted = np.zeros(len(self), dtype=bool)
-        for role in roles:
-            is_wanted |= self.role == int(role)
-        return np.flatnonzero(is_wanted)
+        events, role = self._with_any_role
+        is_wanted = np.zeros(len(events), dtype=bool)
+        for wanted in roles:
+            is_wanted |= role == int(wanted)
+        return events.compress(is_wanted)
+
+    @cached_property
+    def _with_any_role(self) -> tuple[Ints, NDArray[np.uint8]]:
+        events = np.flatnonzero(self.role != Role.NONE)
+        return events, self.role[events]

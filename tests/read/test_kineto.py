@@ -261,7 +261,7 @@ def test_bad_durations(read):
     frame = span("python_function", "a.py(1): f", 0, 1e15)
     trace = read([frame, op("a", 1, -1), op("b", 2, 7), gpu("kernel", "k", 3, 1.7e15)])
     assert trace.end.tolist() == [9000, 1000, 9000]
-    assert warnings(trace)["bad-timestamps"].endswith("Mended 2 negative or absurd durations.")
+    assert warnings(trace)["bad-timestamps"].endswith("Repaired 2 negative or absurd durations.")
 
 
 def launches_by_step(trace):

@@ -49,7 +49,7 @@ def test_syncs_are_not_blamed_for_a_gpu_that_was_shared_only_while_it_was_record
 def test_stalls_with_no_rhythm_on_a_crowded_machine_do_not_lead(busy_cores, leads):
     study = study_file(ROOT / "benchmarks/programs/recordings/gpt.pt.trace.json.zst")
     trace = replace(study.trace, recording=replace(study.trace.recording, usable_cores=16, other_busy_cores=busy_cores))
-    context = replace(study.context, graph=replace(study.graph, trace=trace))
+    context = replace_fields(study.context, graph=replace_fields(study.graph, trace=trace))
     stall = Stall("other", (), None, count=8, period=None, lost_ns=8e8, usual_ns=1e8, share=0.25, window_steps=())
     vars(context)["whole_run"] = replace_fields(context.whole_run, stalls=(stall,))
     [found] = PeriodicStall().check(context)

@@ -19,6 +19,7 @@ from syncscope.findings.world_size import WhatIfRanks
 from syncscope.read import find_traces, read_traces
 from syncscope.read.files.filenames import rank_in_name
 from syncscope.replay.model import Gain
+from syncscope.support.heap import keep_freed_memory
 from syncscope.trace import Trace
 
 if TYPE_CHECKING:
@@ -104,6 +105,7 @@ def analyze_paths(
     scheduler: str | None = None,
 ) -> Analysis:
     """The ranks of one launch are one job. Other traces, and other jobs, are reported side by side."""
+    keep_freed_memory()
     files = find_traces(paths)
     if len(files) > 1 or scheduler is not None:
         return _together(*read_digests(files, progress, workers, scheduler))

@@ -1,10 +1,10 @@
 """One trace, analyzed, with everything that further questions about it need."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from os import PathLike
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.analysis.assessment import assess
 from syncscope.analysis.known_places import catalogue

@@ -1,10 +1,10 @@
 """What the rules on communication share: each strategy's collectives, and what they cost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, Rule
@@ -28,8 +28,7 @@ UNLESS_LATE = ". One trace cannot show whether a rank is late. If none is"
 GONE = Factors(0, 0, 0)
 
 
-@dataclass(frozen=True)
-class Communication:
+class Communication(Struct, frozen=True, dict=True):
     """Masks and other arrays are by collective."""
 
     context: Context

@@ -1,9 +1,10 @@
 """What a rule gets to look at."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct, field
 
 from syncscope.catalogue import Catalogue
 from syncscope.findings.parallel import Split
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 _Fact = TypeVar("_Fact")
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True, dict=True):
     graph: Graph
     collectives: Collectives
     places: Places

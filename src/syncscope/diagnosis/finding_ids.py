@@ -3,15 +3,16 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from msgspec import Struct, field
 
 from syncscope.diagnosis.rule import Diagnosis
 from syncscope.findings.report import HOST_SYNC
 from syncscope.graph.attribution.code_locations import Place
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     """What an id is made from. Only a sync has an `op`."""
 
     rule: str

@@ -1,9 +1,10 @@
 """The dependency graph of a trace, as arrays."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.graph.arrays import NEVER, Timetable, pick
 from syncscope.graph.loop.loader import Loader, find_loader
@@ -24,8 +25,7 @@ from syncscope.graph.waiting.syncs import Syncs, find_syncs
 from syncscope.trace import Anomaly, Ints, Kind, Mask, Role, Trace
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(Struct, frozen=True, dict=True):
     trace: Trace
     nesting: Nesting
     work: Work

@@ -1,7 +1,8 @@
 """Array idioms that the graph and the replay share. Throughout, an index of -1 means none.
 
 Columns are mostly in time order already, which only a stable sort gains from. For indexes, `np.isin(kind="table")`
-neither sorts nor imports numpy.ma.
+neither sorts nor imports numpy.ma. Where it counts, `take` and `compress` stand for brackets, which are two to eight
+times slower with 32-bit indexes, with a mask that changes often, and along a second axis.
 """
 
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ def changes(*columns: Ints) -> Mask:
 
 def run_heads(starts_run: Mask) -> Ints:
     """For each row, the first row of its run."""
-    return np.maximum.accumulate(np.where(starts_run, np.arange(len(starts_run)), 0))
+    return np.maximum.accumulate(np.arange(len(starts_run)) * starts_run)
 
 
 def run_numbers(starts_run: Mask) -> Ints:
@@ -48,8 +49,10 @@ def runs(starts_run: Mask) -> tuple[Ints, Ints]:
 def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     """Each distinct key with its rows, in order."""
     order = np.argsort(keys, kind="stable")
-    for first, last in zip(*runs(changes(keys[order])), strict=True):
-        yield int(keys[order[first]]), order[first : last + 1]
+    ordered = keys.take(order)
+    firsts, lasts = runs(changes(ordered))
+    for key, first, last in zip(ordered[firsts].tolist(), firsts.tolist(), lasts.tolist(), strict=True):
+        yield int(key), order[first : last + 1]
 
 
 def median(values: Ints, default: int = 0) -> int:
@@ -59,15 +62,17 @@ def median(values: Ints, default: int = 0) -> int:
 
 def distinct(values: Ints) -> Ints:
     ordered = np.sort(values, kind="stable")
-    return ordered[changes(ordered)]
+    return ordered.compress(changes(ordered))
 
 
 class Timetable:
     """Finds the item of a group, such as a lane, that is nearest to a time."""
 
     def __init__(self, items: Ints, group: Ints, time: Ints) -> None:
-        self._times = np.sort(time, kind="stable")
-        keys = self._keys(group, time, "left")
+        by_time = np.argsort(time, kind="stable")
+        self._times = time[by_time]
+        keys = group.astype(np.int64) * (len(time) + 1)
+        keys[by_time] += run_heads(changes(self._times))
         order = np.argsort(keys, kind="stable")
         self.items, self._group, self._sorted = items[order], group[order], keys[order]
 

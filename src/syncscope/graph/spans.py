@@ -1,29 +1,31 @@
 """Sets of time, as sorted disjoint intervals."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import NEVER, run_ends
 from syncscope.trace import Ints, Mask
 
 
-@dataclass(frozen=True)
-class Spans:
+class Spans(Struct, frozen=True, dict=True):
     start: Ints
     end: Ints
 
     @classmethod
     def union(cls, start: Ints, end: Ints) -> Self:
         """Of intervals in any order, which may overlap or be empty."""
-        kept = np.flatnonzero(end > start)
-        order = kept[np.argsort(start[kept], kind="stable")]
-        start, reach = start[order], np.maximum.accumulate(end[order])
+        if not (kept := end > start).all():
+            start, end = start.compress(kept), end.compress(kept)
+        if (start[1:] < start[:-1]).any():
+            order = np.argsort(start, kind="stable")
+            start, end = start.take(order), end.take(order)
+        reach = np.maximum.accumulate(end)
         opens = np.ones(len(start), dtype=bool)
         opens[1:] = start[1:] > reach[:-1]
-        return cls(start[opens], reach[run_ends(opens)])
+        return cls(start.compress(opens), reach.compress(run_ends(opens)))
 
     @classmethod
     def between(cls, start: int, end: int) -> Self:
@@ -44,9 +46,11 @@ class Spans:
         """How much of the set lies before each time."""
         if not len(self):
             return np.zeros(len(time), dtype=np.int64)
+        if len(self) == 1:
+            return np.minimum(np.maximum(time, self.start), self.end) - self.start
         begun = np.searchsorted(self.start, time, side="right")
-        overshoot = np.where(begun > 0, np.maximum(self.end[begun - 1] - time, 0), 0)
-        covered: Ints = self._covered[begun] - overshoot
+        overshoot = np.maximum(self.end.take(begun - 1) - time, 0) * (begun > 0)
+        covered: Ints = self._covered.take(begun) - overshoot
         return covered
 
     def within(self, start: Ints, end: Ints) -> Ints:
@@ -54,6 +58,8 @@ class Spans:
         return self.before(end) - self.before(start)
 
     def holds(self, time: Ints) -> Mask:
+        if len(self) == 1:
+            return (time >= self.start) & (time < self.end)
         # A time before the first interval reads the appended value.
         reach = np.append(self.end, np.iinfo(np.int64).min)
         inside: Mask = time < reach[np.searchsorted(self.start, time, side="right") - 1]

@@ -1,9 +1,10 @@
 """The step as it is now, with the profiler's time taken out. It knows nothing of findings, so rules may read it."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import median
@@ -27,8 +28,7 @@ _SCALES = (-0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
 _NO_FIXES = np.zeros((1, 0), dtype=bool)
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(Struct, frozen=True, dict=True):
     script: Script
     timings: Ints  # Steps that the recorder timed with no profiler attached
     overhead_scale: float
@@ -80,7 +80,7 @@ class Baseline:
         return not len(self.timings) and self.overhead_share > _NOTABLE_OVERHEAD
 
     @cached_property
-    def _own_time(self) -> tuple[Ints, Floats]:
+    def _own_time(self) -> tuple[Floats, Floats]:
         """Recorded times, and how much the host has worked by each with no profiler."""
         host, costs = self.script.host, current_costs(self.script, self.overhead_scale, Edit())
         counts = self.script.does_the_step
@@ -90,7 +90,7 @@ class Baseline:
         times = np.append(start, end)
         order = np.argsort(times, kind="stable")
         rates = np.cumsum(np.append(rate, -rate)[order])
-        return times[order], np.append(0, np.cumsum(rates[:-1] * np.diff(times[order])))
+        return times[order].astype(float), np.append(0, np.cumsum(rates[:-1] * np.diff(times[order])))
 
     def host_ns(self, spans: Spans) -> float:
         """The host's own time in these spans, for a step with no profiler. Waiting for the GPU is not in it."""

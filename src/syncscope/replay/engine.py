@@ -1,10 +1,11 @@
 """Longest paths through a graph that repeats lap after lap."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from syncscope.graph.arrays import changes, runs
@@ -23,8 +24,7 @@ class CycleError(Exception):
     """The recorded times contradict each other, so that something waits for itself."""
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True, dict=True):
     """A node's time is the latest of its edges' source times plus weights, and never below 0.
 
     An edge that `wraps` comes from the lap before. One with a `fix` weighs `fixed_weight` in the scenarios that

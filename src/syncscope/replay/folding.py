@@ -34,6 +34,7 @@ class Folding:
         self.host_node = run_numbers(self.host_starts)
         self.device_starts = self._device_blocks() | (most_rows == 1)
         self.device_node = run_numbers(self.device_starts) + self.host_node[-1]
+        self.host_block_end, self.device_block_end = _block_ends(self.host_starts), _block_ends(self.device_starts)
 
     def locate(self, work: Ints) -> tuple[Ints, Mask]:
         """Device rows for rows of the graph's work. Work before these steps is its twin of the lap before."""
@@ -94,3 +95,8 @@ class Folding:
         last = runs(changes(device.stream, barrier))[1]
         last = last[(barrier[last] >= 0) & (work.end[device.work[last]] <= pick(host.finish[rows], barrier[last]))]
         return rows, last, barrier[last]
+
+
+def _block_ends(starts_block: Mask) -> Ints:
+    """For each row, the last row of its block."""
+    return runs(starts_block)[1][run_numbers(starts_block) - 1]

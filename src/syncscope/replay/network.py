@@ -1,8 +1,7 @@
 """How long a collective takes: a latency for each hop, and its traffic at the link's bandwidth."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import changes
 from syncscope.read.decoding.collectives import Operation
@@ -28,8 +27,7 @@ def hops(operation: Ints, ranks: Ints) -> Floats:
     return np.select([operation == Operation.ALL_REDUCE, is_message], [2 * np.minimum(ranks - 1, tree), 1], ranks - 1)
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(Struct, frozen=True):
     gb_per_s: float  # Which is bytes for each nanosecond
     latency_ns: float
     latency_is_measured: bool = True

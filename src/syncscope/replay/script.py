@@ -1,11 +1,11 @@
 """Some steps of a trace, laid out for replay."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, median, pick
@@ -24,8 +24,7 @@ _RETURN_NS = 5_000
 _UNEXPLAINED_NS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(Struct, frozen=True, dict=True):
     graph: Graph
     collectives: Collectives
     steps: range

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from syncscope.graph.arrays import changes, pick, run_ends, run_numbers, runs
+from syncscope.graph.arrays import changes, pick, run_ends, runs
 from syncscope.graph.structure.edge_kinds import Link
 from syncscope.graph.structure.threads import Duty
 from syncscope.replay.costs import Costs, Edit, Remedy, current_costs, fixed_costs, pinned_ns
@@ -78,10 +78,10 @@ def checked_wiring(
     return wiring
 
 
-def _rest_of_block(cost: Floats, starts_block: Mask) -> Floats:
+def _rest_of_block(cost: Floats, block_end: Ints) -> Floats:
     """For each row, the sum of the later rows in its block."""
     total = np.cumsum(cost)
-    rest: Floats = total[runs(starts_block)[1]][run_numbers(starts_block) - 1] - total
+    rest: Floats = total.take(block_end) - total
     return rest
 
 
@@ -92,15 +92,17 @@ class _Wirer:
         self._script, self._folding, self._costs, self._fix, self._loops = script, folding, costs, fix, loops
         self._edges: list[tuple[Ints, Ints, Mask, Ints, Floats, Ints, Floats]] = []
         self._nodes = 1 + int(folding.host_starts.sum() + folding.device_starts.sum())
-        self._host_rest = np.array([_rest_of_block(each.gap + each.call, folding.host_starts) for each in costs])
+        self._host_rest = np.array([_rest_of_block(each.gap + each.call, folding.host_block_end) for each in costs])
         self._device_rest = np.array(
-            [_rest_of_block(each.after_previous + each.duration, folding.device_starts) for each in costs]
+            [_rest_of_block(each.after_previous + each.duration, folding.device_block_end) for each in costs]
         )
         # From a row's start to the end of its block.
         self._device_through = self._device_rest + [each.duration for each in costs]
 
     def _source(self, work: Ints, a_lap_ago: Mask | bool = False) -> _Source:
         script = self._script
+        if not len(work):
+            return _Source(work, np.zeros(0, dtype=bool), np.zeros(0))
         row, wraps = self._folding.locate(work)
         node, offset = pick(self._folding.device_node, row), np.zeros(len(work))
         offset[row >= 0] = -self._device_rest[0, row[row >= 0]]
@@ -110,10 +112,12 @@ class _Wirer:
         return _Source(node, wraps | a_lap_ago, offset)
 
     def _add(self, link: Link, source: Ints | _Source, target: Ints, weights: Floats, fix: Ints | None = None) -> None:
+        if not len(target):
+            return
         if not isinstance(source, _Source):
             source = _Source(source, np.zeros(len(source), dtype=bool), np.zeros(len(source)))
         kept = (source.node >= 0) & (self._loops | ~source.wraps)
-        now, fixed = (np.broadcast_to(weights, (2, len(target))) + source.offset)[:, kept]
+        now, fixed = (np.broadcast_to(weights, (2, len(target))) + source.offset).compress(kept, axis=1)
         fix = np.full(len(target), -1) if fix is None else fix
         links = np.full(len(now), link)
         self._edges.append((source.node[kept], target[kept], source.wraps[kept], links, now, fix[kept], fixed))
@@ -122,7 +126,7 @@ class _Wirer:
         script, host, node = self._script, self._script.host, self._folding.host_node
         heads = np.flatnonzero(self._folding.host_starts)
         gap, call = (np.array([getattr(each, part)[heads] for each in self._costs]) for part in ("gap", "call"))
-        through = call + self._host_rest[:, heads]
+        through = call + self._host_rest.take(heads, axis=1)
         fix, woken = self._fix[heads], host.waker[heads] >= 0
         self._add(Link.HAND_OFF, pick(node, host.waker[heads]), node[heads], gap + through, fix)
 
@@ -147,7 +151,8 @@ class _Wirer:
         if not len(heads):
             return
         fix, through = self._fix[device.host_row], self._device_through
-        launch = np.array([each.after_launch for each in self._costs]) + through - self._host_rest[:, device.host_row]
+        launch = np.array([each.after_launch for each in self._costs]) + through
+        launch -= self._host_rest.take(device.host_row, axis=1)
         launcher = self._folding.host_node[device.host_row[heads]]
         self._add(Link.LAUNCH, launcher, node[heads], np.maximum.reduceat(launch, heads, axis=1), fix[heads])
 
@@ -158,7 +163,7 @@ class _Wirer:
         else:
             earlier = self._source(script.graph.work.previous[device.work[self._folding.stream_first]])
             source.node[first], source.offset[first] = earlier.node, earlier.offset
-        in_order = np.array([each.after_previous[heads] for each in self._costs]) + through[:, heads]
+        in_order = np.array([each.after_previous[heads] for each in self._costs]) + through.take(heads, axis=1)
         self._add(Link.STREAM, source, node[heads], in_order, fix[heads])
 
         target = device.wait_target

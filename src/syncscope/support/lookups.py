@@ -14,6 +14,8 @@ def pick(values: Ints, index: Ints, missing: int = -1) -> Ints:
 
 def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
     """The value of each wanted key, or -1. Of equal keys, the last counts."""
+    if not len(wanted):
+        return np.zeros(0, dtype=np.int64)
     order = np.argsort(keys, kind="stable")
     row = pick(order, np.searchsorted(keys[order], wanted, side="right") - 1)
     return pick(values, np.where((pick(keys, row, -2) == wanted) & (wanted >= 0), row, -1))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from built import Program, only
+from msgspec import structs
 
 from syncscope.analysis.study import study_trace
 from syncscope.read import read_trace
@@ -110,6 +111,6 @@ def test_the_loop_of_a_whole_process_with_no_operators(casts, reads_each_pass, t
     program.copy("DtoH (Device -> Pageable)", 4000)
     program.stream_sync()
     trace = read_trace(program.write(tmp_path / "whole.json"))
-    report = study_trace(replace(trace, profiler=replace(trace.profiler, sees_whole_process=True))).report
+    report = study_trace(replace(trace, profiler=structs.replace(trace.profiler, sees_whole_process=True))).report
     assert (report.steps, report.verdict.bound, report.step_ms) == (8, "gpu", pytest.approx(50, rel=0.01))
     assert report.start_up_ms == pytest.approx(200, rel=0.03)

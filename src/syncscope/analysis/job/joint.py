@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import structs
 
 from syncscope.analysis.job.matching import Matched
 from syncscope.analysis.job.rank_replay import Change, RankReplay
@@ -61,7 +62,7 @@ class JointReplay:
         added, whole = np.zeros(len(program.weight)), np.where(program.weight > 0, program.weight, np.inf)
         for key in keys:
             added += self.changes[key][outcome] * np.maximum(1 + added / whole, 0)
-        changed = replace(program, weight=program.weight + added, fixed_weight=program.fixed_weight + added)
+        changed = structs.replace(program, weight=program.weight + added, fixed_weight=program.fixed_weight + added)
         return changed.scheduled_like(program)
 
     def gains(self, sets: Sequence[Collection[str]]) -> list[Gain]:

@@ -15,6 +15,7 @@ from syncscope.errors import FileError, SyncscopeError, missing_extra
 from syncscope.read import NotATrace, read_traces
 from syncscope.read.parts import split_part
 from syncscope.support.cores import usable_cores
+from syncscope.support.heap import keep_freed_memory
 from syncscope.support.worker_process import Worker, WorkerDied
 
 # Starting workers takes longer than reading this much.
@@ -53,6 +54,7 @@ def digest_files(
 
 
 def digest_file(file: str, location: str) -> _Finished:
+    keep_freed_memory()
     outcomes: list[Outcome] = []
     try:
         for trace in read_traces(location):

@@ -108,7 +108,7 @@ def _by_step(graph: Graph, times: Ints, values: Ints) -> dict[int, Ints]:
 
 def _shapes(graph: Graph, rows: Ints) -> Hashable:
     operators = distinct(graph.nesting.outer_op[graph.work.call[rows]]).tolist()
-    return tuple(inputs.shapes for each in operators if (inputs := graph.trace.operator_inputs.get(each)))
+    return tuple(inputs.shapes for inputs in map(graph.trace.operator_inputs.get, operators) if inputs)
 
 
 def _exceptions(steps: int) -> int:

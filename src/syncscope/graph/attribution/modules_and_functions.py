@@ -1,5 +1,6 @@
 """The time of each module and each function, in traces with Python stacks."""
 
+import functools
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ from syncscope.graph.spans import Spans
 from syncscope.trace import Ints, Kind, Role
 
 
+@functools.lru_cache(maxsize=4096)
 def module_class(name: str) -> str:
     """Of a frame such as "nn.Module: Linear_0"."""
     return re.sub(r"_\d+$", "", name.rpartition(": ")[2])

@@ -4,10 +4,9 @@ The clocks give the time that slow steps lost. Samples share it out: a place get
 its part of as many usual steps.
 """
 
-from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from syncscope.graph.long_run.stall_kinds import StallKind, kind_of
 from syncscope.recorded.run_log import SampledPlace, Stack, WatchedRun
@@ -51,8 +50,7 @@ class Stall(Struct, frozen=True):
         return self.kind == "inference" and not self.period
 
 
-@dataclass
-class _Cause:
+class _Cause(Struct):
     kind: StallKind
     line: SourceFrame | None
     places: list[tuple[float, float, SampledPlace]] = field(default_factory=list)  # Excess, time in slow steps

@@ -1,8 +1,7 @@
 """Where in the training loop a moment lies: in a forward pass, in a backward pass, or between the two."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NEVER, changes, pick
@@ -12,8 +11,7 @@ from syncscope.graph.structure.nesting import named
 from syncscope.trace import Ints, Mask, Role
 
 
-@dataclass(frozen=True)
-class Passes:
+class Passes(Struct, frozen=True):
     """Host times, over the whole trace."""
 
     layers: Ints  # When each layer of a forward pass began

@@ -1,9 +1,8 @@
 """Which steps show the steady state, and which are of another kind."""
 
-from dataclasses import replace
-
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.graph.arrays import median, runs
 from syncscope.graph.loop.steps import StepKind, Steps

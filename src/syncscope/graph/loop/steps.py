@@ -1,10 +1,10 @@
 """Where each step of a trace begins."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import NONE, distinct, median, pick
 from syncscope.graph.loop.repetition import find_iterations
@@ -27,8 +27,7 @@ _LAYER_LABEL = re.compile(r"(?i)(block|layer)s?[._ ]?\d")
 _STEP_NUMBER = re.compile(r"#(\d{1,12})$")
 
 
-@dataclass(frozen=True)
-class StepKind:
+class StepKind(Struct, frozen=True):
     """Steps that are alike. `run` is the longest stretch of them, which stands for all."""
 
     name: str
@@ -36,8 +35,7 @@ class StepKind:
     run: range
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True):
     """A trace with no steps has one, which is all of it."""
 
     bounds: Ints  # Each step lasts until the next begins

@@ -46,14 +46,20 @@ class Nesting:
 
     def nearest_to(self, events: Ints, wanted: Mask) -> Ints:
         """For each event, itself or its innermost ancestor that is wanted."""
-        found = events.astype(np.int64)
+        lane = self._trace.lane
+        # A thread with nothing wanted needs no climb: the forward pass's thread has no autograd node, for example.
+        has_wanted = np.zeros(len(self._trace.lanes) + 1, dtype=bool)
+        has_wanted[lane.compress(wanted)] = True
+        found = np.where(has_wanted.take(pick(lane, events)), events, np.int64(-1))
         climbing = np.flatnonzero(found >= 0)
+        here = found[climbing]
+        passes = np.append(~wanted, False)  # The last place is for the parent -1.
         for _ in range(_SHALLOW):
-            climbing = climbing[~wanted[found[climbing]]]
-            found[climbing] = self.parent[found[climbing]]
-            climbing = climbing[found[climbing] >= 0]
-            if not len(climbing):
+            going_on = np.flatnonzero(passes.take(here))
+            if not len(going_on):
                 return found
+            climbing, here = climbing.take(going_on), self.parent.take(here.take(going_on))
+            found[climbing] = here
         return pick(self.nearest(wanted), events)
 
     def outermost(self, wanted: Mask) -> Ints:
@@ -93,26 +99,26 @@ def _follow(pointer: Ints) -> Ints:
     """Follows pointers, doubling each round, until they reach -1 or point at themselves."""
     moving = np.flatnonzero(pointer >= 0)
     while len(moving):
-        here = pointer[moving]
-        further = pointer[here]
+        here = pointer.take(moving)
+        further = pointer.take(here)
         pointer[moving] = further
-        moving = moving[(further != here) & (further >= 0)]
+        moving = moving.compress((further != here) & (further >= 0))
     return pointer
 
 
 def _parents(trace: Trace) -> Ints:
-    events = np.flatnonzero(trace.on_host & (trace.role != Role.SITE_MARK)).astype(np.int32)
-    events = events[np.argsort(trace.lane[events], kind="stable")]
+    events = np.flatnonzero(trace.on_host & (trace.role != Role.SITE_MARK))
+    events = events.take(np.argsort(trace.lane.take(events), kind="stable"))
     # The extra last element is what a candidate of -1 reads: it covers everything.
-    end = np.append(trace.end[events], NEVER)
-    midpoint = (trace.start[events] + end[:-1] + 1) // 2
-    end[:-1][trace.kind[events] == Kind.API] = -NEVER
-    candidate = np.arange(-1, len(events) - 1, dtype=np.int32)
-    candidate[changes(trace.lane[events])] = -1
-    looking = np.flatnonzero(end[candidate] < midpoint)
+    end = np.append(trace.end.take(events), NEVER)
+    midpoint = (trace.start.take(events) + end[:-1] + 1) >> 1
+    end[np.flatnonzero(trace.kind.take(events) == Kind.API)] = -NEVER
+    candidate = np.arange(-1, len(events) - 1)
+    candidate[changes(trace.lane.take(events))] = -1
+    looking = np.flatnonzero(end.take(candidate) < midpoint)
     while len(looking):
-        candidate[looking] = candidate[candidate[looking]]
-        looking = looking[end[candidate[looking]] < midpoint[looking]]
+        candidate[looking] = further = candidate.take(candidate.take(looking))
+        looking = looking.compress(end.take(further) < midpoint.take(looking))
     parent = np.full(len(trace), -1, dtype=np.int32)
-    parent[events] = np.where(candidate >= 0, events[candidate], -1)
+    parent[events] = np.append(events, -1).take(candidate)
     return parent

@@ -1,9 +1,9 @@
 """GPU work in stream order, each piece linked to the call that launched it."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.graph.arrays import NEVER, Timetable, changes, groups, median, pick, run_heads
 from syncscope.graph.spans import Spans
@@ -12,8 +12,7 @@ from syncscope.trace import Ints, Kind, Mask, Role, Trace
 LAUNCHING = (Role.LAUNCH, Role.GRAPH_LAUNCH, Role.COPY_ASYNC, Role.COPY_BLOCKING, Role.FILL)
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Struct, frozen=True, dict=True):
     """One row for each kernel, copy and memset, sorted by stream and then by start."""
 
     event: Ints
@@ -131,8 +130,8 @@ def link_work(trace: Trace) -> Work:
 
 def _calls_of(trace: Trace, work: Ints) -> tuple[Ints, int]:
     """Joins by correlation id. Where an id repeats, the work belongs to the last call before it."""
-    may_launch: Mask = np.isin(trace.role, (*LAUNCHING, Role.NONE))
-    calls = np.flatnonzero((trace.kind == Kind.API) & (trace.correlation >= 0) & may_launch)
+    calls = np.flatnonzero((trace.kind == Kind.API) & (trace.correlation >= 0))
+    calls = calls.compress(np.isin(trace.role[calls], (*LAUNCHING, Role.NONE)))
     calls = calls[np.argsort(trace.correlation[calls], kind="stable")]
     ids, wanted = trace.correlation[calls], trace.correlation[work]
     first, after = np.searchsorted(ids, wanted), np.searchsorted(ids, wanted, side="right")

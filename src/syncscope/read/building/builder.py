@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from syncscope.findings.units import counted
@@ -20,8 +20,7 @@ from syncscope.trace import Anomaly, Ints, Kind, Lane, Mask, MemorySamples, Role
 DROPPED = 255  # In place of a Kind
 
 
-@dataclass(slots=True)
-class TraceBuilder:
+class TraceBuilder(Struct):
     """Columns beside those of `table`, row for row. Rows whose kind ends up as DROPPED are left out."""
 
     table: Table

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from syncscope.findings.units import counted, ms
 from syncscope.read.building.builder import TraceBuilder

@@ -1,6 +1,6 @@
 """What each profiler records, what that costs, and how its user switches more on."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from syncscope.trace import Profiler
 

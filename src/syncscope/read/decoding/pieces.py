@@ -9,14 +9,14 @@ from collections import deque
 from collections.abc import Generator
 from typing import TYPE_CHECKING, NamedTuple
 
-from syncscope.read.decoding.batch import Batch, decode_piece
+from syncscope.read.decoding.batch import Batch, PieceDecoder
 from syncscope.read.decoding.buffer import Buffer
 
 if TYPE_CHECKING:
     from syncscope.read.decoding.second_core import SecondCore
 
-PIECE_BYTES = 384 * 1024
-SECOND_CORE_AFTER = 8  # Clean pieces. A small trace is read before a process could help.
+PIECE_BYTES = 768 * 1024
+SECOND_CORE_AFTER = 4  # Clean pieces. A small trace is read before a process could help.
 _MAX_WAITING = 8
 _SEAM = re.compile(rb"\}\s*+,\s*+(?=\{)")
 
@@ -30,6 +30,7 @@ class _Piece(NamedTuple):
 class Pieces:
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
+        self._decoder = PieceDecoder()
         self._clean = 0
         self._second_core: SecondCore | None = None
 
@@ -79,7 +80,7 @@ class Pieces:
         if helper and helper.has_room:
             helper.request(events)
             return _Piece(source, is_remote=True)
-        return _Piece(source, is_remote=False, batch=decode_piece(events))
+        return _Piece(source, is_remote=False, batch=self._decoder.decode(events))
 
     def _count_clean_piece(self) -> None:
         self._clean += 1

@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 
-from syncscope.read.decoding.batch import Batch, decode_piece
+from syncscope.read.decoding.batch import Batch, PieceDecoder
 
 _SLOTS = 3
 _LENGTH = struct.Struct("Q")
@@ -87,10 +87,11 @@ class SecondCore:
         os.close(self._answers)
 
     def _serve(self, requests: int, answers: int) -> None:
+        decoder = PieceDecoder()
         with open(answers, "wb") as out:
             for slot in itertools.cycle(self._slots):
                 size = _read_length(requests)
-                answer = pickle.dumps(decode_piece(memoryview(slot)[:size]), pickle.HIGHEST_PROTOCOL)
+                answer = pickle.dumps(decoder.decode(memoryview(slot)[:size]), pickle.HIGHEST_PROTOCOL)
                 out.write(_LENGTH.pack(len(answer)) + answer)
                 out.flush()
 

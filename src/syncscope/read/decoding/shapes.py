@@ -1,6 +1,5 @@
 """The inputs of the operators whose arithmetic follows from their shapes."""
 
-import functools
 import re
 
 import msgspec
@@ -16,7 +15,6 @@ _MAX_TEXT_BYTES = 2000
 _decode = msgspec.json.Decoder(list[object]).decode
 
 
-@functools.lru_cache(maxsize=1024)
 def is_arithmetic(name: str) -> bool:
     return _ARITHMETIC.match(name) is not None
 

@@ -1,11 +1,13 @@
 """All of a file's spans as columns, before any dialect has given them a meaning."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import DTypeLike, NDArray
 
 from syncscope.read import limits
@@ -17,8 +19,7 @@ from syncscope.trace import Mask
 _LABEL_OVERHEAD_BYTES = 300
 
 
-@dataclass(slots=True)
-class Table:
+class Table(Struct):
     """`batch.COLUMNS` describes the columns, and `Batch` the memory samples."""
 
     labels: list[Label]
@@ -74,19 +75,22 @@ def collect(batches: Iterable[Batch], damage: Damage) -> Table:
     name_bytes = 0
 
     for batch in batches:
-        used = np.flatnonzero(np.bincount(batch.columns["label"], minlength=1)).tolist()
-        label_index = np.zeros(len(batch.labels), np.int32)
-        for local in used:
+        label_index = [0] * len(batch.labels)
+        for local in np.bincount(batch.columns["label"], minlength=1).nonzero()[0].tolist():
             label = batch.labels[local]
             if (index := labels.get(label)) is None:
                 index = labels[label] = len(labels)
                 name_bytes += len(label.name) + _LABEL_OVERHEAD_BYTES
             label_index[local] = index
-        name_bytes += sum(_weight(detail) for detail in batch.details if detail not in details)
+        known = len(details)
+        detail_index = [details.setdefault(detail, len(details)) for detail in batch.details]
+        name_bytes += sum(map(_weight, itertools.islice(reversed(details), len(details) - known)))
         if name_bytes > limits.MAX_NAME_BYTES:
             raise Unreadable(f"its event names take more than the limit of {limits.MAX_NAME_BYTES / limits.GIB:g} GiB")
-        detail_index = np.array([details.setdefault(detail, len(details)) for detail in batch.details], np.int32)
-        renumbered = {"label": label_index[batch.columns["label"]], "detail": detail_index[batch.columns["detail"]]}
+        renumbered = {
+            name: np.array(index, np.int32).take(batch.columns[name])
+            for name, index in [("label", label_index), ("detail", detail_index)]
+        }
         for name, column in (batch.columns | renumbered).items():
             columns[name] += column.data
 

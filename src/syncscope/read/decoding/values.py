@@ -89,10 +89,16 @@ def time_column(values: list[Any], repairs: Counter[Repair], may_be_rounded: boo
         repairs[Repair.QUOTED_NUMBER] += sum(type(value) is str for value in values)
         return np.array([to_nanoseconds(value) for value in values], np.int64)
     magnitude = np.abs(microseconds)
-    if may_be_rounded and magnitude.max(initial=0) >= _EXACT_BELOW and float in set(map(type, values)):
+    largest = magnitude.max(initial=0)
+    if may_be_rounded and largest >= _EXACT_BELOW and float in set(map(type, values)):
         raise PrecisionLost
+    if largest < _MAX_MICROSECONDS:
+        return _nanoseconds(microseconds)
     is_usable = magnitude < _MAX_MICROSECONDS
+    return np.where(is_usable, _nanoseconds(np.where(is_usable, microseconds, 0)), BAD_TIME)
+
+
+def _nanoseconds(microseconds: NDArray[np.float64]) -> NDArray[np.int64]:
     # Multiplying the whole value by 1000 would round it again.
-    fraction, whole = np.modf(np.where(is_usable, microseconds, 0))
-    nanoseconds = whole.astype(np.int64) * 1000 + np.floor(fraction * 1000 + 0.5).astype(np.int64)
-    return np.where(is_usable, nanoseconds, BAD_TIME)
+    whole = microseconds.astype(np.int64)
+    return whole * 1000 + np.floor((microseconds - whole) * 1000 + 0.5).astype(np.int64)

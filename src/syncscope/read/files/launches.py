@@ -9,10 +9,11 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from syncscope.read.files.filenames import folder_of, is_named_for_rank, is_stamped, rank_in_name, worker_in_name
 from syncscope.support.sorting import natural_order
@@ -25,8 +26,7 @@ _SKEW_OF_ALL_NS = 15 * 3600 * _SECOND  # A wrong time zone
 _LONGEST_PAUSE_NS = 3600 * _SECOND  # Between two cycles that only a worker's name joins
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True):
     """What places one trace in its job."""
 
     file: str
@@ -51,8 +51,7 @@ class Member:
 Cycle = tuple[Member, ...]  # By rank. Either all have one or none has.
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     folder: str  # The deepest that holds all its files
     cycles: list[Cycle]  # In time order
 

@@ -16,7 +16,7 @@ from syncscope.read.limits import Unreadable
 
 Blocks = Iterator[bytes]
 
-BLOCK_BYTES = 512 * 1024
+BLOCK_BYTES = 1024 * 1024
 HEAD_BYTES = 512
 ZIP_MAGIC = b"PK\x03\x04"
 CUT_OFF = "The file is cut off"

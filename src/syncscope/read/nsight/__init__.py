@@ -1,10 +1,10 @@
 """SQLite exports of Nsight Systems. They hold CUPTI's records, as Kineto does, and NVTX in place of operators."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from syncscope.read import limits
 from syncscope.read.building import profilers
