@@ -32,7 +32,7 @@ def all_recipes():
 
 RECIPES = all_recipes()
 EXAMPLES = {name: recipe.example for name, recipe in RECIPES.items() if recipe.example}
-# tests/jobs/test_remedies.py runs these on two ranks.
+# tests/analysis/job/test_remedies.py runs these on two ranks.
 FOR_RANKS = [name for name, example in EXAMPLES.items() if "init_device_mesh" in example.setup]
 
 

@@ -19,22 +19,22 @@ def observing(steps=4, step_on="auto", settings_files=()):
     """
     import torch
 
-    from syncscope.inside.facts.witness import Witness
+    from syncscope.inside.facts.collector import Collector
     from syncscope.inside.steps import StepFinder, StepListener
 
     # torch wraps a class's step only once, and so for the finder of an earlier test.
     wrapped = {kind: kind.step for kind in vars(torch.optim).values() if isinstance(kind, type)}
     for kind, step in wrapped.items():
         kind.step = inspect.unwrap(step, stop=lambda each: not hasattr(each, "hooked"))
-    witness = Witness(steps, dict.fromkeys(map(str, settings_files), True))
+    collector = Collector(steps, dict.fromkeys(map(str, settings_files), True))
     finder = StepFinder(step_on)
-    finder.listen(witness)
+    finder.listen(collector)
     finder.listen(StepListener())  # In place of the recorder, which keeps the finder going
     try:
-        yield lambda: msgspec.json.decode(json.dumps(witness.stored()), type=Facts)
+        yield lambda: msgspec.json.decode(json.dumps(collector.stored()), type=Facts)
     finally:
         finder.close()
-        witness.close()
+        collector.close()
         for kind, step in wrapped.items():
             kind.step = step
 

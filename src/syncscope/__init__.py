@@ -11,8 +11,8 @@ from syncscope._version import __version__
 from syncscope.errors import SyncscopeError
 
 if TYPE_CHECKING:
-    from syncscope.api import Report, analyze
-    from syncscope.comparing import bench, check, diff
+    from syncscope.api.comparing import bench, check, diff
+    from syncscope.api.report import Report, analyze
     from syncscope.inside.recorder import capture
     from syncscope.watch import report_handler
 
@@ -20,11 +20,11 @@ __all__ = ["Report", "SyncscopeError", "__version__", "analyze", "bench", "captu
 
 # Loaded on first use: recording must work without NumPy, and analysis without torch.
 _HOMES = {
-    "Report": "api",
-    "analyze": "api",
-    "bench": "comparing",
-    "check": "comparing",
-    "diff": "comparing",
+    "Report": "api.report",
+    "analyze": "api.report",
+    "bench": "api.comparing",
+    "check": "api.comparing",
+    "diff": "api.comparing",
     "capture": "inside.recorder",
     "report_handler": "watch",
 }
@@ -32,7 +32,7 @@ _HOMES = {
 
 def load_ipython_extension(shell: object) -> None:
     """`%load_ext syncscope` calls this, which adds the cell magic `%%syncscope`."""
-    importlib.import_module("syncscope.notebook").register(shell)
+    importlib.import_module("syncscope.cli.notebook").register(shell)
 
 
 def __getattr__(name: str) -> object:

@@ -4,7 +4,7 @@ import gzip
 from pathlib import Path
 
 import pytest
-from jobs.built_ranks import ddp, fsdp2, pipeline, tensor, write_ranks
+from analysis.job.built_ranks import ddp, fsdp2, pipeline, tensor, write_ranks
 from msgspec.structs import replace
 
 from syncscope.analysis import analyze_paths

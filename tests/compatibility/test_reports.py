@@ -28,7 +28,9 @@ MISSED = {"apple-mps.json.gz", "ascend.json.gz", "driver-sync.json.gz", "two-tra
 
 
 def stored(name, release="a469a05"):
-    return dict(map(json.loads, gzip.decompress((HERE / release / name).read_bytes()).splitlines()))
+    lines = gzip.decompress((HERE / release / name).read_bytes())
+    lines = lines.replace(b"tests/recording/recordings/", b"tests/recordings/")  # They have moved since.
+    return dict(map(json.loads, lines.splitlines()))
 
 
 STORED = stored("reports.jsonl.gz") | stored("shared-reports.jsonl.gz")

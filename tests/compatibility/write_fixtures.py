@@ -149,7 +149,7 @@ def main(release):
             gzip.compress(json.dumps([*write_answers(Path(folder))]).encode(), mtime=0)
         )
     write_recording(out / "recording.pt.trace.json.gz")
-    bundled = traces_in("traces", "tests/recording/recordings", "tests/compatibility/a469a05/renamed")
+    bundled = traces_in("traces", "tests/recordings", "tests/compatibility/a469a05/renamed")
     write_reports(out / "reports.jsonl.gz", [*bundled, "traces/ddp_straggler"])
     copied = {Path(path).read_bytes() for path in bundled}
     others = [path for path in traces_in(*SHARED) if Path(path).read_bytes() not in copied]

@@ -140,7 +140,7 @@ def test_the_one_result_of_a_single_pass_is_needed(tmp_path):
 
 @pytest.fixture(scope="module")
 def ppo():
-    return syncscope.analyze(ROOT / "tests/recording/recordings/ppo.pt.trace.json.zst")
+    return syncscope.analyze(ROOT / "tests/recordings/ppo.pt.trace.json.zst")
 
 
 def test_syncs_with_one_remedy_are_one_item_whose_number_what_if_takes(ppo):

@@ -16,7 +16,7 @@ from syncscope.fixing.ways import fix_from
 from syncscope.source.files import write_edits
 
 ROOT = Path(__file__).resolve().parents[2]
-RECORDING = ROOT / "tests/recording/recordings/empty_cache.pt.trace.json.gz"
+RECORDING = ROOT / "tests/recordings/empty_cache.pt.trace.json.gz"
 SCRIPT = "import torch\nfor step in range(3):\n    print('é')\n    torch.cuda.empty_cache()  # sync\n"
 REMEDIES = {
     "gpt": ["fused=True", "pin_memory=True", "non_blocking=True"],

@@ -16,7 +16,7 @@ def test_a_report_leaves_out_the_edits_of_a_large_script_and_says_so(more_lines,
     monkeypatch.chdir(tmp_path)
     script = Path(shutil.copy(ROOT / "benchmarks/sync_programs.py", "."))
     script.write_text(script.read_text() + "print(None)\n" * more_lines)
-    recording = ROOT / "tests/recording/recordings/empty_cache.pt.trace.json.gz"
+    recording = ROOT / "tests/recordings/empty_cache.pt.trace.json.gz"
     (trace,) = json.loads(CliRunner().invoke(main, ["analyze", "--format", "json", str(recording)]).stdout)["traces"]
     assert any(finding["edits"] for finding in trace["findings"]) == has_edits
     assert any(each["code"] == "edits-left-out" for each in trace["warnings"]) != has_edits
@@ -28,7 +28,7 @@ def test_a_secret_near_an_edit_stays_out_of_the_report(lines_above, has_patch, t
     lines = (ROOT / "benchmarks/sync_programs.py").read_text().splitlines()
     lines[lines.index("        torch.cuda.empty_cache()  # sync") - lines_above] += '  # token="SECRET"'
     Path("sync_programs.py").write_text("\n".join(lines) + "\n")
-    recording = ROOT / "tests/recording/recordings/empty_cache.pt.trace.json.gz"
+    recording = ROOT / "tests/recordings/empty_cache.pt.trace.json.gz"
     report = CliRunner().invoke(main, ["analyze", "--format", "json", str(recording)]).stdout
     assert "SECRET" not in report
     [edit] = next(

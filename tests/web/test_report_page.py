@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from built import Program, item_loop, write_job
-from recording.test_run_facts import frame, stored_run
+from graph.long_run.test_whole_run import frame, stored_run
 
 from syncscope.findings.report import ranked
 from syncscope.findings.units import ms, size

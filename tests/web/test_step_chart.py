@@ -4,7 +4,7 @@ import re
 
 import pytest
 from built import item_loop
-from recording.test_run_facts import frame, stored_run
+from graph.long_run.test_whole_run import frame, stored_run
 
 from syncscope.analysis import analyze_paths
 from syncscope.findings.whole_run import RunPoint

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 ROUTE_VARIABLE = "SYNCSCOPE_WORKSPACE"
 _ROUTES = {"linux": ("overlay", "copy"), "darwin": ("copy",)}
 _PACKAGES = str(Path(__file__).parents[2])
-_KEEPER = "import sys; sys.path.append(sys.argv[1]); from syncscope.running.keeper.life import main; main()"
+_KEEPER = "import sys; sys.path.append(sys.argv[1]); from syncscope.running.keeper.main import main; main()"
 _STACK_SECONDS = 0.3
 
 

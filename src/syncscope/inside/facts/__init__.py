@@ -10,13 +10,13 @@ from syncscope.inside.facts.libraries import CLASSES
 from syncscope.inside.recorder.settings import say
 
 if TYPE_CHECKING:
-    from syncscope.inside.facts.witness import Witness
+    from syncscope.inside.facts.collector import Collector
 
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _MOST_SETTINGS_FILES = 200
 _LEAST_STEPS, _MOST_STEPS = 2, 8
 
-_witnesses: "list[Witness]" = []  # That of this process, once torch is in
+_collectors: "list[Collector]" = []  # That of this process, once torch is in
 
 
 def boot(agent: Agent, orders: dict[str, Any]) -> None:
@@ -38,28 +38,28 @@ def boot(agent: Agent, orders: dict[str, Any]) -> None:
 
     def watch() -> None:
         try:
-            from syncscope.inside.facts.witness import Witness
+            from syncscope.inside.facts.collector import Collector
 
-            _witnesses.append(Witness(steps, settings_files))
+            _collectors.append(Collector(steps, settings_files))
         except Exception as error:  # The program's import of torch must not fail.
             say(f"with this torch the recording will have no facts for syncscope fix: {error!r}")
         else:
-            agent.listen(_witnesses[0])
+            agent.listen(_collectors[0])
 
     # A program may read its settings before it imports torch, and with any parser.
     sys.addaudithook(note_open)
     agent.after_torch(watch)
     for module in CLASSES:  # Not once torch is in: one of these may be what is importing it.
-        after_import(module, lambda: _witnesses[0].follow_libraries() if _witnesses else None)
+        after_import(module, lambda: _collectors[0].follow_libraries() if _collectors else None)
 
 
 def stored() -> dict[str, Any]:
     """The fields to add to a recording."""
-    facts = _witnesses[0].stored() if _witnesses else None
+    facts = _collectors[0].stored() if _collectors else None
     return {"facts": facts} if facts else {}
 
 
 def close() -> None:
     """Takes the last hooks off."""
-    for witness in _witnesses:
-        witness.close()
+    for collector in _collectors:
+        collector.close()

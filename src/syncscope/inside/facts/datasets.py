@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from syncscope.inside.facts.scene import attributes_of
+from syncscope.inside.facts.expressions import attributes_of
 from syncscope.inside.facts.user_frames import UserFrames
 
 _SAMPLED, _MOST_PARTS, _DEEPEST, _MOST_BYTES = 64, 2000, 5, 1 << 16

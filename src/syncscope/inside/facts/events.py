@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from syncscope.inside.facts.scene import Scene
+from syncscope.inside.facts.expressions import Expression
 from syncscope.inside.facts.user_frames import Stack, UserFrames, Where
 
 _OF_NO_OBJECT = ("backward", "clip")
@@ -61,7 +61,7 @@ class Events:
             and (where.stack, subject) not in self._holders
         ):
             self._holders[where.stack, subject] = None
-            self._holders[where.stack, subject] = Scene(where.frame).holder(value)
+            self._holders[where.stack, subject] = Expression(where.frame).holder(value)
 
     def holder(self, stack: Stack, subject: object) -> str | None:
         return self._holders.get((stack, subject))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
-from syncscope.inside.facts.scene import locals_of
+from syncscope.inside.facts.expressions import locals_of
 from syncscope.inside.facts.user_frames import Stack, UserFrames
 from syncscope.inside.facts.values import plain_fields, type_name
 

@@ -13,10 +13,10 @@ import torch
 
 from syncscope.inside.devices import gpu_in_use
 from syncscope.inside.facts.events import Events
+from syncscope.inside.facts.expressions import UNKNOWN, Expression
 from syncscope.inside.facts.hooks import Hooks, quietly
 from syncscope.inside.facts.loaders import Loader, Loaders
 from syncscope.inside.facts.models import Model, Models
-from syncscope.inside.facts.scene import UNKNOWN, Scene
 from syncscope.inside.facts.user_frames import Stack, UserFrames, Where
 from syncscope.inside.facts.values import described
 from syncscope.inside.patching import cuda
@@ -109,11 +109,11 @@ class Transfers:
         )
         if where.stack == converting:
             return
-        scene = Scene(where.frame) if where.frame and not where.through else None
-        call = scene.node if scene else None
+        expression = Expression(where.frame) if where.frame and not where.through else None
+        call = expression.node if expression else None
         for operation in ("tensor", "as_tensor"):
-            if scene and isinstance(call, ast.Call) and scene.value(call.func) is getattr(torch, operation):
-                self._note(operation, where, scene.value(call.args[0]) if call.args else UNKNOWN, target="cuda")
+            if expression and isinstance(call, ast.Call) and expression.value(call.func) is getattr(torch, operation):
+                self._note(operation, where, expression.value(call.args[0]) if call.args else UNKNOWN, target="cuda")
                 return
         self._note("sync", where, UNKNOWN)
 
@@ -144,12 +144,12 @@ class Transfers:
         if (gpu := gpu_in_use()) is not None and cuda.current_stream(gpu) != cuda.default_stream(gpu):
             transfer.fields["default_stream"] = False
         if where.frame and transfer.count <= _LOOKS_AT_NAMES:
-            scene = Scene(where.frame)
-            names = {name: each for name, each in scene.names() if _is_data(each)}
+            expression = Expression(where.frame)
+            names = {name: each for name, each in expression.names() if _is_data(each)}
             transfer.fields["names"] = {name: described(each) for name, each in names.items()} | transfer.fields[
                 "names"
             ]
-            if operation in _NUMBER_READS and not where.through and (receiver := scene.receiver()):
+            if operation in _NUMBER_READS and not where.through and (receiver := expression.receiver()):
                 transfer.fields["goes_to"] = self._callee(*receiver)
         return transfer
 

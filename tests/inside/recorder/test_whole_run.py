@@ -7,8 +7,8 @@ import warnings
 import zlib
 
 import pytest
+from inside.recorder.loops import add, record, step_names, warn_of_sync
 from programs import content_of, only_trace, report_of
-from recording.loops import add, record, step_names, warn_of_sync
 
 import syncscope
 from syncscope.graph.long_run.whole_run import whole_run

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from syncscope import timing
-from syncscope.api import Report
+from syncscope.api.report import Report
 from syncscope.errors import SyncscopeError
 from syncscope.findings import document
 from syncscope.findings.bench import Bench

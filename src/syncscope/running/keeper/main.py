@@ -1,4 +1,4 @@
-"""The keeper's life. It ends the command when told to, or when its line to syncscope closes, as it does on a kill."""
+"""The keeper ends the command when told to, or when its line to syncscope closes, as it does on a kill."""
 
 import collections
 import contextlib

@@ -53,7 +53,7 @@ def run_rank(store, device):
 def failures(tmp_path_factory):
     device = "cuda" if pytest.importorskip("torch").cuda.is_available() else "cpu"
     folder = tmp_path_factory.mktemp("ranks")
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     shared = {"PYTHONPATH": path, "WORLD_SIZE": "2", "LOCAL_RANK": "0", "OMP_NUM_THREADS": "1"}
     shared |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
     ranks = []

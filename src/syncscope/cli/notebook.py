@@ -29,7 +29,7 @@ def register(shell: Any) -> None:
             raise UsageError(error.format_message()) from None
         except SyncscopeError as error:
             raise UsageError(str(error)) from None
-        from syncscope.api import analyze
+        from syncscope.api.report import analyze
 
         return path and analyze(path)
 

@@ -9,8 +9,8 @@ import types
 import warnings
 
 import pytest
+from inside.recorder.loops import add, record, sites_of, step_names, warn_of_sync
 from programs import report_of
-from recording.loops import add, record, sites_of, step_names, warn_of_sync
 
 import syncscope
 from syncscope.graph.long_run.whole_run import whole_run

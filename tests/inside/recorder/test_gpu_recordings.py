@@ -9,7 +9,7 @@ from programs import report_of, syncs_in
 from syncscope.graph.long_run.whole_run import whole_run
 from syncscope.read import read_trace
 
-RECORDINGS = Path(__file__).parent / "recordings"
+RECORDINGS = Path(__file__).parents[2] / "recordings"
 
 
 def findings_of(name):

@@ -8,8 +8,8 @@ import time
 import warnings
 
 import pytest
+from inside.recorder.loops import record, sites_of, step_names, warn_of_sync
 from programs import content_of, only_trace, report_of
-from recording.loops import record, sites_of, step_names, warn_of_sync
 
 import syncscope
 from syncscope.read import read_trace
@@ -143,7 +143,7 @@ def test_a_site_has_calling_lines_text_and_its_module(tmp_path, monkeypatch, nat
         monkeypatch.delattr(torch._C._profiler, "gather_traceback")
     [site] = sites_of(tmp_path, net := Net())
     caller, library = site.stack[-2], site.stack[-3]
-    assert (caller.file.rpartition("tests/")[2], caller.function) == ("recording/test_capture.py", "forward")
+    assert (caller.file.rpartition("tests/")[2], caller.function) == ("inside/recorder/test_capture.py", "forward")
     assert caller.line == Gate.forward.__code__.co_firstlineno + 1
     assert caller.text == "warn_of_sync()"
     assert library.file == "site-packages/torch/nn/modules/module.py"

@@ -26,7 +26,7 @@ from syncscope.inside.steps import StepListener
 _STEPS_AFTER = 4  # In which only memory, learning rates and the pace are looked at
 
 
-class Witness(StepListener):
+class Collector(StepListener):
     def __init__(self, steps: int, settings_files: dict[str, bool]) -> None:
         self._steps, self._settings_files = steps, settings_files
         self._user_frames, self._events = UserFrames(), Events()

@@ -42,7 +42,7 @@ def attributes_of(value: object) -> dict[str, Any]:
     return own
 
 
-class Scene:
+class Expression:
     def __init__(self, frame: FrameType) -> None:
         self._locals, self._globals = locals_of(frame), frame.f_globals
         line, end_line, column, end_column = span_of(frame.f_code, frame.f_lasti)

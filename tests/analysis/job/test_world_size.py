@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from analysis.job.built_ranks import MB, ddp, pipeline, tensor, write_ranks
 from click.testing import CliRunner
-from jobs.built_ranks import MB, ddp, pipeline, tensor, write_ranks
 
 import syncscope
 from syncscope.cli import main

@@ -1,8 +1,8 @@
 """With p stages that each take s for one of m micro-batches, a step takes (m + p - 1) * s."""
 
 import pytest
+from analysis.job.built_ranks import MB, Exchange, pipeline, write_ranks
 from built import only
-from jobs.built_ranks import MB, Exchange, pipeline, write_ranks
 
 import syncscope
 from syncscope.render.page.summary import job_summary, rank_summary

@@ -1,8 +1,8 @@
 """Each strategy is recognised, and gets its own remedies at the right price."""
 
 import pytest
+from analysis.job.built_ranks import MB, Exchange, ddp, fsdp2, tensor, write_ranks
 from built import only
-from jobs.built_ranks import MB, Exchange, ddp, fsdp2, tensor, write_ranks
 
 import syncscope
 

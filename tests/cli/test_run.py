@@ -7,8 +7,8 @@ import time
 
 import pytest
 from click.testing import CliRunner
+from inside.recorder.loops import step_names
 from programs import content_of, only_trace, python, report_of, run_script, write_script
-from recording.loops import step_names
 
 from syncscope.cli import main
 

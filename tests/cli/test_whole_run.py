@@ -13,7 +13,7 @@ from syncscope.gate.check import check_report
 from syncscope.gate.settings import Accepted, Settings
 from syncscope.read import read_trace
 
-RECORDINGS = ROOT / "tests/recording/recordings"
+RECORDINGS = ROOT / "tests/recordings"
 
 
 @pytest.fixture(scope="module")
