@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from syncscope.cli import main
 from syncscope.findings.bench import Agreement, Bench, Compared, Timed, TimedSteps
 from syncscope.fixes import writers
-from syncscope.fixes.change import Change, Option
+from syncscope.fixes.change import Change, Option, Rung
 from syncscope.fixes.writing import Writer
 from syncscope.fixing import search
 from syncscope.fixing.proposals import Proposals
@@ -169,6 +169,13 @@ def test_a_changed_option_is_tried_and_printed_with_no_secret(fix):
 def test_only_an_unsafe_edit_may_change_the_numbers(status, envelope, outcomes):
     bench = timed(2, results=Agreement(status=status, message="", envelope=envelope))
     assert [judge(bench, [Change("", [], gives_up)])[0] for gives_up in ("", "Rounding")] == outcomes
+
+
+@pytest.mark.parametrize(("more", "outcome"), [([], "no-gain"), (["In the after version, act is captured."], "kept")])
+def test_a_graph_that_is_never_captured_is_not_kept_for_the_gain_of_other_edits(more, outcome):
+    bench = timed(2, notes=["In the after version, step runs eagerly: it can reach a sparse tensor.", *more])
+    assert judge(bench, [Change("", [], "Memory", rung=Rung.WHOLE_STEP)])[0] == outcome
+    assert is_lost(bench, seconds=50) == (outcome == "no-gain")
 
 
 @pytest.mark.parametrize(("runs_vary", "outcome"), [(True, "kept"), (False, "differs")])

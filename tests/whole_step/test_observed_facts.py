@@ -1,11 +1,12 @@
 """The writer on the facts of a real run, whose stacks go through several functions."""
 
-import msgspec
 import pytest
+from msgspec.structs import replace
 from observing import facts_of
 
 from syncscope.fixes.whole_step import writer
 from syncscope.fixes.writing import Request
+from syncscope.source.edits import DeclinedError
 from syncscope.source.project import Project
 
 PROGRAM = """\
@@ -36,13 +37,91 @@ for x in torch.randn(6, 2, 4):
 """
 
 
-def test_a_step_in_a_function_that_the_graph_calls_is_made_eagerly(tmp_path):
+def patched(folder, files):
+    """The files' new texts. Each call of to() is said to be an upload."""
     pytest.importorskip("torch")
-    (script := tmp_path / "train.py").write_text(PROGRAM)
-    facts = facts_of(script)
-    facts = msgspec.structs.replace(facts, environment=msgspec.structs.replace(facts.environment, device="cuda"))
-    request = Request(project=Project(tmp_path), files={str(script): script}, report=None, facts=facts, script=script)
-    text = request.project.edited(writer.write(request).edits)[script]
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    facts = facts_of(script := folder / "train.py")
+    uploads = tuple(replace(each, target="cuda") if each.operation == "to" else each for each in facts.transfers)
+    facts = replace(facts, environment=replace(facts.environment, device="cuda"), transfers=uploads)
+    paths = {str(folder / name): folder / name for name in files}
+    request = Request(project=Project(folder), files=paths, report=None, facts=facts, script=script)
+    edited = request.project.edited(writer.write(request).edits)
+    return {path.relative_to(folder).as_posix(): text for path, text in edited.items()}
+
+
+def test_a_step_in_a_function_that_the_graph_calls_is_made_eagerly(tmp_path):
+    text = patched(tmp_path, {"train.py": PROGRAM})["train.py"]
     assert "    loss.backward()\n    eagerly(solver.step)\n" in text
     assert "    def forward_backward(x):\n        fake = maker(x)\n" in text
     assert "        update(loss, second)\n\n    forward_backward(x)\n    with torch.no_grad():\n" in text
+
+
+NOISY = """\
+import torch
+
+
+class Noisy(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x + torch.randn(x.shape).to(x.device))
+"""
+LOOP = """\
+import torch
+from noisy_layers.noisy import Noisy
+
+model = Noisy(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for x in torch.randn(6, 2, 4):
+    model(x).mean().backward()
+    optimizer.step()
+"""
+
+
+def test_a_draw_in_a_packages_model_shares_one_helper_with_the_script(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    texts = patched(tmp_path, {"train.py": LOOP, "noisy_layers/__init__.py": "", "noisy_layers/noisy.py": NOISY})
+    assert {*texts} == {"train.py", "noisy_layers/noisy.py", "noisy_layers/cuda_graph.py"}
+    assert "from noisy_layers.cuda_graph import graphed\n" in texts["train.py"]
+    assert "from .cuda_graph import drawn\n" in texts["noisy_layers/noisy.py"]
+    assert "(x + drawn(lambda: torch.randn(x.shape).to(x.device)))" in texts["noisy_layers/noisy.py"]
+
+
+PREDICTS = """\
+import torch
+
+model = torch.nn.Sequential(*[torch.nn.Linear(4, 4) for _ in range(5)])
+with torch.no_grad():
+    for step, x in enumerate(torch.randn(8, 9, 4)):
+        scores = model({})
+        best = scores.argmax(1)
+        print(best.tolist())
+"""
+
+
+def test_a_program_that_only_predicts_gets_a_graph_unless_its_inputs_grow(tmp_path):
+    text = patched(tmp_path, {"train.py": PREDICTS.format("x")})["train.py"]
+    assert "def infer(x):\n            scores = model(x)\n            best = scores.argmax(1)\n" in text
+    with pytest.raises(DeclinedError):
+        patched(tmp_path, {"train.py": PREDICTS.format("x[: step + 1]")})
+
+
+SCORED = """\
+import torch
+import torchmetrics
+
+model, accuracy = torch.nn.Linear(4, 2), torchmetrics.Accuracy("multiclass", num_classes=2)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for x in torch.randn(6, 2, 4):
+    scores = model(x)
+    share = accuracy(scores, torch.arange(2))
+    scores.mean().backward()
+    optimizer.step()
+"""
+
+
+def test_a_metric_moves_after_the_graph(tmp_path):
+    pytest.importorskip("torchmetrics")
+    text = patched(tmp_path, {"train.py": SCORED})["train.py"]
+    assert text.endswith("    optimizer.step()\n    share = accuracy(scores, torch.arange(2))\n")

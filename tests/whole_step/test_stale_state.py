@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from syncscope.fixes.whole_step import cuda_graph  # noqa: E402
-from syncscope.fixes.whole_step.cuda_graph import eagerly, fed, graphed  # noqa: E402
+from syncscope.fixes.whole_step.cuda_graph import drawn, eagerly, fed, graphed  # noqa: E402
 
 WEIGHT = 1.0
 
@@ -442,6 +442,83 @@ def test_a_value_of_the_gpu_that_the_host_needs(agrees, factor):
     step = agrees(lambda t: t.run(8, loss=lambda x: t.loss(x) * factor(x)))
     assert step.replays == 0
     assert "reads a value from the GPU" in step.reason
+
+
+def test_numbers_from_the_host_are_drawn_once_a_step(agrees):
+    def program(t):
+        def loss(x):
+            for size in (6, 1):
+                x = x + drawn(lambda: torch.tensor(np.random.rand(size, 4), dtype=torch.float).to(t.device))  # noqa: B023
+            return t.loss(x * drawn(lambda: torch.randn(x.size(1)).to(x.device)))
+
+        return t.run(loss=loss), np.random.rand()
+
+    assert agrees(program).replays >= 18
+
+
+def test_a_draw_of_another_size_makes_that_step_eager(agrees):
+    def program(t):
+        t.sizes = iter([4] * 12 + [1] + [4] * 11)
+
+        def loss(x):
+            noise = drawn(lambda: torch.randn(4).to(t.device))
+            return t.loss(x * noise + drawn(lambda: torch.randn(next(t.sizes)).to(t.device)))
+
+        return t.run(loss=loss)
+
+    assert agrees(program).replays >= 18
+
+
+def test_a_draw_that_needs_the_steps_own_tensors_is_not_run_ahead(agrees):
+    step = agrees(lambda t: t.run(8, loss=lambda x: t.loss(drawn(lambda: x * np.random.rand()))))
+    assert step.replays == 0
+    assert "does more than upload" in step.reason
+
+
+def test_a_library_that_skips_its_read_in_a_capture(agrees, monkeypatch, device):
+    if device == "cpu":
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+
+    def checked(x):
+        assert torch.cuda.is_current_stream_capturing() or x.isfinite().all()
+        return x
+
+    assert agrees(lambda t: t.run(loss=lambda x: t.loss(checked(x)))).replays >= 18
+
+
+def test_a_transformer_that_is_not_told_whether_its_mask_is_causal(agrees):
+    def program(t):
+        t.use(nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0), 1, enable_nested_tensor=False))
+        t.optimizer = torch.optim.SGD(t.model.parameters(), 0.01)
+        mask = nn.Transformer.generate_square_subsequent_mask(6, device=t.device)
+        return t.run(10, loss=lambda x: (t.model(x, mask) * x).mean())
+
+    assert agrees(program, close=True).replays >= 5
+
+
+def test_a_model_of_transformers_with_padding(agrees):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+    def program(t):
+        t.use(transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=9, **sizes)))
+        t.optimizer = torch.optim.SGD(t.model.parameters(), 0.01)
+
+        def loss(ids):
+            return t.model(ids, attention_mask=ids.cummin(1).values > 0, labels=ids).loss
+
+        tokens = torch.cat([torch.ones(10, 2, 1), torch.randint(9, (10, 2, 7))], 2).long().to(t.device)
+        return t.run(10, batch=tokens.__getitem__, loss=loss)
+
+    assert agrees(program, close=True).replays >= 5
+
+
+def test_a_sparse_tensor_is_named_as_the_obstacle(agrees):
+    def program(t):
+        mix = torch.eye(6, device=t.device).to_sparse()
+        return t.run(6, loss=lambda x: t.loss(mix @ x))
+
+    assert "sparse tensor" in agrees(program).reason
 
 
 def test_a_backward_pass_that_begins_outside_is_not_lost(agrees):

@@ -180,6 +180,24 @@ LOOPS = {
                 optimizer.step()
                 weight = score.exp().item()
         """,
+    "a second backward pass whose result is read, and a read weight in the target": """
+        weight = 1.0
+        for batch in batches:
+            x = batch.to(device)
+            with torch.no_grad():
+                guess = maker(x)
+                target = guess.mean() - weight * guess
+            loss = (model(x) - target).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            made = maker(x).mean()
+            made = made / made.item()
+            optimizer2.zero_grad()
+            made.backward()
+            optimizer2.step()
+            weight = loss.item()
+        """,
     "a rollout and indices from the host": """
         class Environment:
             def step(self, action):

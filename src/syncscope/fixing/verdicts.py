@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from syncscope.findings.bench import Bench
 from syncscope.findings.fixes import Outcome
-from syncscope.fixes.change import Change, Safety
+from syncscope.fixes.change import Change, Rung, Safety
 
 _LEAST_GAIN, _CLEAR_GAIN = 1.02, 1.05
 _FEWEST_ROUNDS = 3
@@ -25,11 +25,13 @@ def judge(bench: Bench, patch: Sequence[Change]) -> tuple[Outcome, str]:
         return "differs", f"{results.message} A safe edit should change nothing."
     if bench.speedup_range is None:
         return "not-tried", "The time ran out before it was timed."
+    if any(change.rung is Rung.WHOLE_STEP for change in patch) and _stays_eager(bench):
+        return "no-gain", " ".join(_said(bench, "runs eagerly"))  # Whatever was gained is the other edits' doing.
     if bench.within_noise or bench.speedup < _LEAST_GAIN:
         if bench.speedup >= _CLEAR_GAIN:
             return "no-gain", "The timings varied too much to show a gain. A larger --budget may."
         reason = "It is slower." if is_slower(bench) else "No gain could be measured."
-        return "no-gain", " ".join([reason, *(note for note in bench.notes if "runs eagerly" in note)])
+        return "no-gain", " ".join([reason, *_said(bench, "runs eagerly")])
     return "kept", results.message
 
 
@@ -44,10 +46,21 @@ def is_lost(bench: Bench, seconds: float) -> bool:
     """
     if bench.speedup_range is None or bench.rounds < _FEWEST_ROUNDS or bench.results.status in ("different", "unknown"):
         return bench.results.status == "different"
+    if _stays_eager(bench):
+        return True
     if bench.steps and bench.steps.count < _FEWEST_STEPS and bench.elapsed_s <= seconds:
         return False
     is_doubtful = bench.within_noise and bench.speedup < _CLEAR_GAIN
     return bench.speedup_range[1] < _LEAST_GAIN or (is_doubtful and bench.elapsed_s > seconds)
+
+
+def _stays_eager(bench: Bench) -> bool:
+    return bool(_said(bench, "runs eagerly")) and not _said(bench, "is captured")
+
+
+def _said(bench: Bench, words: str) -> list[str]:
+    """By the whole step's helper, in the edited version."""
+    return [note for note in bench.notes if words in note and "after version" in note]
 
 
 def _is_gpu_noise(bench: Bench) -> bool:

@@ -58,7 +58,7 @@ STEPS: dict[tuple[types.CodeType, int], Step] = {}
 
 _GPU = "cuda"
 _REFUSED: list[object] = []
-_thread = threading.local()  # Has `eagerly` while a step is watched or captured
+_thread = threading.local()  # Has `eagerly` and `drawn` while a step is watched, warmed up or captured
 _Result = TypeVar("_Result")
 
 
@@ -77,6 +77,12 @@ def eagerly(method: Callable[..., object], *args: object) -> None:
         _thread.eagerly(method, args)
     else:
         method(*args)
+
+
+def drawn(upload: Callable[[], Tensor]) -> Tensor:
+    """For a lambda that draws random numbers on the host and uploads them. It runs again before each replay."""
+    made: Tensor = getattr(_thread, "drawn", _call)(upload)
+    return made
 
 
 def fed(number: Any) -> Any:
@@ -130,7 +136,7 @@ class Step:
             return run()
         self.replays += 1
         self._credit += 1 / 20
-        return graph.replay(values)
+        return graph.replay(values, run)
 
     def _watch(self, run: Callable[[], Any], settings: object) -> Any:
         """Runs the step eagerly. If it leaves Python's state as it found it, a graph can stand in for it."""
@@ -234,6 +240,7 @@ class _Graph:
         self.is_warm, self.replays = False, 0
         self.parts: list[_Part] = []
         self.constants: list[Tensor | None] = []
+        self.draws: list[tuple[Callable[[], Tensor], Tensor]] = []  # Each with the graph's copy of what it gives
 
     def watch(self, run: Callable[[], Any], code: _Code) -> tuple[Any, list[str]]:
         """Runs the step eagerly. Gives its result, and all that speaks against a graph."""
@@ -252,7 +259,7 @@ class _Graph:
             for each in filter(attrgetter("requires_grad"), inputs):
                 stack.callback(each.register_hook(lambda _: doubts.append("gradients flow out of the step")).remove)
             stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled code does not show its reads.
-            for manager in (_inside(call), operators, _Uploads(operators.upload)):
+            for manager in (_inside(call, operators.draw), operators, _Uploads(operators.upload)):
                 stack.enter_context(manager)
             sys.setprofile(lambda *event: None if operators.is_paused else code.note(doubts, *event))
             try:
@@ -310,7 +317,7 @@ class _Graph:
             return made
 
         self.constants = []
-        with self._on_side_stream(keep):
+        with self._on_side_stream(keep), _inside(lambda method, args: method(*args), keep):
             result = run()
         self.is_warm = True
         return result
@@ -329,6 +336,12 @@ class _Graph:
         def reuse(upload: Callable[[], Tensor]) -> Tensor:
             return upload() if (made := next(constants)) is None else made.clone()
 
+        def draw(upload: Any) -> Tensor:
+            cells = tuple(types.CellType(each.cell_contents) for each in upload.__closure__ or ())  # A loop may go on.
+            own: Any = next(constants)
+            self.draws.append((types.FunctionType(upload.__code__, upload.__globals__, closure=cells), own))
+            return own.clone()  # type: ignore[no-any-return]
+
         def end(method: Callable[..., object] | None, result: Any) -> None:
             self.open.capture_end()
             earlier = parts[-1].rebound if parts else {}
@@ -341,7 +354,7 @@ class _Graph:
         with ExitStack() as stack:
             stack.callback(self.state.restore, values)
             self.state.put(enumerate(statics))
-            for manager in (self._on_side_stream(reuse), _inside(end), _undisturbed()):
+            for manager in (self._on_side_stream(reuse), _inside(end, draw), _undisturbed()):
                 stack.enter_context(manager)
             self._begin()
             try:
@@ -353,7 +366,14 @@ class _Graph:
                 raise RuntimeError(changed)
         self.parts = parts
 
-    def replay(self, values: list[Any]) -> Any:
+    def replay(self, values: list[Any], run: Callable[[], Any]) -> Any:
+        draws: deque[Tensor] = deque()
+        for upload, own in self.draws:
+            draws.append(upload())
+            if _layout(draws[-1]) != _layout(own):  # The eager step takes the numbers that are drawn already.
+                with _inside(lambda method, args: method(*args), lambda each: draws.popleft() if draws else each()):
+                    return run()
+        _copy([own for _, own in self.draws], [*draws])
         self.replays += 1
         given = _tensors([values[at] for at in self.fed])
         _copy(self.inputs, given)
@@ -394,7 +414,6 @@ class _Graph:
             self._forget_streams()
             stack.callback(self._forget_streams)
             stack.enter_context(cuda.stream(side))
-            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             if self.has_uploads:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
                 stack.enter_context(_Uploads(upload))
@@ -414,13 +433,37 @@ def _side_stream(device: int) -> Any:
 
 
 @contextmanager
-def _inside(on_eagerly: Callable[..., None]) -> Iterator[None]:
-    _thread.eagerly = on_eagerly
-    try:
-        with torch.autograd.set_multithreading_enabled(False):  # So that the backward pass is seen too
-            yield
-    finally:
-        del _thread.eagerly
+def _inside(on_eagerly: Callable[..., object], on_drawn: Callable[..., Tensor]) -> Iterator[None]:
+    """Libraries skip their reads from the GPU in a capture. The steps before it must take the same path."""
+    is_capturing = torch.cuda.is_current_stream_capturing
+
+    def seems_to_capture() -> bool:
+        return _author(sys._getframe(1).f_globals.get("__name__")) == "" or is_capturing()
+
+    def draw(upload: Callable[[], Tensor]) -> Tensor:
+        with torch._C.DisableTorchFunction():  # Or its upload would count as a constant
+            return on_drawn(upload)
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))  # So that the backward pass is seen too
+        stack.callback(vars(_thread).clear)
+        _thread.eagerly, _thread.drawn = on_eagerly, draw
+        for module, name, stand_in in (
+            (torch.cuda, "is_current_stream_capturing", seems_to_capture),
+            (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal),
+        ):
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, stand_in)
+        yield
+
+
+def _is_said_to_be_causal(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
+    """nn.Transformer reads its mask back only to choose a kernel. The mask itself gives the same result."""
+    return is_causal is True
+
+
+def _call(function: Callable[[], _Result]) -> _Result:
+    return function()
 
 
 @contextmanager
@@ -474,7 +517,21 @@ class _Operators(TorchDispatchMode):
             self.doubts += ["it trains a tensor that it uploads"] * made.requires_grad
         return made
 
+    def draw(self, upload: Callable[[], Tensor]) -> Tensor:
+        inner = _Operators([])
+        made = self.unseen(inner.follow, upload)
+        if inner.read or not _is_movable(made):
+            self.doubts.append(f"the call of drawn() at {_users_line()} does more than upload a tensor")
+        self.made.add(_address(made))
+        return made
+
+    def follow(self, function: Callable[[], _Result]) -> _Result:
+        with self:
+            return function()
+
     def _note(self, op: Any, args: Any, kwargs: dict[str, Any], results: list[Tensor]) -> None:
+        if op is torch.ops.aten.lift_fresh.default:  # torch.tensor() has just made its argument.
+            self.made.add(_address(args[0]))
         gpu: list[Tensor] = []
         host: list[Tensor] = []
         for at, declared in enumerate(op._schema.arguments):
@@ -648,9 +705,10 @@ class _State:
         return None
 
     def put(self, values: Iterable[tuple[int, Any]]) -> None:
+        places = len(self._places)
         for at, value in values:
-            if at >= len(self._places):
-                self.parameters[at - len(self._places)].grad = value
+            if at >= places:
+                self.parameters[at - places].grad = value
             elif _get(*self._places[at]) is not value:
                 self._places[at][0][self._places[at][1]] = value
 
@@ -732,6 +790,8 @@ class _State:
             self._attributes(key, value)
 
     def _contents(self, key: object, value: Any) -> None:
+        if _on_gpu(value) and value.layout != torch.strided:
+            raise TypeError("it can reach a sparse tensor")
         if _on_gpu(value):
             self._tensors.append(value)
             self._queue += [(key, value._backward_hooks), (key, value._post_accumulate_grad_hooks)]
@@ -763,7 +823,7 @@ class _State:
         is_open = _kind(value) in self._code.open or key in self._code.open
         # A class's attributes count for its objects too.
         own = [each for each in classes if _author(each.__module__) == "" and each.__module__ != "builtins"]
-        for owner in [value] * hasattr(value, "__dict__") + own:
+        for owner in [value] * isinstance(getattr(value, "__dict__", None), dict) + own:
             fields = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
             names = [
                 name
@@ -896,9 +956,11 @@ def _tensors(values: list[Any]) -> list[Tensor]:
 
 
 def _swapped(own: dict[int, Tensor], value: Any) -> Any:
+    if id(value) in own or value is None:
+        return own.get(id(value))
     if type(value) is tuple:
         return tuple(_swapped(own, each) for each in value)
-    return own[id(value)] if id(value) in own else tree_map(lambda each: own.get(id(each), each), value)
+    return tree_map(lambda each: own.get(id(each), each), value)
 
 
 def _like(value: Any) -> Any:

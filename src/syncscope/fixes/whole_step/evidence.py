@@ -21,6 +21,7 @@ class Evidence:
         kinds = {"call", "backward", "zero_grad", "clip", "fetch", *UPDATES}
         seen = (each for step in request.known.steps for each in step if each.kind in kinds and each.stack)
         self.events = list({(each.kind, each.stack, each.grad_enabled): each for each in seen}.values())
+        self.recurring = {each.stack for step in request.known.steps[-2:] for each in step}
         self._events = self._by_node(self.events)
         self._transfers = self._by_node(request.known.transfers)
         self._holders = {each.holder for each in self.events if each.kind in ("call", "optimizer", "scheduler")}
@@ -67,6 +68,10 @@ class Evidence:
             for name in _arrays(each)
         }
 
+    def calls_a_metric(self, node: ast.AST) -> bool:
+        called = (self.request.node_at(each.stack[-1]) for each in self.request.known.metrics if each.stack)
+        return any(syntax.is_inside(each, node) for each in called if each)
+
     def is_holder(self, node: ast.AST) -> bool:
         """Whether it names a model, an optimizer or a scheduler."""
         return isinstance(node, ast.Name | ast.Attribute) and text_of(node) in self._holders
@@ -82,6 +87,11 @@ class Evidence:
 def is_check(transfer: Transfer) -> bool:
     """Whether torch's own Python code tests a tensor, as torch.distributions does with its arguments."""
     return transfer.through == "torch" and transfer.operation == "bool"
+
+
+def is_upload(transfer: Transfer) -> bool:
+    """A constructor such as torch.cuda.FloatTensor shows only as a sync."""
+    return not _is_of_gpu(transfer) and (transfer.target == "cuda" or transfer.operation == "sync")
 
 
 def _arrays(transfer: Transfer) -> list[str]:

@@ -1,8 +1,9 @@
-"""Finds the runs of statements that are worth a graph: a training step, and the policy's part of a rollout."""
+"""Finds the runs of statements that are worth a graph: a training step, and the calls of a model that train nothing."""
 
 import ast
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from syncscope.fixes.whole_step import variables
 from syncscope.fixes.whole_step.evidence import Evidence
@@ -13,6 +14,7 @@ from syncscope.source.python import file_of, text_of
 
 _NO_GRAD = re.compile(r"no_grad|inference_mode")
 _READ = re.compile(r"\.(item|cpu|tolist|numpy)\(\)")
+_FEWEST_LAYERS = 5  # Fewer launch too little to pay for a replay's checks and copies.
 _JUMPS = ast.Return | ast.Yield | ast.YieldFrom | ast.Await
 _DEFINITIONS = ast.Global | ast.Nonlocal | ast.Import | ast.ImportFrom | ast.ClassDef | ast.Match | syntax.Function
 
@@ -23,6 +25,7 @@ class Region:
     statements: list[ast.stmt]
     update: ast.stmt | None = None  # The optimizer's step that follows at once. Reads had better wait for it.
     needs_no_grad: bool = False  # It records a graph for autograd that nothing uses.
+    parts: list["Region"] = field(default_factory=list)  # One for each backward pass, in case it cannot be one graph
 
 
 def training_steps(evidence: Evidence) -> list[Region]:
@@ -32,12 +35,27 @@ def training_steps(evidence: Evidence) -> list[Region]:
             blocks.setdefault(syntax.block_of(statement)[0], []).append(statement)
     if not blocks:
         raise DeclinedError("no function of this project runs both the forward and the backward pass")
-    found = [_training_step(evidence, max(each, key=syntax.position)) for each in blocks.values()]
+    found = []
+    for passes in (sorted({*each}, key=syntax.position) for each in blocks.values()):
+        found.append(_training_step(evidence, passes[-1]))
+        found[-1].parts = _one_by_one(evidence, passes) if len(passes) > 1 else []
     tops = [each for region in found for each in region.statements]
     found = [each for each in found if not _is_within(evidence, each.statements[0], {*tops} - {*each.statements})]
     for region in found:
         _check_no_later_backward(region)
     return found
+
+
+def _one_by_one(evidence: Evidence, passes: list[ast.stmt]) -> list[Region]:
+    block, parts, taken = syntax.block_of(passes[0]), list[Region](), 0
+    for last in passes:
+        if any(map(evidence.trains_in, block[taken : block.index(last) + 1])):
+            part = _training_step(evidence, last, taken)
+            taken = block.index(part.update or part.statements[-1]) + 1
+            with suppress(DeclinedError):
+                _check_no_later_backward(part)
+                parts.append(part)
+    return parts
 
 
 def _is_within(evidence: Evidence, statement: ast.stmt, others: set[ast.stmt]) -> bool:
@@ -60,8 +78,9 @@ def _after_forward(evidence: Evidence, backward: Event) -> ast.stmt | None:
     return None
 
 
-def _training_step(evidence: Evidence, last: ast.stmt) -> Region:
-    block = syntax.block_of(last)
+def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region:
+    """The first `taken` statements of the block belong to another."""
+    block = syntax.block_of(last)[taken:]
     end = block.index(last) + 1
     start = next(at for at, each in enumerate(block) if evidence.trains_in(each))
     fetches = [at for at in range(start, end - 1) if _is_own_loop(evidence, block[at])]
@@ -71,7 +90,7 @@ def _training_step(evidence: Evidence, last: ast.stmt) -> Region:
 
     def is_plain(statement: ast.stmt) -> bool:
         has_transfer = evidence.reads_in(statement) or evidence.uploads_in(statement)
-        return not has_transfer and not variables.uses(statement, counters) and not leaves(statement)
+        return not has_transfer and not variables.freezes_a_counter(statement, counters) and not leaves(statement)
 
     while start and is_plain(earlier := block[start - 1]) and not _is_own_loop(evidence, earlier):
         kinds = evidence.kinds_in(earlier)
@@ -157,17 +176,19 @@ def _carries(statement: ast.stmt, attached: set[str]) -> bool:
     return any(getattr(syntax.parent(each), "attr", "") not in cut for each in uses)
 
 
-def policy_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
-    """Calls of a model with no backward pass, in a loop that steps an environment, with the arithmetic that follows."""
+def inference_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
+    """Calls of a model with no backward pass, in a rollout or in every step, with the arithmetic that follows."""
     found: list[Region] = []
     for event in evidence.events:
         nodes = evidence.nodes_of(event.stack) if event.kind == "call" else []
-        if not any(_steps_an_environment(loop) for node in nodes for loop in syntax.loops_around(node)):
+        is_rollout = any(_steps_an_environment(loop) for node in nodes for loop in syntax.loops_around(node))
+        if not is_rollout and not (nodes and _repeats_alike(evidence, event)):
             continue
         held = {each for region in (*taken, *found) for each in region.statements}
         if any(held.intersection(syntax.ancestors(node)) for node in nodes):
             continue
-        first = next((each for each in map(syntax.statement_of, nodes) if _is_under_no_grad(each)), None)
+        statements = [syntax.statement_of(each) for each in (nodes if is_rollout else nodes[-1:])]
+        first = next((each for each in statements if not is_rollout or _is_under_no_grad(each)), None)
         if event.grad_enabled:
             first = syntax.statement_of(nodes[0])
             found += [Region("act", [first], needs_no_grad=True)] * _is_only_read(first)
@@ -178,8 +199,19 @@ def policy_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
             while end < len(block) and _is_tensor_arithmetic(evidence, block[end], counters):
                 end += 1
             has_loop = any(isinstance(each, ast.For) for each in block[start:end])
-            found.append(Region("estimate" if has_loop else "act", block[start:end]))
+            found.append(Region("infer" if not is_rollout else "estimate" if has_loop else "act", block[start:end]))
     return found
+
+
+def _repeats_alike(evidence: Evidence, event: Event) -> bool:
+    """As a teacher's call does, or that of a program that only predicts. A decoder's inputs grow, so it does not."""
+    if event.grad_enabled or event.through or event.index is None or event.stack not in evidence.recurring:
+        return False
+    model = evidence.request.known.models[event.index]
+    calls = [each for each in model.calls if each.stack == event.stack]
+    has_state = any(re.search("cache|past", name) for each in calls for name in each.inputs)
+    is_steady = any(each.per_step >= 0.5 and each.input_shapes == 1 for each in calls)
+    return is_steady and not has_state and sum(model.layers.values()) >= _FEWEST_LAYERS
 
 
 def _is_only_read(statement: ast.stmt) -> bool:
@@ -215,5 +247,6 @@ def _is_tensor_arithmetic(evidence: Evidence, statement: ast.stmt, counters: set
     return (
         all(isinstance(each, ast.Assign | ast.AugAssign | ast.For | ast.If) for each in inner)
         and not (evidence.reads_in(statement) or evidence.uploads_in(statement) or _READ.search(text_of(statement)))
-        and not (variables.uses(statement, counters) or _steps_an_environment(statement) or leaves(statement))
+        and not variables.freezes_a_counter(statement, counters)
+        and not (_steps_an_environment(statement) or leaves(statement))
     )

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 
 from syncscope.fixes.whole_step import variables
-from syncscope.fixes.whole_step.evidence import UPDATES, Evidence
+from syncscope.fixes.whole_step.evidence import UPDATES, Evidence, is_upload
 from syncscope.fixes.whole_step.regions import Region, leaves
 from syncscope.source import scopes, syntax
 from syncscope.source.edits import DeclinedError
@@ -17,6 +17,7 @@ from syncscope.source.python import file_of, text_of
 
 _READS = ("item", "cpu", "tolist", "numpy")
 _HOST_RANDOM = ("random.", "numpy.random.")
+_TORCH_RANDOM = re.compile(r"torch\.(rand(n|int|perm)?|normal|bernoulli)|(normal|uniform|random|bernoulli)_")
 _REPORTS = re.compile(r"print|(time|logging|wandb|mlflow)\..*|torch\.cuda\.synchronize")
 _RECORDS = re.compile(r"append|extend|update|add|log.*|add_scalars?|info|debug|set_(postfix|description).*|write")
 _EXITS = re.compile(r"\b(raise|assert|exit|quit)\b")
@@ -108,7 +109,7 @@ class _Sorter:
             plain = [each.id for each in tables if isinstance(each, ast.Name) and each.id not in own | arrays]
             if name in arrays and plain and len(tables) == len(uses):
                 self.sorted.arguments[name] = f"torch.as_tensor({name}, device={plain[0]}.device)"
-            elif name in self._counters and uses and all(_is_factor(each, own) for each in uses):
+            elif name in self._counters and uses and all(variables.is_factor(each, own) for each in uses):
                 self.sorted.arguments[name] = f"fed({name})"
 
     # ---- After ----
@@ -147,6 +148,8 @@ class _Sorter:
         """Bookkeeping, which Python must do on each step."""
         if self._evidence.kinds_in(statement):
             return False
+        if self._evidence.calls_a_metric(statement):
+            return True
         if isinstance(statement, ast.AugAssign):
             return variables.path_of(statement.target) not in variables.assigned(*self.sorted.inside)
         if isinstance(statement, ast.Expr) and _RECORDS.fullmatch(syntax.method(statement.value)):
@@ -237,6 +240,19 @@ def updates_in(statements: list[ast.stmt], evidence: Evidence) -> list[ast.Call]
     return [*dict.fromkeys(found)]
 
 
+def draws_in_callees(statements: list[ast.stmt], evidence: Evidence) -> list[ast.expr]:
+    """Uploads of the host's random numbers in the functions that the step calls, which cannot move before it."""
+    transfers = (each for statement in statements for _, each in evidence.transfers_in(statement))
+    found = dict.fromkeys(evidence.request.node_at(each.stack[-1]) for each in transfers if is_upload(each))
+    return [
+        each
+        for each in found
+        if isinstance(each, ast.Call) and (_draws_on_host(each) or _draws_with_torch(each))
+        if not any(syntax.is_inside(each, other) for other in (*statements, *found) if other and other is not each)
+        if not syntax.nodes(each, ast.NamedExpr | ast.Await | ast.Yield)
+    ]
+
+
 def _units(statements: list[ast.stmt]) -> list[ast.stmt]:
     return [unit for each in statements for unit in (_units(each.body) if isinstance(each, ast.With) else [each])]
 
@@ -281,8 +297,14 @@ def _only_prints(statement: ast.stmt) -> bool:
     return is_simple and any(_REPORTS.fullmatch(scopes.name_of(each)) for each in calls)
 
 
-def _draws_on_host(statement: ast.stmt) -> list[ast.Call]:
-    return [each for each in syntax.nodes(statement, ast.Call) if scopes.name_of(each).startswith(_HOST_RANDOM)]
+def _draws_on_host(node: ast.AST) -> list[ast.Call]:
+    return [each for each in syntax.nodes(node, ast.Call) if scopes.name_of(each).startswith(_HOST_RANDOM)]
+
+
+def _draws_with_torch(node: ast.AST) -> bool:
+    return any(
+        _TORCH_RANDOM.fullmatch(scopes.name_of(each) or syntax.method(each)) for each in syntax.nodes(node, ast.Call)
+    )
 
 
 def _always_runs(node: ast.AST, statement: ast.stmt) -> bool:
@@ -296,14 +318,6 @@ def _picks_by(node: ast.AST, counter: ast.expr) -> bool:
         return isinstance(node.ctx, ast.Load) and syntax.is_inside(counter, node.slice)
     is_test = isinstance(above := syntax.parent(node), ast.If | ast.IfExp) and above.test is node
     return is_test and variables.is_arithmetic(node)
-
-
-def _is_factor(use: ast.Name, own: set[str]) -> bool:
-    """Whether it multiplies a value of the step."""
-    above = syntax.parent(use)
-    if not isinstance(above, ast.BinOp) or not isinstance(above.op, ast.Mult):
-        return False
-    return bool(variables.read(above.left if above.right is use else above.right) & own)
 
 
 def _is_in_no_grad(statement: ast.stmt) -> bool:

@@ -24,23 +24,7 @@ GIVES_UP = (
 def write(request: Request) -> Change:
     _check_that_it_fits(request)
     evidence = Evidence(request)
-    plans: list[sorting.Sorted] = []
-    steps: list[regions.Region] = []
-    refusal = DeclinedError("")
-    try:
-        steps = regions.training_steps(evidence)
-    except DeclinedError as error:
-        refusal = error
-    for region in (*steps, *regions.policy_calls(evidence, steps)):
-        try:
-            plan = sorting.sort(region, evidence)
-            sorting.updates_in(plan.inside, evidence)
-            plans.append(plan)
-        except DeclinedError as error:
-            refusal = refusal if str(refusal) else error
-    if not plans:
-        raise refusal
-
+    plans = _plans(evidence)
     edits: list[Edit] = []
     used: dict[ast.Module, dict[str, ast.AST]] = defaultdict(dict)  # The helper's names that each file needs
     names: list[str] = []
@@ -60,21 +44,43 @@ def write(request: Request) -> Change:
                 editing.replace(call, "eagerly(", call.func, *(x for each in call.args for x in (", ", each)), ")")
             )
             used[file_of(call).tree]["eagerly"] = call
+        for upload in sorting.draws_in_callees(plan.inside, evidence):
+            edits.append(editing.replace(upload, "drawn(lambda: ", upload, ")"))
+            used[file_of(upload).tree]["drawn"] = upload
         transfers = [each for statement in plan.inside for _, each in evidence.transfers_in(statement)]
         if any(map(is_check, transfers)) and any(request.sources(r"\bdistributions\b")):
             with suppress(DeclinedError):
                 unchecked = argument_checks.WRITER.write(request)
                 edits += unchecked.edits
                 gives_up = f"{GIVES_UP} {unchecked.gives_up}"
-    imports = [
-        edit
-        for needs in used.values()
-        for edit in helper_file.importing(request, min(needs.values(), key=syntax.position), HELPER, [*needs])
-    ]
-    if len({each.path for each in imports if each.path.name == HELPER.name}) > 1:
-        raise DeclinedError("the step is spread over several packages")
-    title = "Replay the step as a CUDA graph" if steps else "Replay the policy as a CUDA graph"
+    users = {min(needs.values(), key=syntax.position): [*needs] for needs in used.values()}
+    imports = helper_file.importing(request, HELPER, users)
+    trains = any(plan.region.name == "forward_backward" for plan in plans)
+    title = "Replay the step as a CUDA graph" if trains else "Replay the forward pass as a CUDA graph"
     return Change(title, [*dict.fromkeys([*imports, *edits])], gives_up, may_cost=True, rung=Rung.WHOLE_STEP)
+
+
+def _plans(evidence: Evidence) -> list[sorting.Sorted]:
+    refusals: list[DeclinedError] = []
+
+    def planned(region: regions.Region) -> list[sorting.Sorted]:
+        try:
+            plan = sorting.sort(region, evidence)
+            sorting.updates_in(plan.inside, evidence)
+        except DeclinedError as error:
+            refusals.append(error)
+            return [each for part in region.parts for each in planned(part)]
+        return [plan]
+
+    try:
+        steps = regions.training_steps(evidence)
+    except DeclinedError as error:
+        steps, refusals = [], [error]
+    plans = [plan for region in steps for plan in planned(region)]
+    plans += [plan for region in regions.inference_calls(evidence, steps) for plan in planned(region)]
+    if not plans:
+        raise next(iter(refusals), DeclinedError(""))
+    return plans
 
 
 def _check_that_it_fits(request: Request) -> None:
