@@ -3,12 +3,24 @@
 import inspect
 import json
 import linecache
+import multiprocessing
 import runpy
 from contextlib import contextmanager
 
 import msgspec
 
 from syncscope.recorded.facts import Facts
+
+
+@contextmanager
+def forking():
+    """The small programs have no `__main__` guard, so their loaders' workers must fork. Python 3.14 no longer does."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(before, force=True)
 
 
 @contextmanager
@@ -31,7 +43,8 @@ def observing(steps=4, step_on="auto", settings_files=()):
     finder.listen(collector)
     finder.listen(StepListener())  # In place of the recorder, which keeps the finder going
     try:
-        yield lambda: msgspec.json.decode(json.dumps(collector.stored()), type=Facts)
+        with forking():
+            yield lambda: msgspec.json.decode(json.dumps(collector.stored()), type=Facts)
     finally:
         finder.close()
         collector.close()

@@ -34,7 +34,7 @@ def test_the_script_runs_as_under_python_and_the_report_follows(tmp_path):
         model = torch.nn.Linear(2, 2)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
-        for x in torch.utils.data.DataLoader(torch.ones(20, 2), num_workers=1):
+        for x in torch.utils.data.DataLoader(torch.ones(20, 2), num_workers=1, multiprocessing_context="fork"):
             model(x).sum().backward()
             optimizer.step()
             schedule.step()

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from observing import observing
+from observing import forking, observing
 
 from syncscope.findings.report import Finding, Frame, TraceReport, Verdict
 from syncscope.fixes.writers import offers
@@ -61,7 +61,7 @@ def write(files, folder):
 
 def run(folder, words):
     """Gives what the script prints, and its variables."""
-    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
+    with forking(), pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
         patch.chdir(folder)
         patch.setattr(sys, "path", [str(folder), *sys.path])
         patch.setattr(sys, "argv", list(words[1:]))
