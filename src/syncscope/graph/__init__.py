@@ -18,8 +18,8 @@ from syncscope.graph.structure.threads import Threads, classify_threads
 from syncscope.graph.structure.trace_flaws import link_anomalies, recording_anomalies, step_anomalies
 from syncscope.graph.structure.work import Work, link_work
 from syncscope.graph.waiting.awaited_work import StreamWaits, Waits
-from syncscope.graph.waiting.driver_lock import Holdups, find_holdups
-from syncscope.graph.waiting.hidden_waits import unseen_waits
+from syncscope.graph.waiting.driver_lock import HeldCalls, find_held_calls
+from syncscope.graph.waiting.hidden_waits import hidden_wait_anomalies
 from syncscope.graph.waiting.launch_queue import LaunchQueue, measure_queue
 from syncscope.graph.waiting.syncs import Syncs, find_syncs
 from syncscope.trace import Anomaly, Ints, Kind, Mask, Role, Trace
@@ -33,7 +33,7 @@ class Graph(Struct, frozen=True, dict=True):
     queue: LaunchQueue
     syncs: Syncs
     stream_waits: StreamWaits
-    holdups: Holdups
+    held_calls: HeldCalls
     one_off: Spans
     slow_launches: Ints  # Those that come back, with no queue or lock to explain them
     awaiting_requests: Spans
@@ -95,7 +95,7 @@ class Graph(Struct, frozen=True, dict=True):
     def blocked(self) -> Spans:
         """When the step was waiting for the GPU: in a sync, for room in the queue, or behind another thread."""
         syncs = np.flatnonzero(self.threads.in_foreground(self.syncs.thread))
-        calls = self.in_foreground(np.concatenate([self.work.call[self.queue.stalled], self.holdups.call]))
+        calls = self.in_foreground(np.concatenate([self.work.call[self.queue.stalled], self.held_calls.call]))
         return Spans.union(self.syncs.start[syncs], self.syncs.end[syncs]) | self.spans(calls)
 
     @cached_property
@@ -138,15 +138,16 @@ def build_graph(trace: Trace) -> Graph:
     nesting, work = Nesting(trace), link_work(trace)
     threads, queue = classify_threads(trace, nesting, work), measure_queue(trace, work)
     syncs = find_syncs(trace, nesting, work, threads)
-    holdups = find_holdups(trace, syncs, queue)
-    slow = find_slow_calls(trace, nesting, work, syncs, np.concatenate([work.call[queue.stalled], holdups.call]))
+    held_calls = find_held_calls(trace, syncs, queue)
+    slow = find_slow_calls(trace, nesting, work, syncs, np.concatenate([work.call[queue.stalled], held_calls.call]))
     awaiting_requests = find_request_waits(trace, nesting, threads)
     steps = find_steps(trace, nesting, work, threads, syncs)
     loader = find_loader(trace, nesting, threads, steps)
     # A step is of no other kind for having had to wait for its turn.
     not_its_own = awaiting_requests | loader.waits if loader else awaiting_requests
     steps = with_steady_state(steps, trace, work, syncs, slow.one_off, not_its_own)
-    anomalies = *link_anomalies(trace, work), *step_anomalies(steps), *unseen_waits(trace, work, threads, syncs, steps)
+    hidden_waits = hidden_wait_anomalies(trace, work, threads, syncs, steps)
+    anomalies = *link_anomalies(trace, work), *step_anomalies(steps), *hidden_waits
     return Graph(
         trace=trace,
         nesting=nesting,
@@ -155,7 +156,7 @@ def build_graph(trace: Trace) -> Graph:
         queue=queue,
         syncs=syncs,
         stream_waits=Waits(trace, work).between_streams(),
-        holdups=holdups,
+        held_calls=held_calls,
         one_off=slow.one_off,
         slow_launches=slow.recurring_launches,
         awaiting_requests=awaiting_requests,

@@ -86,15 +86,15 @@ def attribute_idle(graph: Graph, collectives: Collectives) -> IdleGaps:
 def _charge_lost_lead(graph: Graph, idle: Spans) -> tuple[Ints, Ints, Ints, Ints]:
     if not len(idle):
         return NONE, NONE, NONE, NONE
-    trace, syncs, holdups = graph.trace, graph.syncs, graph.holdups
+    trace, syncs, held_calls = graph.trace, graph.syncs, graph.held_calls
     recurring = (syncs.start >= graph.steps.bounds[0]) & ~graph.one_off.holds(syncs.start)
     own = np.flatnonzero(syncs.counted & recurring & graph.threads.in_foreground(syncs.thread))
     stalled = graph.in_foreground(graph.work.call[graph.queue.stalled])
-    held = graph.threads.in_foreground(trace.lane[holdups.call])
-    calls = np.concatenate([holdups.call[held], stalled])
+    held = graph.threads.in_foreground(trace.lane[held_calls.call])
+    calls = np.concatenate([held_calls.call[held], stalled])
     start = np.concatenate([syncs.start[own], trace.start[calls]])
     length = np.concatenate([syncs.end[own], trace.end[calls]]) - start
-    sync = np.concatenate([own, holdups.sync[held], np.full(len(stalled), -1)])
+    sync = np.concatenate([own, held_calls.sync[held], np.full(len(stalled), -1)])
     order = np.argsort(start, kind="stable")
 
     # Positions count idle time only. The latest wait is charged first; -2 is the host's own work.

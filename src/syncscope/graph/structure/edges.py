@@ -56,7 +56,7 @@ def _of_work(graph: Graph) -> list[Edges]:
         _edges(Link.STREAM_WAIT, work.event[waits.source], work.event[waits.target], waits.exact),
         _edges(Link.SYNC, work.event[syncs.awaited[waited]], syncs.last_call[waited], syncs.exact[waited]),
         _edges(Link.BACKWARD, graph.forward_of(nodes), nodes, True),
-        _edges(Link.LOCK, syncs.call[graph.holdups.sync], graph.holdups.call, False),
+        _edges(Link.LOCK, syncs.call[graph.held_calls.sync], graph.held_calls.call, False),
         _edges(Link.QUEUE, pick(work.event, making_room), work.call[stalled], False),
         _edges(Link.HAND_OFF, *hand_offs(graph, find_collectives(graph)), False),
     ]

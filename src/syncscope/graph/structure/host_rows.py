@@ -72,7 +72,7 @@ def host_rows(graph: Graph, collectives: Collectives, steps: range) -> HostRows:
     waker = _wakers(graph, kind, thread, begin, finish, own_since, previous)
 
     returns = np.flatnonzero(kind == Row.RETURN)
-    holding_sync = look_up(graph.holdups.call, graph.holdups.sync, np.where(kind == Row.CALL, event, -1))
+    holding_sync = look_up(graph.held_calls.call, graph.held_calls.sync, np.where(kind == Row.CALL, event, -1))
     holder = look_up(sync[returns], returns, holding_sync)
     free_since = np.where(waker >= 0, finish[waker], own_since)
     return HostRows(kind, thread, begin, finish, event, sync, previous, waker, holder, free_since)

@@ -16,12 +16,12 @@ from syncscope.trace import Ints, Trace
 _RELEASE_NS = 500_000
 
 
-class Holdups(Struct, frozen=True):
+class HeldCalls(Struct, frozen=True):
     call: Ints
     sync: Ints  # The row of the copy that held it up
 
 
-def find_holdups(trace: Trace, syncs: Syncs, queue: LaunchQueue) -> Holdups:
+def find_held_calls(trace: Trace, syncs: Syncs, queue: LaunchQueue) -> HeldCalls:
     calls = trace.with_role(*LAUNCHING)
     calls = calls[trace.end[calls] - trace.start[calls] > 10 * queue.typical_launch_ns + 100_000]
     copies = np.flatnonzero((syncs.kind == SyncKind.COPY) | (syncs.kind == SyncKind.PAGEABLE))
@@ -32,4 +32,4 @@ def find_holdups(trace: Trace, syncs: Syncs, queue: LaunchQueue) -> Holdups:
     overlap = released - np.maximum(pick(syncs.start, sync, NEVER), trace.start[calls])
     held = (trace.end[calls] - released < _RELEASE_NS) & (2 * overlap > trace.end[calls] - trace.start[calls])
     held &= (pick(syncs.thread, sync) != trace.lane[calls]) & ~np.isin(calls, syncs.call, kind="table")
-    return Holdups(calls[held], sync[held])
+    return HeldCalls(calls[held], sync[held])

@@ -19,7 +19,7 @@ _SILENCE_NS = NS_PER_MS
 _REACTION_NS = 100_000
 
 
-def unseen_waits(trace: Trace, work: Work, threads: Threads, syncs: Syncs, steps: Steps) -> Iterator[Anomaly]:
+def hidden_wait_anomalies(trace: Trace, work: Work, threads: Threads, syncs: Syncs, steps: Steps) -> Iterator[Anomaly]:
     if not len(work.linked):
         return
     lacks_runtime = not len(syncs) and len(work.orphans) > 0

@@ -37,7 +37,7 @@ class BackgroundCopy(SyncRule):
 
     def advise(self, site: Site, context: Context, syncs: Ints) -> Advice:
         graph = context.graph
-        held = graph.holdups.call[np.isin(graph.holdups.sync, syncs)]
+        held = graph.held_calls.call[np.isin(graph.held_calls.sync, syncs)]
         if not site.on_compute_stream and not len(held):
             return Advice(
                 "A background thread waits for a stream of its own. The step's launches go on meanwhile.",
@@ -55,5 +55,5 @@ class BackgroundCopy(SyncRule):
         graph = context.graph
         own = graph.syncs.own_work[syncs]
         shared = own[np.isin(pick(graph.work.stream, own), graph.compute_streams)]
-        in_the_way = np.isin(own, shared) | np.isin(syncs, graph.holdups.sync)
+        in_the_way = np.isin(own, shared) | np.isin(syncs, graph.held_calls.sync)
         return Remedy(syncs=syncs[in_the_way], off_stream=shared)
