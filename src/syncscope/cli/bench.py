@@ -36,7 +36,11 @@ def _variables(ctx: click.Context, param: click.Parameter, values: tuple[str, ..
     return dict(value.split("=", 1) for value in values)
 
 
-@click.command("bench", context_settings={"allow_interspersed_args": False})
+@click.command(
+    "bench",
+    short_help="Time two versions, and compare their results.",
+    context_settings={"allow_interspersed_args": False},
+)
 @click.option("--before-args", metavar="TEXT", default="", callback=_words, help="More arguments for BEFORE alone.")
 @click.option("--after-args", metavar="TEXT", default="", callback=_words, help="More arguments for AFTER alone.")
 @click.option("--before-env", metavar="NAME=VALUE", multiple=True, callback=_variables, help="A variable for BEFORE.")

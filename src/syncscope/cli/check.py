@@ -19,10 +19,20 @@ def _count(ctx: click.Context, param: click.Parameter, value: float | None) -> f
 @click.command("check", short_help="Fail when a sync comes back, or a budget is broken.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--baseline", metavar="REPORT.json", help="Fail on a new site, or a higher count per step than here.")
-@click.option("--max-syncs-per-step", metavar="N", type=float, callback=_count, help="Accepted syncs do not count.")
-@click.option("--max-predicted-loss", metavar="SHARE", callback=share, help="Of the step, lost to syncs: 0.05 or 5%.")
-@click.option("--max-gpu-idle-share", metavar="SHARE", callback=share, help="Of the recorded steps: 0.2 or 20%.")
-@click.option("--allow-missing-ranks", is_flag=True, default=None, help="Judge a job from only some of its ranks.")
+@click.option(
+    "--max-syncs-per-step",
+    metavar="N",
+    type=float,
+    callback=_count,
+    help="The most syncs in a step. Accepted syncs do not count.",
+)
+@click.option(
+    "--max-predicted-loss", metavar="SHARE", callback=share, help="The most of a step that syncs may cost: 0.05 or 5%."
+)
+@click.option(
+    "--max-gpu-idle-share", metavar="SHARE", callback=share, help="The most that the GPU may be idle: 0.2 or 20%."
+)
+@click.option("--allow-missing-ranks", is_flag=True, default=None, help="Check a job even if some ranks are missing.")
 @click.option("--config", type=click.Path(path_type=Path), help="Read [tool.syncscope] here, not in pyproject.toml.")
 @click.option(
     "--format",
@@ -35,7 +45,7 @@ def _count(ctx: click.Context, param: click.Parameter, value: float | None) -> f
 def command(
     paths: tuple[str, ...], config: Path | None, format_name: str, output: Path | None, **given: object
 ) -> None:
-    """Judge a trace, a folder of ranks or a saved JSON report.
+    """Check the syncs of a trace, a folder of ranks or a saved JSON report.
 
     Options override [tool.syncscope] of pyproject.toml. With no baseline and no budget, any sync in a step fails
     unless it is accepted there. To make a baseline: syncscope analyze PATH --format json -o baseline.json

@@ -15,7 +15,7 @@ from syncscope.cli.output import emit, output_option, progress_bar, refuse_overw
 )
 @output_option
 def command(before: str, after: str, format_name: str, output: Path | None) -> None:
-    """Show the findings that were fixed, are new or changed, and the gain predicted beside the gain achieved.
+    """Show the findings that were fixed, are new or changed. Compare the predicted speedup with the achieved one.
 
     BEFORE and AFTER are each a trace, a folder of ranks or a saved JSON report. To fail a build, use `check`.
     """

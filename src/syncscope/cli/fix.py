@@ -25,7 +25,11 @@ _EXTRA = ("yaml", "tomlkit")
 _OWN_OPTIONS = ("--apply", "--unsafe-fixes", "--budget", "--from")
 
 
-@click.command("fix", context_settings={"allow_interspersed_args": False})
+@click.command(
+    "fix",
+    short_help="Write a patch, time it, and check its results.",
+    context_settings={"allow_interspersed_args": False},
+)
 @click.option("--from", "recording", metavar="RECORDING", help="Run nothing: print every edit for it, untimed.")
 @click.option("--unsafe-fixes", "unsafe", is_flag=True, help="Also change rounding, random streams, checks or logs.")
 @click.option("--apply", is_flag=True, help="Write the edits to the files.")

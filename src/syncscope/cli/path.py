@@ -8,8 +8,8 @@ from syncscope.cli.output import emit_answer, output_option, progress_bar, refus
 
 @click.command("path")
 @click.argument("trace")
-@click.option("--step-number", metavar="N", type=int, help="As the report numbers it.  [default: a typical one]")
-@click.option("--step", type=click.IntRange(min=0), help="By its place in the trace, counted from 0.")
+@click.option("--step-number", metavar="N", type=int, help="The step's number in the report.  [default: a typical one]")
+@click.option("--step", type=click.IntRange(min=0), help="The step's position in the trace, counted from 0.")
 @format_option
 @output_option
 def command(trace: str, step_number: int | None, step: int | None, format_name: str, output: Path | None) -> None:

@@ -22,7 +22,10 @@ from syncscope.running.recording import record
 _NOTHING_RECORDED = 2
 
 
-@click.command(context_settings={"allow_interspersed_args": False, "show_default": True})
+@click.command(
+    short_help="Record an unchanged program, and print the report.",
+    context_settings={"allow_interspersed_args": False, "show_default": True},
+)
 @click.option(
     "-o",
     "--output",
@@ -31,16 +34,20 @@ _NOTHING_RECORDED = 2
     help="The folder for the traces, one for each rank.",
 )
 @click.option("-m", "is_module", is_flag=True, help="COMMAND is a module, as with python -m.")
-@click.option("--steps", type=click.IntRange(1), help=f"Steps to record, if not {Settings.steps}. Fixes the window.")
+@click.option(
+    "--steps",
+    type=click.IntRange(1),
+    help=f"Steps to record, {Settings.steps} by default. If set, no later steps replace them.",
+)
 @click.option(
     "--skip",
     type=click.IntRange(0),
-    help=f"Steps to leave alone at the start, if not {Settings.skip}. Fixes the window.",
+    help=f"Steps to skip at the start, {Settings.skip} by default. If set, no later steps are recorded.",
 )
 @click.option(
     "--timed",
     type=click.IntRange(0),
-    help=f"Steps to time with no profiler, if not {Settings.timed}. Fixes the window.",
+    help=f"Steps to time with no profiler, {Settings.timed} by default. If set, no later steps are recorded.",
 )
 @click.option(
     "--step-on",

@@ -6,7 +6,7 @@ from syncscope.cli.options import format_option, scheduler_option, workers_optio
 from syncscope.cli.output import emit_answer, output_option, progress_bar, refuse_overwrite
 
 
-@click.command("scaling")
+@click.command("scaling", short_help="Compare runs with different numbers of ranks.")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN RUN...")
 @click.option("--per-rank-batch", is_flag=True, help="Each rank kept its batch size, so the global batch grew.")
 @format_option

@@ -10,20 +10,22 @@ from syncscope.errors import missing_extra
 _POSITIVE = click.IntRange(min=1)
 
 
-@click.command(context_settings={"show_default": True})
-@click.option("--port", type=click.IntRange(0, 65535), default=8765, help="0 takes a free one.")
+@click.command(short_help="Start the upload server.", context_settings={"show_default": True})
+@click.option("--port", type=click.IntRange(0, 65535), default=8765, help="0 takes a free port.")
 @click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
     default="syncscope-data",
     help="Where uploads are kept.",
 )
-@click.option("--host", default="127.0.0.1", help="The address to listen on. Any but loopback needs a token.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on. Any except loopback needs a token.")
 @click.option("--token", envvar="SYNCSCOPE_TOKEN", show_envvar=True, help="The secret that visitors must give.")
-@click.option("--allow-host", multiple=True, metavar="NAME", help="Another name that the server is reached by.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="Another host name that the server accepts.")
 @click.option("--max-upload-mb", type=_POSITIVE, default=2000, help="The largest upload.")
 @click.option("--workers", type=_POSITIVE, default=2, help="Analyses at once.")
-@click.option("--time-limit", type=click.FloatRange(0, 1e6, min_open=True), default=600, help="Seconds an analysis.")
+@click.option(
+    "--time-limit", type=click.FloatRange(0, 1e6, min_open=True), default=600, help="Seconds for one analysis."
+)
 @click.option("--memory-limit-mb", type=_POSITIVE, default=4000, help="For each worker, on Linux.")
 def command(
     port: int,

@@ -33,7 +33,7 @@ from syncscope.watch.layout import DEFAULT_FOLDER, DEFAULT_FORMATS, SUFFIXES
     type=click.FloatRange(0.01, 86400),
     default=2,
     show_default=True,
-    help="Between scans.",
+    help="The time between scans.",
 )
 @click.option(
     "--patience",
@@ -41,14 +41,14 @@ from syncscope.watch.layout import DEFAULT_FOLDER, DEFAULT_FORMATS, SUFFIXES
     type=click.FloatRange(0),
     default=60,
     show_default=True,
-    help="How long an unfinished file may stand still before it is reported as cut off or failed.",
+    help="How long to wait for an unfinished file that does not change. Then it is reported as cut off or failed.",
 )
 def command(
     logs: Path, output: Path | None, formats: tuple[str, ...], once: bool, interval: float, patience: float
 ) -> None:
     """Write a report for each trace in DIR and its subfolders, with an index, until Ctrl-C.
 
-    It waits for files that are still being written, carries on past a bad one, and redoes nothing after a restart.
+    It waits for files that are still being written, continues after a bad one, and repeats no work after a restart.
     """
     from syncscope.read.files.log_directory import SETTLE_SECONDS
     from syncscope.render.plain import printable

@@ -19,7 +19,7 @@ FUSE_ATTENTION = Recipe(
         "which divides by the root of the head size itself; in its boolean mask, True means attend. In transformers, "
         'pass attn_implementation="sdpa".'
     ),
-    gives_up="The attention weights are not returned, and rounding and dropout's random stream differ.",
+    gives_up="The attention weights are not returned, and rounding and dropout's random numbers change.",
     example=Example(
         before="q, k, v = x[:192].view(3, 1, 4, 64, 64)\ny = (q @ k.mT / 64**0.5).softmax(-1) @ v",
         after="q, k, v = x[:192].view(3, 1, 4, 64, 64)\ny = torch.nn.functional.scaled_dot_product_attention(q, k, v)",
@@ -34,7 +34,7 @@ FIT_FUSED_ATTENTION = Recipe(
         "channel) with a head size that is a multiple of 8, not in float64, and check that no sdpa_kernel() forbids "
         "the fused ones."
     ),
-    gives_up="Rounding and dropout's random stream differ.",
+    gives_up="Rounding and dropout's random numbers change.",
     example=Example(
         setup="from torch.nn.functional import scaled_dot_product_attention",
         before="q = x.view(16, 64, 64)\ny = scaled_dot_product_attention(q, q, q)",
@@ -69,7 +69,7 @@ def _write(request: Request) -> Change:
             change.doubt("Dropout draws other random numbers.")
             change.redraws = True
         if "attn_mask" in attention.options:
-            change.doubt("A row that is masked whole gives zeros, where it gave NaN or an even mix.")
+            change.doubt("A fully masked row gives zeros, where it gave NaN or an even mix.")
     if not change.edits:
         raise DeclinedError("no softmax between two products was found whose weights are used for nothing else")
     return change

@@ -11,7 +11,9 @@ from syncscope.source.edits import DeclinedError
 from syncscope.source.settings import Value
 
 _AUTOCAST = 'with torch.autocast("cuda", torch.bfloat16):'
-_FEWER_BITS = "This changes the numbers: the model computes with 7 bits of mantissa, from 23. The weights stay float32."
+_FEWER_BITS = (
+    "This changes the numbers: the model computes with 7 bits of mantissa instead of 23. The weights stay float32."
+)
 _FEWEST_PARAMETERS = 1_000_000  # A smaller model's kernels are too short to gain, and the casts add launches.
 _SWITCHES: dict[str, tuple[str, Value]] = {
     "lightning": ("precision", "bf16-mixed"),

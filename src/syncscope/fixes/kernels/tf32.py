@@ -7,7 +7,7 @@ from syncscope.fixes.writing import Request, Writer
 from syncscope.source.edits import DeclinedError
 
 _ALLOW = 'torch.set_float32_matmul_precision("high")'
-_FEWER_BITS = "This changes the numbers: the products' inputs are rounded to 10 bits of mantissa, from 23."
+_FEWER_BITS = "This changes the numbers: the products' inputs are rounded to 10 bits of mantissa instead of 23."
 
 ALLOW_TF32 = Recipe(
     kind="allow-tf32",

@@ -27,7 +27,7 @@ _HOW = (
     "{first}Run the network through `" + _COMPILE + "`, which replays its launches as a CUDA graph. "
     "Checkpoints still save `model`."
 )
-ROUNDING = "Some rounding and the random stream differ, and the first steps take a minute or so to compile."
+ROUNDING = "Rounding and random numbers change. The first steps take about a minute to compile."
 
 CAPTURE = Recipe(
     kind="cuda-graph",

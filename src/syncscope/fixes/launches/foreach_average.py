@@ -17,7 +17,7 @@ FOREACH_AVERAGE = Recipe(
     kind="foreach-average",
     sentence=(
         "Update all tensors in one call: `torch._foreach_lerp_(averages, weights, 1 - decay)`, on two lists that you "
-        "make once, under torch.no_grad(). For another update, use its torch._foreach_ twin."
+        "make once, under torch.no_grad(). For another update, use its torch._foreach_ version."
     ),
     gives_up="The last bits of the average may differ.",
     example=Example(

@@ -44,7 +44,10 @@ _OTHER_CACHES = (
 
 def _write(request: Request) -> Change:
     request.need("transformers", "4.38")
-    gives_up = "The last bits differ, which can tip a token. Each new batch size or length compiles for a minute or so."
+    gives_up = (
+        "The last bits differ, which can change a generated token. Each new batch size or length compiles for a "
+        "minute or so."
+    )
     change = Change("Generate with a static cache", [], gives_up, may_cost=True)
     for call in _calls(request):
         if found := next((name for name in _OTHER_CACHES if syntax.keyword(call, name)), None):

@@ -63,7 +63,7 @@ CAPTURE_UNDER = {
         kind="trainer-cuda-graph",
         sentence=(
             f"{{first}}Pass `{_TRAINER_GRAPH}` to TrainingArguments, which replays the launches as a CUDA graph. It "
-            "pays only if the batches come in a few shapes."
+            "helps only if the batches have just a few different shapes."
         ),
         defaults={"first": ""},
         owner="setting",

@@ -11,14 +11,14 @@ from syncscope.source.python import text_of
 _EPOCH = "sums.append(sum(each.sum() for each in loader))"
 
 _HARMS = (
-    "Workers keep their copy of the data set, so new labels, transforms or sizes do not reach them. All loops over the "
-    "loader share one iterator, so a second loop ends the first. After the first epoch, shuffling and dropout draw "
-    "other numbers."
+    "Workers keep their copy of the data set, so new labels, transforms or sizes do not reach them. All loops over "
+    "the loader share one iterator, so a second loop ends the first. After the first epoch, the shuffling and "
+    "dropout's random numbers change."
 )
 
 KEEP_WORKERS = Recipe(
     kind="persistent-workers",
-    sentence="Give the DataLoader `persistent_workers=True`, so that its workers outlive an epoch.",
+    sentence="Give the DataLoader `persistent_workers=True`, so that its workers are kept between epochs.",
     owner="setting",
     gives_up=_HARMS,
     example=Example(

@@ -25,9 +25,9 @@ _WORKERS = Example(
     after="sums.append(next(batches).sum())",
     result="sums",
 )
-_NEEDS_GUARD = "On macOS, Windows and Python 3.14, the script's loop must stand under if __name__ == '__main__'."
+_NEEDS_GUARD = "On macOS, Windows and Python 3.14, the script's loop must be inside if __name__ == '__main__'."
 _SAMPLES_MAY_DIFFER = (
-    "Random augmentations draw other numbers, and an IterableDataset must split itself between workers. Workers keep "
+    "More workers change the random augmentations. An IterableDataset must split its data among them. Workers keep "
     "their own copy of the data set, and do not see it change. Clone any batch that you keep, or it holds a file "
     "open. " + _NEEDS_GUARD
 )

@@ -38,7 +38,7 @@ ASSIGN_WITH_WHERE = Recipe(
 STATIC_NONZERO = Recipe(
     kind="static-nonzero",
     sentence=(
-        "Keep the mask and use torch.where(mask, a, b). If you need indices and know their greatest number, use "
+        "Keep the mask and use torch.where(mask, a, b). If you need indices and know their maximum count, use "
         "`torch.nonzero_static(mask, size=N)`; it pads with -1, which you must not use as an index. On a GPU it needs "
         "torch 2.6."
     ),

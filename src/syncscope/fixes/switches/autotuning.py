@@ -9,7 +9,7 @@ _CONVOLVE = "y = layer(x[None, None, : 64 + step])"
 
 AUTOTUNING_OFF = Recipe(
     kind="autotuning-off",
-    sentence=("{lead} `torch.backends.cudnn.benchmark = False`: the search pays only where sizes repeat."),
+    sentence=("{lead} `torch.backends.cudnn.benchmark = False`: the search helps only if sizes repeat."),
     defaults={"lead": "Pad or resize the inputs to a few fixed sizes. If cuDNN's autotuning is on, also set"},
     gives_up="Another algorithm may round differently.",
     example=Example(

@@ -64,7 +64,7 @@ def _write_to_none(request: Request) -> Change:
 def _write_no_grad(request: Request) -> Change:
     if any(event.kind == "backward" for step in request.known.steps for event in step):
         raise DeclinedError("the program has a backward pass")
-    change = Change("Call the model without gradients", [], "A backward pass through its outputs raises.")
+    change = Change("Call the model without gradients", [], "A backward pass through its outputs raises an error.")
     for use in models.uses(request):
         call = request.call_at(use.call.stack)
         if not isinstance(statement := syntax.statement_of(call), ast.Assign | ast.Return | ast.Expr):

@@ -102,8 +102,8 @@ def _write_buffers(request: Request) -> Change:
         ]
         waits.check(change, request, call)
         change.doubt(
-            "The constant now lasts: a change in place stays, model.half() converts it, and a whole model that was "
-            "pickled before lacks it."
+            "The constant becomes a buffer. A change in place stays, and model.half() converts it. A whole model that "
+            "was pickled earlier does not have it."
         )
         target = getattr(request.statement, "targets", [None])[0]
         for node in ast.walk(method):

@@ -12,7 +12,7 @@ from syncscope.source.edits import DeclinedError
 KEEP_THE_CACHE = Recipe(
     kind="remove-empty-cache",
     sentence=(
-        "Take empty_cache() out of the loop: it frees nothing that PyTorch could not reuse. If you added it against "
+        "Take empty_cache() out of the loop: it frees nothing that PyTorch could not reuse. If you added it to avoid "
         "running out of memory, {instead}."
     ),
     defaults={"instead": "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True instead"},

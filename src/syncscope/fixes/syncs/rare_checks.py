@@ -12,13 +12,13 @@ from syncscope.source.python import text_of
 CHECK_RARELY = Recipe(
     kind="check-rarely",
     sentence=(
-        "Remember it on the GPU: `bad = bad | ~torch.isfinite({value}).all()`, starting from False. Test bad every N "
-        "steps, and before each checkpoint. If the check only ends the run, "
-        "`torch._assert_async(torch.isfinite({value}).all())` does that with no wait. If it skips the batch, it has to "
-        "stay."
+        "Keep the result on the GPU: `bad = bad | ~torch.isfinite({value}).all()`, starting from False. Test bad "
+        "every N steps, and before each checkpoint. If the check only ends the run, "
+        "`torch._assert_async(torch.isfinite({value}).all())` does that with no wait. If it skips the batch, it has "
+        "to stay."
     ),
     defaults={"value": "loss"},
-    gives_up="Stopping at the very step: up to N bad updates reach the weights first.",
+    gives_up="The immediate stop: up to N bad updates reach the weights first.",
     example=Example(
         setup="bad = False",
         before="loss = x.mean() / (step != 2)\nif not torch.isfinite(loss):\n    bad = True",

@@ -12,7 +12,7 @@ from syncscope.source import editing, scopes, syntax, values
 from syncscope.source.edits import DeclinedError, Edit
 from syncscope.source.python import text_of
 
-_WHERE_NOT = " Keep the wait on Apple's GPUs, and on a side stream that no other waits for."
+_WHERE_NOT = " Keep the wait on Apple's GPUs, and on a side stream that no other stream waits for."
 _SUMS = "sums = []"
 _LARGE = f"{_SUMS}\ndataset = torch.randn(8, 2048, 1024)"
 
@@ -39,8 +39,8 @@ _ASYNC_UPLOAD = 'sums.append(next(batches).to("cuda", non_blocking=True).sum())'
 PIN_LOADER_AND_UPLOAD = Recipe(
     kind="pin-loader-and-upload",
     sentence=(
-        "If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it. Then "
-        "pass `non_blocking=True` here. It takes both." + _WHERE_NOT
+        "If the tensor comes from the DataLoader, give the loader `pin_memory=True`. Otherwise call .pin_memory() on "
+        "it. Then pass `non_blocking=True` here. You need both." + _WHERE_NOT
     ),
     example=Example(
         setup=_LOADER,
@@ -53,7 +53,7 @@ PIN_LOADER_AND_UPLOAD = Recipe(
 
 PIN_LOADER = Recipe(
     kind="pin-loader",
-    sentence="If the tensor comes from the DataLoader, give that `pin_memory=True`; else call .pin_memory() on it.",
+    sentence="If the tensor comes from a DataLoader, give the loader `pin_memory=True`. Else call .pin_memory().",
     owner="setting",
     one_edit=True,
     example=Example(setup=_LOADER, once=_PINNED_LOADER, before=_ASYNC_UPLOAD, after=_ASYNC_UPLOAD, result="sums"),
@@ -80,7 +80,7 @@ UPLOAD_WITHOUT_WAITING = Recipe(
 
 
 _REFILLED = "If the host's tensor is pinned and filled again before the copy has run, the GPU gets the new values."
-_NOT_PINNABLE = "A loader whose batches hold GPU tensors raises when it pins them."
+_NOT_PINNABLE = "A loader whose batches hold GPU tensors raises an error when it pins them."
 _FILLED = ("torch.zeros", "torch.ones", "torch.full", "torch.eye", "torch.arange")
 _MADE_ON_HOST = (*_FILLED, "torch.rand", "torch.randn", "torch.randint", "torch.randperm")
 _NEW = (*_MADE_ON_HOST, "torch.tensor", "torch.stack", "torch.cat")  # The last three may be on the GPU already.

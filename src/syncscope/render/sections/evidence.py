@@ -37,7 +37,7 @@ def regions(trace: TraceReport) -> Section:
     return Section(
         title="Regions",
         hint=f"For one call of each, {with_profiler(trace)}.",
-        columns=["Label", "Passes", "Host time", "Of that, blocked", "GPU time launched"],
+        columns=["Label", "Calls", "Host time", "Of that, blocked", "GPU time launched"],
         rows=[
             (each.name, f"{each.count:,}", *_each(each.count, each.host_ms, each.blocked_ms, each.gpu_ms))
             for each in trace.regions

@@ -20,7 +20,7 @@ REDUCE_ONCE = Recipe(
 COMPRESS = Recipe(
     kind="compress-gradients",
     sentence="Send the gradients as bf16: `model.register_comm_hook(None, bf16_compress_hook)`.",
-    gives_up="This rounds the gradients to 7 bits of mantissa, from 23.",
+    gives_up="This rounds the gradients to 7 bits of mantissa instead of 23.",
     example=wrapping(
         _IMPORT + "assert torch.cuda.is_available()  # DDP refuses this hook without NCCL.",
         _WRAP,

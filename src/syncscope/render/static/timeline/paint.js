@@ -19,7 +19,7 @@ export function layOut(timeline, everything) {
     if (queue && group.on_gpu) {
       add("heading", {
         label: "Launch queue",
-        note: "work that the host has handed over and the GPU has not finished",
+        note: "work that the host has launched and the GPU has not finished",
       });
       add("queue", { queue, label: `Peak ${amount(queue.peak)}` });
       queue = null;
