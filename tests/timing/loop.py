@@ -3,10 +3,12 @@
 import copy
 import os
 import time
+from contextlib import nullcontext
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
+from torch.utils.flop_counter import FlopCounterMode
 
 change = set(os.environ.get("CHANGE", "").split("+"))
 torch.set_num_threads(1)
@@ -59,7 +61,8 @@ for epoch in range(int(os.environ.get("EPOCHS", 1000))):
         with torch.autocast("cpu", enabled="bf16" in change):
             loss = nn.functional.cross_entropy(forward(x), y.roll(1) if "labels" in change else y) * weight
         scaler.scale(loss).backward()
-        scaler.step(optimizer)
+        with FlopCounterMode(display=False) if "under_a_mode" in change and step == 2 else nullcontext():
+            scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
         scheduler.step()

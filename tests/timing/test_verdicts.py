@@ -28,7 +28,7 @@ def verdict(monkeypatch):
 @pytest.mark.parametrize(
     ("before", "after", "status", "envelope"),
     [
-        ("", "regrouped+scaled+logs_less", "identical", "reruns"),
+        ("", "regrouped+scaled+logs_less+under_a_mode", "identical", "reruns"),
         ("", "fused", "rounding", "rounding"),
         ("deep", "deep+bf16", "rounding", "rounding"),
         ("augmented", "augmented+workers", "within-variation", "seeds"),

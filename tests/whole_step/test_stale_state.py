@@ -390,6 +390,27 @@ def test_two_optimizers(agrees):
     assert agrees(program).replays >= 14
 
 
+def test_what_an_eager_call_uploads_is_no_constant_of_the_graph(agrees):
+    class Uploading(torch.optim.SGD):
+        def step(self):
+            torch.tensor([7.0]).to(self.param_groups[0]["params"][0].device)
+            super().step()
+
+    def program(t):
+        t.optimizer = Uploading(t.model.parameters(), 0.1)
+
+        @graphed
+        def step(x):
+            t.optimizer.zero_grad()
+            t.loss(x).backward()
+            eagerly(t.optimizer.step)
+            return x * torch.tensor([2.0], device=x.device)
+
+        return t.results([step(t.batch()) for _ in range(10)])
+
+    assert agrees(program).replays >= 5
+
+
 def test_an_lstm_with_its_state_and_an_update_by_hand(agrees):
     def program(t):
         t.use(nn.LSTM(4, 8, 2, dropout=0.2) if t.device == "cuda" else nn.GRU(4, 8))
@@ -548,7 +569,7 @@ def test_a_failed_capture_loses_nothing_and_is_told_once(agrees, capsys, failure
         def loss(x):
             t.model[0].requires_grad_(False)
             value = t.loss(x)
-            if torch.cuda.is_current_stream_capturing() if x.is_cuda else _is_simulated_capture():
+            if torch._C._cuda_isCurrentStreamCapturing() if x.is_cuda else _is_simulated_capture():
                 failure(x)
             t.model[0].requires_grad_(True)
             return value

@@ -3,10 +3,11 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
+import torch.utils._python_dispatch
 
 AnyFunction = Callable[..., Any]
 _Function = TypeVar("_Function", bound=AnyFunction)
@@ -25,6 +26,11 @@ is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None)
 def compiled_frames() -> int:
     """How many functions torch.compile has compiled, or begun to."""
     return int(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
+
+
+def outside_dispatch_modes() -> AbstractContextManager[object]:
+    dispatch: Any = torch.utils._python_dispatch
+    return dispatch._disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()
 
 
 @contextmanager

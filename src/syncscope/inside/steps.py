@@ -16,13 +16,19 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.utils._python_dispatch
 from torch.utils.data import dataloader, get_worker_info
 
 from syncscope.inside.orders import STEP_SOURCES
-from syncscope.inside.patching import AnyFunction, GradScaler, compiled_frames, cuda, is_compiling, patched, uncompiled
-
-python_dispatch: Any = torch.utils._python_dispatch
+from syncscope.inside.patching import (
+    AnyFunction,
+    GradScaler,
+    compiled_frames,
+    cuda,
+    is_compiling,
+    outside_dispatch_modes,
+    patched,
+    uncompiled,
+)
 
 _TAKEOVER_CALLS = 4
 
@@ -296,7 +302,7 @@ def _outside_modes(source: str) -> Iterator[None]:
             if "cuda_graph" in getattr(watcher := sys.getprofile(), "__module__", ""):
                 sys.setprofile(None)
                 stack.callback(lambda: None if sys.getprofile() else sys.setprofile(watcher))
-            stack.enter_context(python_dispatch._disable_current_modes())
+            stack.enter_context(outside_dispatch_modes())
         yield
 
 

@@ -316,8 +316,13 @@ class _Graph:
             self.constants.append(made.detach().clone() if _on_gpu(made) else None)
             return made
 
+        def call(method: Callable[..., object], args: tuple[object, ...]) -> None:
+            count = len(self.constants)
+            method(*args)
+            del self.constants[count:]  # The capture leaves the call out, and its uploads with it.
+
         self.constants = []
-        with self._on_side_stream(keep), _inside(lambda method, args: method(*args), keep):
+        with self._on_side_stream(keep), _inside(call, keep):
             result = run()
         self.is_warm = True
         return result

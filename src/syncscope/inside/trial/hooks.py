@@ -29,16 +29,19 @@ class Hooks:
             act, self.before_first_work = self.before_first_work, None
             act()
 
-    def hook(self, owner: object, name: str, around: Around) -> None:
-        setattr(owner, name, self.wrapped(name, getattr(owner, name), around))
+    def hook(self, owner: object, name: str, around: Around, *, under_modes: bool = False) -> None:
+        setattr(owner, name, self.wrapped(name, getattr(owner, name), around, under_modes=under_modes))
 
-    def wrapped(self, name: str, function: AnyFunction, around: Around) -> AnyFunction:
-        """Of the calls under one name, `around` sees only the outermost."""
+    def wrapped(self, name: str, function: AnyFunction, around: Around, *, under_modes: bool = False) -> AnyFunction:
+        """Of the calls under one name, `around` sees only the outermost.
+
+        With `under_modes` it also sees those under a dispatch mode, and must keep its own work out of that mode.
+        """
 
         @functools.wraps(function)
         @uncompiled(callees=False)
         def observed(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or name in self._running or not self.can_observe():
+            if is_compiling() or name in self._running or not self.can_observe(under_modes=under_modes):
                 return function(*args, **kwargs)
             self._running.add(name)
             try:
@@ -49,11 +52,12 @@ class Hooks:
         return observed
 
     @uncompiled(callees=True)
-    def can_observe(self) -> bool:
+    def can_observe(self, *, under_modes: bool = False) -> bool:
         """Not while a graph is captured or traced, since our kernels would become part of it."""
         if get_worker_info() is not None:
             return False
-        if is_capturing() or torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack():
+        is_in_mode = torch._C._len_torch_dispatch_stack() and not under_modes
+        if is_capturing() or torch._C._get_tracing_state() or is_in_mode:
             self._note_hidden()
             return False
         return True

@@ -1,10 +1,11 @@
 """Notes each loss, and what each optimizer is about to do: to which parameters, with which settings and gradients."""
 
+from functools import partial
 from typing import Any
 
 import torch
 
-from syncscope.inside.patching import AnyFunction, GradScaler, uncompiled
+from syncscope.inside.patching import AnyFunction, GradScaler, outside_dispatch_modes, uncompiled
 from syncscope.inside.trial.census import Census
 from syncscope.inside.trial.hooks import Arguments, Hooks, Keywords
 from syncscope.inside.trial.journal import Journal
@@ -25,11 +26,13 @@ class Updates:
         hooks.hook(torch.autograd, "backward", self._backward)
         hooks.hook(GradScaler, "scale", self._scale)
         # After an overflow a scaler leaves out the optimizer's step, unless that is fused.
-        hooks.hook(GradScaler, "step", self._update)
+        hooks.hook(GradScaler, "step", self._update, under_modes=True)
         # torch wraps the step of each optimizer class once, when the first instance is made.
         kind: Any = torch.optim.Optimizer
         wrap = kind.profile_hook_step
-        kind.profile_hook_step = staticmethod(lambda step: hooks.wrapped("step", wrap(step), self._update))
+        # A patch's helper watches some steps through a mode. Their updates are real, and must be counted.
+        observed = partial(hooks.wrapped, "step", around=self._update, under_modes=True)
+        kind.profile_hook_step = staticmethod(lambda step: observed(wrap(step)))
 
     def forget(self) -> None:
         """The journal has lost the sets of parameters."""
@@ -84,18 +87,19 @@ class Updates:
 
     @uncompiled(callees=True)
     def _note_update(self, optimizer: Any, scale: torch.Tensor | None) -> None:
-        self._varying.restore()
-        if self._journal.is_thorough:
-            self._census.refresh()
-            self._snapshots.note_start()
-        everything = []
-        for group in optimizer.param_groups:
-            if updated := [each for each in group["params"] if each.grad is not None]:
-                settings = {name: _kept(value) for name, value in group.items() if name not in _NOT_SETTINGS}
-                self._journal.note("update", "", {"set": self._set_of(updated), "settings": settings})
-                everything += updated
-        if self._journal.is_thorough:
-            self._note_gradients(everything, scale)
+        with outside_dispatch_modes():
+            self._varying.restore()
+            if self._journal.is_thorough:
+                self._census.refresh()
+                self._snapshots.note_start()
+            everything = []
+            for group in optimizer.param_groups:
+                if updated := [each for each in group["params"] if each.grad is not None]:
+                    settings = {name: _kept(value) for name, value in group.items() if name not in _NOT_SETTINGS}
+                    self._journal.note("update", "", {"set": self._set_of(updated), "settings": settings})
+                    everything += updated
+            if self._journal.is_thorough:
+                self._note_gradients(everything, scale)
 
     def _note_gradients(self, parameters: list[torch.Tensor], scale: torch.Tensor | None) -> None:
         found = zip(self._census.keys_of(parameters), (plain(each.grad) for each in parameters), strict=True)
