@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from syncscope.timing import budget
+from syncscope.timing import budget, doubts
 from syncscope.timing.agreement import Record, Runs, judge, variation_for
 from syncscope.timing.agreement.envelope import Drift, compare_points, distance, factor_for, first_outside
 from syncscope.timing.agreement.facts import are_alike
 from syncscope.timing.agreement.lines import parse_line
 from syncscope.timing.interval import Estimate
-from syncscope.timing.measured import Memory
+from syncscope.timing.measured import Measured, Memory
 from syncscope.timing.summary import gate_outcome, without_turn_starts
 from syncscope.timing.timetable import can_shorten
 
@@ -324,3 +324,11 @@ def test_how_many_more_rounds_the_time_allows(left, rounds):
 def test_loaders_are_cut_beyond_all_prefetching_and_only_from_the_same_place(taken, cut):
     passes = [[{"length": 900, "taken": 40, "handed": 40}], [{"length": 900, "taken": taken, "handed": 64}]]
     assert can_shorten(passes) == cut
+
+
+def test_a_graphs_message_is_found_behind_a_progress_bar():
+    run = Measured("after", 0, is_judged=True)
+    run.records = {0: Record()}
+    run.records[0].take([(9, "printed", "", "\r 4%| | 9/200cuda_graph: step runs eagerly: `rate` changes")])
+    notes = doubts.of_version("after", [], [[1.0]], range(1, 2), 1, run)
+    assert [*notes] == ["In the after version, step runs eagerly: `rate` changes."]

@@ -194,6 +194,30 @@ def test_a_python_value_that_the_step_reads(agrees, value):
     assert agrees(program).replays >= 8
 
 
+SETTINGS = None
+
+
+@pytest.mark.parametrize("change", ["field", "object", "all fields"])
+def test_of_a_global_object_only_the_field_that_is_read_counts(agrees, monkeypatch, change):
+    def renew():
+        if change == "object":
+            monkeypatch.setitem(globals(), "SETTINGS", Settings())
+        elif change == "all fields":
+            SETTINGS.__dict__ = {}
+        SETTINGS.weight = 3.0
+
+    def program(t):
+        monkeypatch.setitem(globals(), "SETTINGS", Settings())
+
+        def before(step):
+            SETTINGS.mean = step  # The step reads a `mean` too, but another object's.
+            at(12, renew)(step)
+
+        return t.run(before=before, loss=lambda x: t.loss(x) * SETTINGS.weight)
+
+    assert agrees(program).replays >= 14
+
+
 def test_the_step_number_makes_it_eager_and_says_so_once(agrees, capsys):
     def program(t):
         state = SimpleNamespace()

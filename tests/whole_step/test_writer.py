@@ -198,6 +198,46 @@ LOOPS = {
             optimizer2.step()
             weight = loss.item()
         """,
+    "a loop over time, which sums its losses": """
+        def train(x):
+            state = x.new_zeros(4)
+            optimizer.zero_grad()
+            loss = 0
+            for row in x:
+                state = maker(state + row)
+                loss += model(state).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss.item() + state.sum().item()
+
+        log = [train(batch.to(device)) for batch in batches]
+        """,
+    "outputs that are gathered in a list": """
+        for batch in batches:
+            x = batch.to(device)
+            outputs = []
+            for row in x:
+                outputs.append(model(row))
+            loss = torch.stack(outputs).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            log.append(loss.item())
+        """,
+    "noise from a tensor's constructor, between two passes": """
+        Tensor = torch.cuda.FloatTensor if device == "cuda" else torch.FloatTensor
+        for batch in batches:
+            z = Tensor(np.random.normal(0, 1, (6, 4)))
+            optimizer2.zero_grad()
+            model(maker(z)).mean().backward()
+            optimizer2.step()
+            sizes = np.random.rand(6, 1)
+            scales = Tensor(sizes)
+            z = Tensor(np.random.normal(0, 1, (6, 4)))
+            optimizer.zero_grad()
+            model(z * scales).mean().backward()
+            optimizer.step()
+        """,
     "a rollout and indices from the host": """
         class Environment:
             def step(self, action):

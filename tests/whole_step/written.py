@@ -37,6 +37,8 @@ def facts_of(file, name, never=()):
             events.append(Event(kind=kind, stack=stack, holder=holder, grad_enabled=has_grad))
         if syntax.method(call) in ("to", "to_device") and "_like" not in text:
             transfers.append(Transfer(stack=stack, operation="to", values=_HOST, target="cuda"))
+        elif text == "Tensor":
+            transfers.append(Transfer(stack=stack, operation="sync"))
         elif syntax.method(call) in ("item", "cpu"):
             transfers.append(Transfer(stack=stack, operation=syntax.method(call), values=_GPU))
     for node in syntax.nodes(file.tree, ast.Subscript):

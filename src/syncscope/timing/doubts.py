@@ -49,7 +49,8 @@ def of_version(
     if first is None:
         return
     said = (text for record in first.records.values() for _, _, text in record.events["printed"])
-    for text in dict.fromkeys(each.removeprefix(_GRAPH_HELPER) for each in said if each.startswith(_GRAPH_HELPER)):
+    # A progress bar may have begun the line.
+    for text in dict.fromkeys(each.partition(_GRAPH_HELPER)[2] for each in said if _GRAPH_HELPER in each):
         yield f"In the {side} version, {text.rstrip('.')}."
     later = range(steps.stop, first.last_step + 1)
     untimed = dict(zip(later, first.times(later), strict=False))

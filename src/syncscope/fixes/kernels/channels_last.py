@@ -63,7 +63,7 @@ def _conversion(request: Request, model: Model, made: ast.Call) -> Edit:
     if not isinstance(statement, ast.Assign) or statement.value is not made:
         return editing.replace(made, made, _CONVERT)
     owners = [facts.models[model.owner]] if model.owner is not None else []
-    stacks = [each.origin.stack for each in (*owners, *facts.optimizers)]
+    stacks = [each.origin.stack for each in owners] + [each.origin.stack for each in facts.optimizers]
     stacks += [call.stack for each in (model, *owners) for call in each.calls]
     too_late = [node for stack in stacks for node in map(request.node_at, stack) if node]
     holder, block, last = text_of(statement.targets[0]), syntax.block_of(statement), None

@@ -17,7 +17,7 @@ The optimizer stays outside, and launches its update while the GPU runs the grap
 checkpoints are those of the eager program. Set CUDA_GRAPH=0 to run every step eagerly.
 """
 
-# ruff: noqa: B905  (Python 3.9 has no zip(strict=))
+# ruff: noqa: B905, RUF007  (for Python 3.9)
 # mypy: allow-untyped-calls
 from __future__ import annotations
 
@@ -373,12 +373,12 @@ class _Graph:
 
     def replay(self, values: list[Any], run: Callable[[], Any]) -> Any:
         draws: deque[Tensor] = deque()
-        for upload, own in self.draws:
+        for upload, static in self.draws:
             draws.append(upload())
-            if _layout(draws[-1]) != _layout(own):  # The eager step takes the numbers that are drawn already.
+            if _layout(draws[-1]) != _layout(static):  # The eager step takes the numbers that are drawn already.
                 with _inside(lambda method, args: method(*args), lambda each: draws.popleft() if draws else each()):
                     return run()
-        _copy([own for _, own in self.draws], [*draws])
+        _copy([static for _, static in self.draws], [*draws])
         self.replays += 1
         given = _tensors([values[at] for at in self.fed])
         _copy(self.inputs, given)
@@ -524,7 +524,7 @@ class _Operators(TorchDispatchMode):
 
     def draw(self, upload: Callable[[], Tensor]) -> Tensor:
         inner = _Operators([])
-        made = self.unseen(inner.follow, upload)
+        made: Tensor = self.unseen(inner.follow, upload)
         if inner.read or not _is_movable(made):
             self.doubts.append(f"the call of drawn() at {_users_line()} does more than upload a tensor")
         self.made.add(_address(made))
@@ -608,7 +608,7 @@ class _Code:
     def __init__(self) -> None:
         self.ran: dict[types.CodeType, str] = {}  # With its author
         self.scopes: set[tuple[types.CodeType, int]] = set()  # With the id of its globals
-        self.globals: list[tuple[dict[str, Any], str]] = []
+        self.globals: list[tuple[dict[str, Any], str, str]] = []  # With the attribute that is read at once, if any
         self.names: dict[str, set[str]] = defaultdict(set)  # Of attributes, by author
         self.open: set[object] = set()  # Types and names of objects whose attributes it picks by a computed name
         self.has_backward = False
@@ -639,13 +639,16 @@ class _Code:
         self.names[author].update(each for each in code.co_consts if isinstance(each, str))
         if author:
             return self.names[author].update(code.co_names)
-        for each in dis.get_instructions(code):
+        instructions = [*dis.get_instructions(code)]
+        for each, following in zip(instructions, instructions[1:]):
             if each.opname == "IMPORT_NAME":
                 relative = f"{frame.f_globals.get('__package__')}.{each.argval}".rstrip(".")
-                self.globals += [(sys.modules, each.argval), (sys.modules, relative)]
+                self.globals += [(sys.modules, each.argval, ""), (sys.modules, relative, "")]
             elif each.opname.endswith(("_GLOBAL", "_NAME")):
                 names = frame.f_globals if each.argval in ("globals", "eval") else [each.argval]
-                self.globals += [(frame.f_globals, name) for name in names if name != "__builtins__"]
+                is_read = each.opname == "LOAD_GLOBAL" and following.opname == "LOAD_ATTR"
+                field = following.argval if is_read and names is not frame.f_globals else ""
+                self.globals += [(frame.f_globals, name, field) for name in names if name != "__builtins__"]
             elif each.opcode in dis.hasname:
                 self.names[author].add(each.argval)
         if "__dict__" in code.co_names:
@@ -678,9 +681,9 @@ class _State:
         self._ordered: list[Any] = []
         self._objects: list[object] = []
         self._queue: deque[tuple[object, Any]] = deque(("", each) for each in (*roots, *_global_hooks()))
-        for names, name in code.globals:
+        for names, name, field in code.globals:
             if name in names:
-                self._items(names, [name])
+                self._global(names, name, field)
             elif not hasattr(builtins, name):
                 self._probes.append((name, partial(names.__contains__, name)))
         while self._queue:
@@ -754,6 +757,18 @@ class _State:
             [*map(Tensor.data_ptr, self._tensors), *map(len, self._sized), *map(id, map(vars, self._objects))],
             [*map(type, self._objects), *map(tuple, self._ordered)],
         )
+
+    def _global(self, names: dict[str, Any], name: str, field: str) -> None:
+        """`envs.action_space` does not depend on `envs.observations`, though the step reads `batch.observations`."""
+        kind: Any = type(value := names[name])
+        is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(kind, field)
+        if is_plain and field in getattr(value, "__dict__", ()) and not self._is_moving((id(names), name)):
+            self._owners.append(names)
+            self._keys.append(name)
+            self._objects.append(value)
+            self._items(vars(value), [field])
+        else:
+            self._items(names, [name])
 
     def _items(self, owner: Any, keys: Iterable[Any]) -> None:
         for key in keys:

@@ -47,7 +47,9 @@ class Evidence:
             inner
             for inner, each in self.transfers_in(node)
             if each.model is None and not _is_of_gpu(each)
-            if each.target == "cuda" or (syntax.method(inner) in ("type", "type_as") and _arrays(each))
+            if each.target == "cuda"
+            or (syntax.method(inner) in ("type", "type_as") and _arrays(each))
+            or (each.operation == "sync" and _is_constructor(self.request.node_at(each.stack[-1])))
         ]
 
     def reads_in(self, node: ast.AST) -> list[Transfer]:
@@ -92,6 +94,10 @@ def is_check(transfer: Transfer) -> bool:
 def is_upload(transfer: Transfer) -> bool:
     """A constructor such as torch.cuda.FloatTensor shows only as a sync."""
     return not _is_of_gpu(transfer) and (transfer.target == "cuda" or transfer.operation == "sync")
+
+
+def _is_constructor(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Call) and text_of(node.func).endswith("Tensor")
 
 
 def _arrays(transfer: Transfer) -> list[str]:

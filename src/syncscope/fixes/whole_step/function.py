@@ -93,7 +93,7 @@ class _Flow:
         is_used = {name for name, node in own.items() if self._is_used_outside(node) or name in given}
         is_far = {name for name, node in own.items() if _is_used_by_another_scope(node, scope)}
         is_deleted = {each.id for each in inside if isinstance(each.ctx, ast.Del)}
-        is_unsure = {name for name in is_used if name not in always or (name in given and name not in is_set)}
+        is_unsure = {name for name in is_used if name not in (is_set if name in given else always)}
         shared = [name for name in own if name in is_far | is_unsure | (is_deleted & is_used)]
 
         passed = (name for name in given if name in own or name in is_fresh or name in plan.arguments)

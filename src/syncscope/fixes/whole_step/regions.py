@@ -94,7 +94,8 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
 
     while start and is_plain(earlier := block[start - 1]) and not _is_own_loop(evidence, earlier):
         kinds = evidence.kinds_in(earlier)
-        if kinds != {"zero_grad"} and (kinds != {"call"} or not isinstance(earlier, ast.Assign | ast.With)):
+        is_call = kinds == {"call"} and isinstance(earlier, ast.Assign | ast.With)
+        if kinds != {"zero_grad"} and not is_call and not _begins_a_sum(earlier, block[start:end]):
             break
         start -= 1
     while end < len(block) and is_plain(block[end]) and _is_about_gradients(evidence, block[end]):
@@ -109,6 +110,17 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
     ):
         return Region("forward_backward", block[start:update], block[update])
     return Region("forward_backward", block[start:end])
+
+
+def _begins_a_sum(statement: ast.stmt, later: list[ast.stmt]) -> bool:
+    """As `loss = 0` or `outputs = []` does, for tensors that the step gathers."""
+    if not isinstance(statement, ast.Assign) or not all(isinstance(each, ast.Name) for each in statement.targets):
+        return False
+    if not all(isinstance(each, ast.Constant | ast.List | ast.Tuple | ast.Load) for each in ast.walk(statement.value)):
+        return False
+    names = variables.assigned(statement)
+    uses = [syntax.statement_of(each) for each in variables.loads(*later) if each.id in names]
+    return bool(uses) and not any(_READ.search(text_of(each)) for each in uses)
 
 
 def _is_own_loop(evidence: Evidence, statement: ast.stmt) -> bool:

@@ -249,7 +249,7 @@ def draws_in_callees(statements: list[ast.stmt], evidence: Evidence) -> list[ast
         for each in found
         if isinstance(each, ast.Call) and (_draws_on_host(each) or _draws_with_torch(each))
         if not any(syntax.is_inside(each, other) for other in (*statements, *found) if other and other is not each)
-        if not syntax.nodes(each, ast.NamedExpr | ast.Await | ast.Yield)
+        if not any(isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield) for inner in ast.walk(each))
     ]
 
 
@@ -326,6 +326,9 @@ def _is_in_no_grad(statement: ast.stmt) -> bool:
 
 
 def _input_name(node: ast.expr) -> str:
+    if _draws_on_host(node):
+        targets = variables.assigned(syntax.statement_of(node))
+        return f"step_{targets.pop() if len(targets) == 1 else 'noise'}"
     loaded = (each.id for each in variables.loads(node) if each.id != "self" and scopes.bindings(each))
     called = {variables.path_of(each.func) for each in syntax.nodes(node, ast.Call) if isinstance(each.func, ast.Name)}
     return f"step_{next((each for each in loaded if each not in called), 'input')}"
