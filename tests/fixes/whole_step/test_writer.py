@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import replace
 
 import pytest
-from whole_step.written import patched, request_for
+from fixes.whole_step.written import patched, request_for
 
 from syncscope.fixes.whole_step import writer
 from syncscope.recorded.facts import Framework, Model
