@@ -120,6 +120,9 @@ def test_a_setting_is_exact_unless_a_tensor_holds_it(new, expected):
         ("{'eval_loss': -1.5, 'eval_runtime': 0.2, 'eval_samples_per_second': 9.1}", [-1.5]),
         ("iter_dt 14.2ms; iter 7: train loss inf, peak 2.1 GiB, 350 images/sec", [7, np.inf]),
         ("SPS: 4021", None),
+        ("[train.py:92] step 3 loss 0.5", [3, 0.5]),
+        ("INFO | __main__:main:92 - step 3 loss 0.5", [3, 0.5]),
+        ("[trainer, line 92] train:loss:0.5", [0.5]),
         (" 40%|████      | 4/10 [00:01<00:02, loss=0.3]", None),
         ("train.py:12: UserWarning: 8 workers are too many", None),
         ("cuda_graph: step is captured, and its graphs hold 80 MiB in 2 pools", None),
@@ -231,7 +234,7 @@ def test_printed_numbers(text, status):
     ("name", "score", "status"),
     [
         ("Acc@1", lambda step: 1.56 * (step == 12), "rounding"),
-        ("Acc@1", lambda step: 25.0 * (step == 12), "different"),
+        ("Acc@1", lambda step: 50.0 * (step == 12), "different"),
         ("Acc@1", lambda step: 1.56 * step, "different"),
         ("loss", lambda step: 1.56 * (step == 12), "different"),
     ],
@@ -240,12 +243,34 @@ def test_rounding_may_tip_an_answer_of_a_score_that_no_other_run_tipped(name, sc
     def run(loss, score):
         def outputs(step):
             sketch = [1, 1, 1, 1 + loss]
-            return [("output", "training|model||1 float", {"rows": 1, "sketch": sketch, "rounding": 0})]
+            return [("output", "training|model||1 float", {"rows": 64, "sketch": sketch, "rounding": 0})]
 
         return record(loss, outputs, prints(lambda step: f"{name} {score(step):.2f}"))
 
     others = [run(loss, lambda _: 0) for loss in (0.01, 0.02)]
     assert verdict(run(0, lambda _: 0), run(0.01, score), others).status == status
+
+
+@pytest.mark.parametrize(("rows", "drift", "status"), [(64, 0.5, "rounding"), (6400, 0.001, "different")])
+def test_a_score_of_few_answers_moves_as_far_as_chance_allows_once_the_runs_have_parted(rows, drift, status):
+    def run(loss, scores):
+        def outputs(step):
+            return [("output", "training|model||1 float", {"rows": rows, "sketch": [1, 1, 1, 1 + loss], "rounding": 0})]
+
+        return record(loss, outputs, prints({2: "Acc@5 0.00 (0.00)", 12: f"Acc@5 {scores}"}.get))
+
+    others = [run(each, "0.00 (0.43)") for each in (drift, drift / 2)]
+    assert verdict(run(0, "0.00 (0.43)"), run(drift, "1.56 (0.99)"), others).status == status
+
+
+@pytest.mark.parametrize(("error", "status"), [("Error: 7 rows", "identical"), ("Error: 8 rows", "different")])
+def test_a_tracebacks_frames_are_not_results(error, status):
+    def fails(line, error):
+        lines = ["Traceback (most recent call last):", f'  File "a.py", line {line}, in f', f"    g({line})", error]
+        return record(0, lambda step: [("printed", "", each) for each in lines if step == 40])
+
+    original = fails(92, "Error: 7 rows")
+    assert verdict(original, fails(100, error), undisturbed=[original]).status == status
 
 
 def draws(state):

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BAR_OR_WARNING = re.compile(r"\r|%\||it/s|s/it|[━█]|warning|^\s*cuda_graph:|^(\[rank\d+\]:?\s*)?\[?[WEI]\d{3}", re.I)
-_CLOCK = re.compile(r"\d{2,4}[-/]\d\d[-/]\d{2,4}[T_]?|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b(?!\.)|\d+(?:-\d\d){2}|\.py:\d+")
+_CLOCK = re.compile(r"\d{2,4}[-/]\d\d[-/]\d{2,4}[T_]?|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b(?!\.)|\d+(?:-\d\d){2}")
+# As loggers write them. An edit moves the lines.
+_SOURCE_LINE = re.compile(r"\.py[:(]\d+|\bline(?:no)?[:= ]+\d+|\b[a-z_][\w.]*:[a-z_<][\w>]*:\d+\b(?!\.)", re.I)
 _NUMBER = re.compile(r"(?<![\w.])-?(?:(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.(\d+))?(?:e([-+]?\d+))?|nan\b|inf\b)", re.I)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _SECONDS = r"s(?:ec|econd)?"
@@ -43,7 +45,7 @@ def parse_line(text: str) -> Line | None:
     text = _COLOURS.sub("", text).rstrip()
     if _BAR_OR_WARNING.search(text):
         return None
-    plain = _CLOCK.sub(" ", text)
+    plain = _CLOCK.sub(" ", _SOURCE_LINE.sub(" ", text))
     found = list(_NUMBER.finditer(plain))
     numbers, position, counts, is_score = {}, 0, True, False
     for place, match in enumerate(found):
