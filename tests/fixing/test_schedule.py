@@ -9,7 +9,7 @@ import pytest
 from syncscope.fixes.change import Change, Rung
 from syncscope.fixing.schedule import Trial, decide
 
-RUNGS = {"W": Rung.WHOLE_STEP, "M": Rung.MODEL_CALLS, "C": Rung.COMPILE}
+RUNGS = {"W": Rung.WHOLE_STEP, "M": Rung.MODEL_CALLS, "C": Rung.COMPILE, "B": Rung.COMPILED_STEP}
 
 
 def changes_for(letters, costly="", unsafe="", predicted=None):
@@ -122,6 +122,15 @@ def test_compiling_is_still_tried_where_the_graph_leaves_a_long_step(whole_step,
 def test_the_fastest_rung_is_kept_and_a_tie_goes_to_the_higher(compiled, best):
     found = search("WMC", gains(W=1.4, M=1.3, C=compiled))
     assert (found.best, found.dropped) == (best, dict.fromkeys(set("WMC") - {best}, "no-gain"))
+
+
+@pytest.mark.parametrize(
+    ("whole_step", "trials", "best"),
+    [(Trial("kept", "", 3, 5), "WB", "B"), (Trial("kept", "", 6, 2.5), "W", "W"), ("differs", "W", "")],
+)
+def test_the_model_is_compiled_inside_a_graph_that_works_and_leaves_a_long_step(whole_step, trials, best):
+    found = search("BW", {"W": whole_step, "B": Trial("kept", "", 5, 3)}.get)
+    assert ("".join(found.trials), found.best) == (trials, best)
 
 
 def test_a_rung_that_fails_gives_way_to_the_next_with_all_the_rest():

@@ -19,6 +19,7 @@ class Rung(IntEnum):
     WHOLE_STEP = 1
     MODEL_CALLS = 2
     COMPILE = 3
+    COMPILED_STEP = 4  # The whole step's graph, with the compiled model inside
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ WRITERS: tuple[Writer, ...] = (
     compiled_model.GRAPHS_WRITER,
     compiled_model.WRITER,
     trainer_graphs.WRITER,
+    whole_step.COMPILED_WRITER,
 )
 
 

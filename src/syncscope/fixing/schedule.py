@@ -20,6 +20,7 @@ _SAME_PACE = 1.04  # Two trials of one patch differ by this much.
 _ENOUGH = {Rung.MODEL_CALLS: 1.5, Rung.COMPILE: 2.0}
 # But a step that is still long is mostly kernels, which compiling fuses. That takes a larger gain to rule out.
 _LONG_STEP_MS, _ENOUGH_FOR_LONG_STEP = 10, 3.0
+_SHORT_STEP_MS = 3  # A graph's step that is shorter than this is mostly the host's work around it.
 _NO_GAIN, _UNKNOWN_GAIN = 1.02, 1.1
 
 
@@ -80,6 +81,9 @@ class _Schedule:
         rest = [change for change in self._order if not change.rung]
         sound: list[Change] = []
         for rung in rungs:
+            if rung.rung is Rung.COMPILED_STEP and not any(each.rung is Rung.WHOLE_STEP for each in sound):
+                self._drop([rung], "not-tried", "The graph of the whole step did not work without it.")
+                continue
             if self._is_outdone(rung):
                 self._drop([rung], "not-tried", "The graph of the whole step leaves it little to gain.")
                 continue
@@ -108,6 +112,8 @@ class _Schedule:
         if not best or best[0].rung != Rung.WHOLE_STEP or rung.rung is None:
             return False
         trial = self._trials[best]
+        if rung.rung is Rung.COMPILED_STEP:
+            return trial.step_ms < _SHORT_STEP_MS
         may_fuse = rung.rung == Rung.COMPILE and trial.step_ms >= _LONG_STEP_MS
         return trial.speedup >= (_ENOUGH_FOR_LONG_STEP if may_fuse else _ENOUGH.get(rung.rung, math.inf))
 

@@ -25,7 +25,7 @@ def judge(bench: Bench, patch: Sequence[Change]) -> tuple[Outcome, str]:
         return "differs", f"{results.message} A safe edit should change nothing."
     if bench.speedup_range is None:
         return "not-tried", "The time ran out before it was timed."
-    if any(change.rung is Rung.WHOLE_STEP for change in patch) and _stays_eager(bench):
+    if any(change.rung in (Rung.WHOLE_STEP, Rung.COMPILED_STEP) for change in patch) and _stays_eager(bench):
         return "no-gain", " ".join(_said(bench, "runs eagerly"))  # Whatever was gained is the other edits' doing.
     if bench.within_noise or bench.speedup < _LEAST_GAIN:
         if bench.speedup >= _CLEAR_GAIN:

@@ -1,6 +1,11 @@
 """The writer on the facts of a real run, whose stacks go through several functions."""
 
+import runpy
+import sys
+from types import SimpleNamespace
+
 import pytest
+from fixes.written import H100
 from msgspec.structs import replace
 from observing import facts_of
 
@@ -9,6 +14,7 @@ from syncscope.fixes.writing import Request
 from syncscope.source.edits import DeclinedError
 from syncscope.source.project import Project
 
+REPORT = SimpleNamespace(gpu_busy_ms=10, steps=1)
 PROGRAM = """\
 import torch
 
@@ -37,7 +43,7 @@ for x in torch.randn(6, 2, 4):
 """
 
 
-def patched(folder, files):
+def patched(folder, files, write=writer.write):
     """The files' new texts. Each call of to() is said to be an upload."""
     pytest.importorskip("torch")
     for name, text in files.items():
@@ -45,10 +51,10 @@ def patched(folder, files):
         (folder / name).write_text(text)
     facts = facts_of(script := folder / "train.py")
     uploads = tuple(replace(each, target="cuda") if each.operation == "to" else each for each in facts.transfers)
-    facts = replace(facts, environment=replace(facts.environment, device="cuda"), transfers=uploads)
+    facts = replace(facts, environment=replace(facts.environment, **H100), transfers=uploads)
     paths = {str(folder / name): folder / name for name in files}
-    request = Request(project=Project(folder), files=paths, report=None, facts=facts, script=script)
-    edited = request.project.edited(writer.write(request).edits)
+    request = Request(project=Project(folder), files=paths, report=REPORT, facts=facts, script=script)
+    edited = request.project.edited(write(request).edits)
     return {path.relative_to(folder).as_posix(): text for path, text in edited.items()}
 
 
@@ -125,3 +131,34 @@ def test_a_metric_moves_after_the_graph(tmp_path):
     pytest.importorskip("torchmetrics")
     text = patched(tmp_path, {"train.py": SCORED})["train.py"]
     assert text.endswith("    optimizer.step()\n    share = accuracy(scores, torch.arange(2))\n")
+
+
+DEEP = """\
+import torch
+
+torch.manual_seed(0)
+device = globals().get("device", "cpu")
+model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1)).to(device)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for x in torch.randn(16, 2, 4).to(device):
+    optimizer.zero_grad()
+    loss = model(x).square().mean()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_the_model_can_be_compiled_inside_the_graph(tmp_path, device, monkeypatch):
+    import torch
+
+    from syncscope.fixes.whole_step import cuda_graph
+
+    text = patched(tmp_path, {"train.py": DEEP}, writer.write_compiled)["train.py"]
+    assert "def forward_backward(x):\n        optimizer.zero_grad()\n        loss = compiled(model, x)." in text
+    monkeypatch.setitem(sys.modules, "cuda_graph", cuda_graph)
+    weights = []
+    for each in (DEEP, text):
+        (tmp_path / "train.py").write_text(each)
+        weights.append(runpy.run_path(str(tmp_path / "train.py"), {"device": device})["model"].state_dict())
+    torch.testing.assert_close(weights[1], weights[0])
+    assert [step.replays >= 8 for step in cuda_graph.STEPS.values()] == [True]

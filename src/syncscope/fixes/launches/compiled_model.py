@@ -102,10 +102,7 @@ def _write_graphs(request: Request) -> Change:
 
 
 def _write_compiled(request: Request) -> Change:
-    uses, environment = _uses(request), request.known.environment
-    if not environment.has_triton or (environment.capability or (0, 0)) < (7, 0):
-        raise DeclinedError("torch.compile needs Triton, and a GPU from Volta on")
-    change = Change("Compile the model", [], ROUNDING, may_cost=True, rung=Rung.COMPILE)
+    uses, change = _uses(request), _compiling(request)
     if "fsdp" in uses[0].model.wrappers:
         return _by_blocks(change, request, uses[0].model)
     if _obstacle(request, uses):
@@ -113,6 +110,19 @@ def _write_compiled(request: Request) -> Change:
     change.title = "Compile the model into CUDA graphs"
     change.doubt(_STASHED)
     return _around_calls(change, request, uses, 'mode="reduce-overhead", ')
+
+
+def without_graphs(request: Request) -> Change:
+    """Only fuses the kernels, for a step that something else captures."""
+    uses = _uses(request)
+    return _around_calls(_compiling(request), request, uses, "")
+
+
+def _compiling(request: Request) -> Change:
+    environment = request.known.environment
+    if not environment.has_triton or (environment.capability or (0, 0)) < (7, 0):
+        raise DeclinedError("torch.compile needs Triton, and a GPU from Volta on")
+    return Change("Compile the model", [], ROUNDING, may_cost=True, rung=Rung.COMPILE)
 
 
 def _uses(request: Request) -> list[models.Use]:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from syncscope.fixes.change import Change, Rung
+from syncscope.fixes.launches import compiled_model
+from syncscope.fixes.program import models
 from syncscope.fixes.syncs import argument_checks
 from syncscope.fixes.whole_step import function, helper_file, regions, sorting
 from syncscope.fixes.whole_step.evidence import Evidence, is_check
@@ -60,6 +62,17 @@ def write(request: Request) -> Change:
     return Change(title, [*dict.fromkeys([*imports, *edits])], gives_up, may_cost=True, rung=Rung.WHOLE_STEP)
 
 
+def write_compiled(request: Request) -> Change:
+    """A graph leaves the kernels' own time, which compiling shortens."""
+    models.with_long_kernels(request)
+    change, compiled = write(request), compiled_model.without_graphs(request)
+    change.title = f"{change.title}, with the model compiled"
+    change.edits += compiled.edits
+    change.rung, change.redraws = Rung.COMPILED_STEP, compiled.redraws
+    change.doubt(compiled.gives_up)
+    return change
+
+
 def _plans(evidence: Evidence) -> list[sorting.Sorted]:
     refusals: list[DeclinedError] = []
 
@@ -99,3 +112,4 @@ def _check_that_it_fits(request: Request) -> None:
 
 
 WRITER = Writer(write, rules=["tiny-kernels"], unasked=True)
+COMPILED_WRITER = Writer(write_compiled, unasked=True)
