@@ -37,8 +37,8 @@ def render_sarif(report: Report, result: GateResult | None = None, folder: Path 
     """
     repository = Repository(folder or Path.cwd())
     # Code scanning ignores suppressions, and closes an alert only when its result is gone.
-    sites = [site for site in result.sites if site.status not in ("fixed", "accepted")] if result else []
-    findings = ([site.finding for site in sites] if result else findings_of(report))[:_MOST_RESULTS]
+    sites = [] if result is None else [site for site in result.sites if site.status not in ("fixed", "accepted")]
+    findings = (findings_of(report) if result is None else [site.finding for site in sites])[:_MOST_RESULTS]
     rules = sorted({finding.rule: finding for finding in findings}.items())
     index = {name: number for number, (name, _) in enumerate(rules)}
 
@@ -172,9 +172,9 @@ def _location(finding: Finding, repository: Repository) -> _Json:
 
 def _invocation(report: Report, result: GateResult | None) -> _Json:
     """A run on missing evidence is marked as unsuccessful, so that its lack of results is not taken for a fix."""
-    missing = result.missing_evidence if result else [gap.message for gap in gaps_in(report)]
+    missing = [gap.message for gap in gaps_in(report)] if result is None else result.missing_evidence
     notices = [("error", text) for text in missing]
-    if result:
+    if result is not None:  # The Python API's result is false where the gate failed.
         notices += [("warning", f"{c.name}: {c.message}") for c in result.checks if c.outcome != "passed"]
         notices += [("note", text) for text in result.notes]
         accepted = [site for site in result.sites if site.status == "accepted"]
