@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeVar
 
 from syncscope.timing.agreement.envelope import Drift, Points, compare_points, furthest
@@ -39,6 +40,14 @@ class Evidence:
     drift: Drift = field(default_factory=Drift)
     until: float = math.inf  # Later steps do not compare.
     floor: float = 0  # A share of every value that is always allowed
+
+    @cached_property
+    def samples(self) -> dict[int, int]:
+        """How many went through a loader or a model of the original in each observed step."""
+        counts = {0: 0}
+        for step, calls in (each for series in self.original.calls.values() for each in series.items()):
+            counts[step] = max(counts.get(step, 0), calls.rows)
+        return counts
 
     def exactly(
         self,

@@ -1,25 +1,23 @@
 """Compares the numbers that the versions print, or write as text."""
 
 import functools
-import math
 import re
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from syncscope.timing.agreement.envelope import LASTING, Points, furthest
+from syncscope.timing.agreement.envelope import Points, furthest
 from syncscope.timing.agreement.evidence import Check, Evidence
 from syncscope.timing.agreement.lines import Line, parse_line
 from syncscope.timing.agreement.record import Record
+from syncscope.timing.agreement.scores import room_for_tipped_answers
 
 Lines = Callable[[Record], Iterable[tuple[int, str]]]  # Each with its step
 _Statement = dict[float, Line]
 
 _SUMS = 1e-5  # A sum that moves to the GPU is kept in float32.
 _CLOCKLIKE = 30  # Times the drift of the outputs
-_SMALLEST_BATCH, _DEVIATIONS = 16, 3
 _MOST_STATEMENTS, _SHOWN = 200, 160
 _TRACEBACK, _FRAME = "Traceback (most recent call last):", re.compile(r"(\[rank\d+\]: )?  ")
 _ORDER = ("identical", "inside", "no envelope", "outside")
@@ -87,46 +85,10 @@ def _check_statement(
             if np.isfinite(each.value)
         }
         if next(iter(numbers.values())).is_score:
-            # In a few lines, the edit's own error would pass for the size of an answer.
-            shown_by = (evidence.original, *evidence.others, *[evidence.edited] * (len(numbers) > LASTING))
-            whole = _whole_score(statements.values())
-            most = _answers_in_a_line(list(map(points, shown_by)), whole)
-            samples = {step: min(count, most) for step, count in _samples(evidence.original, numbers).items()}
-            tipped = {step: whole * _tipped(numbers[step].value / whole, samples[step], drifts[step]) for step in slack}
-            slack = {step: each + tipped[step] for step, each in slack.items()}
+            printed = (line for each in statements.values() for line in each.values())
+            room = room_for_tipped_answers(evidence, numbers, points, printed, drifts)
+            slack = {step: each + room[step] for step, each in slack.items()}
         yield from evidence.closely(group, where, points, show, slack=slack)
-
-
-def _tipped(share: float, samples: float, drift: float) -> float:
-    """How far a share of right answers may move, if each answer tips with a chance as large as the drift.
-
-    Rounding can tip some in the edited run, and by chance none in any other.
-    """
-    one = 1 / max(samples, _SMALLEST_BATCH)
-    deviation = math.sqrt(2 * min(max(share, one), 0.5) * min(drift, 1) * one)
-    return one + _DEVIATIONS * deviation if drift else 0.0
-
-
-def _whole_score(statements: Iterable[_Statement]) -> int:
-    """100 for percentages, and 1 for shares."""
-    numbers = (number for each in statements for line in each.values() for number in line.numbers.values())
-    return 100 if any(each.is_score and each.value > 1 for each in numbers) else 1
-
-
-def _answers_in_a_line(series: list[Points], whole: int) -> float:
-    """A line may be about one batch of many. The gaps between its values show that."""
-    values = np.unique([value for points in series for value in points.values() if np.isfinite(value).all()])
-    gap = float(np.diff(values).min(initial=np.inf))
-    return whole / gap if gap <= whole / _SMALLEST_BATCH else math.inf
-
-
-def _samples(record: Record, steps: Iterable[float]) -> dict[float, int]:
-    """How many went through a loader or a model in each of the steps, or in the last observed one before it."""
-    counts = {0: 0}
-    for step, calls in (each for series in record.calls.values() for each in series.items()):
-        counts[step] = max(counts.get(step, 0), calls.rows)
-    observed = sorted(counts)
-    return {step: counts[observed[bisect_right(observed, step) - 1]] for step in steps}
 
 
 def _statements(lines: Iterable[tuple[int, str]]) -> dict[str, _Statement]:

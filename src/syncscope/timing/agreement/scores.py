@@ -1,0 +1,56 @@
+"""How far a printed score, such as an accuracy, may move because rounding tips some answers."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from syncscope.timing.agreement.envelope import LASTING, Points
+from syncscope.timing.agreement.evidence import Evidence
+from syncscope.timing.agreement.lines import Line, Number
+from syncscope.timing.agreement.record import Record
+
+_SMALLEST_BATCH, _DEVIATIONS = 16, 3
+
+
+def room_for_tipped_answers(
+    evidence: Evidence,
+    scores: Mapping[float, Number],
+    points_of: Callable[[Record], Points],
+    lines: Iterable[Line],
+    drifts: Mapping[float, float],
+) -> dict[float, float]:
+    """For each of the original's `scores`. `lines` are what the same statement printed in any run."""
+    # In a few lines, the edit's own error would pass for the size of an answer.
+    shown_by = (evidence.original, *evidence.others, *[evidence.edited] * (len(scores) > LASTING))
+    whole = _whole_score(lines)
+    most = _answers_in_a_line(list(map(points_of, shown_by)), whole)
+    observed, room = sorted(evidence.samples), {}
+    for step, score in scores.items():
+        samples = evidence.samples[observed[bisect_right(observed, step) - 1]]  # Timed steps have no count.
+        room[step] = whole * _tipped(score.value / whole, min(samples, most), drifts[step])
+    return room
+
+
+def _tipped(share: float, samples: float, drift: float) -> float:
+    """How far a share of right answers may move, if each answer tips with a chance as large as the drift.
+
+    Rounding can tip some in the edited run, and by chance none in any other.
+    """
+    one = 1 / max(samples, _SMALLEST_BATCH)
+    deviation = math.sqrt(2 * min(max(share, one), 0.5) * min(drift, 1) * one)
+    return one + _DEVIATIONS * deviation if drift else 0.0
+
+
+def _whole_score(lines: Iterable[Line]) -> int:
+    """100 for percentages, and 1 for shares."""
+    numbers = (number for line in lines for number in line.numbers.values())
+    return 100 if any(each.is_score and each.value > 1 for each in numbers) else 1
+
+
+def _answers_in_a_line(series: list[Points], whole: int) -> float:
+    """A line may be about one batch of many. The gaps between its values show that."""
+    values = np.unique([value for points in series for value in points.values() if np.isfinite(value).all()])
+    gap = float(np.diff(values).min(initial=np.inf))
+    return whole / gap if gap <= whole / _SMALLEST_BATCH else math.inf
