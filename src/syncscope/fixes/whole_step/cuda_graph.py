@@ -763,9 +763,11 @@ class _State:
         kind: Any = type(value := names[name])
         is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(kind, field)
         if is_plain and field in getattr(value, "__dict__", ()) and not self._is_moving((id(names), name)):
-            self._owners.append(names)
-            self._keys.append(name)
-            self._objects.append(value)
+            if (id(names), (name, ...)) not in self._seen:  # Not the bare name, which would hide a use of it whole
+                self._seen.add((id(names), (name, ...)))
+                self._owners.append(names)
+                self._keys.append(name)
+                self._objects.append(value)
             self._items(vars(value), [field])
         else:
             self._items(names, [name])

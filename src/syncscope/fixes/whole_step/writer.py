@@ -65,7 +65,8 @@ def write(request: Request) -> Change:
 def write_compiled(request: Request) -> Change:
     """A graph leaves the kernels' own time, which compiling shortens."""
     models.with_long_kernels(request)
-    change, compiled = write(request), compiled_model.without_graphs(request)
+    compiled = compiled_model.without_graphs(request)  # First, since it declines for less work
+    change = write(request)
     change.title = f"{change.title}, with the model compiled"
     change.edits += compiled.edits
     change.rung, change.redraws = Rung.COMPILED_STEP, compiled.redraws
