@@ -126,6 +126,9 @@ def test_a_setting_is_exact_unless_a_tensor_holds_it(new, expected):
         (" 40%|████      | 4/10 [00:01<00:02, loss=0.3]", None),
         ("train.py:12: UserWarning: 8 workers are too many", None),
         ("cuda_graph: step is captured, and its graphs hold 80 MiB in 2 pools", None),
+        ("Time 0.073 ( 0.625) Data 0.003 ( 0.016) Loss 6.9", [6.9]),
+        ("loss: 0.5  time: 0.31  data: 0.01  data loss: 0.2", [0.5, 0.2]),
+        ("data 0.3 physics 0.1", [0.3, 0.1]),
     ],
 )
 def test_times_and_rates_are_left_out_of_a_line(line, numbers):
@@ -228,6 +231,24 @@ def test_printed_numbers(text, status):
         record(0, prints(lambda step, clock=clock: f"step {step} score 0.500 then {clock}")) for clock in (1.0, 1.2)
     )
     assert verdict(original, record(0, prints(text)), undisturbed=[other]).status == status
+
+
+@pytest.mark.parametrize(
+    ("rerun_parts_at", "reprinted", "status"),
+    [(99, 0.009, "rounding"), (6, 0.009, "rounding"), (5, 0.009, "different"), (99, 0.004, "different")],
+)
+def test_a_number_that_changes_while_the_models_repeat_themselves_is_no_result(rerun_parts_at, reprinted, status):
+    def run(loss, wait):
+        def outputs(step):
+            sketch = [1, 1, 1, 1 + loss(step)]
+            return [("output", "training|model||1 float", {"rows": 64, "sketch": sketch, "rounding": 0})]
+
+        return record(loss, outputs, prints(lambda step: f"stalled {wait(step):.3f}"))
+
+    original, edited = run(lambda _: 0, lambda _: 0.003), run(lambda _: 0.5, lambda _: 0.158)
+    disturbed = [run(lambda _, loss=loss: loss, lambda _: 0.003) for loss in (0.4, 0.6)]
+    rerun = run(lambda step: 1e-3 * (step >= rerun_parts_at), lambda step: reprinted if step == 5 else 0.003)
+    assert verdict(original, edited, disturbed, [rerun]).status == status
 
 
 @pytest.mark.parametrize(

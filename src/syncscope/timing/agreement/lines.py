@@ -19,6 +19,9 @@ _NOT_COMPUTED = re.compile(
     "|pid|port|workers|prefetch",
     re.I,
 )
+# Beside a time, as in "Time 0.41 Data 0.02", such a word alone names a part of it.
+_TIME = re.compile(r"(?<![a-z])time(?![a-z])", re.I)
+_PHASE = re.compile("data|load|loading|loader|fetch|io|forward|fwd|backward|bwd", re.I)
 _SCORE = re.compile("acc|accuracy|top|correct|hits?|err|errors?|[cw]er|precision|recall|prec", re.I)
 
 
@@ -51,7 +54,8 @@ def parse_line(text: str) -> Line | None:
     for place, match in enumerate(found):
         name = re.split(r"[|,;]", plain[position : match.start()])[-1]
         if words := _WORD.findall(name):  # Or else the last name holds, as in "Time 0.41 (0.52)"
-            counts, is_score = is_computed(name), any(map(_SCORE.fullmatch, words))
+            is_phase = all(map(_PHASE.fullmatch, words)) and _TIME.search(plain)
+            counts, is_score = is_computed(name) and not is_phase, any(map(_SCORE.fullmatch, words))
         position = match.end()
         unit = _UNIT.match(plain, position)
         # In "loss 0.5 tok/s 900" the unit is the next number's name.

@@ -1,6 +1,7 @@
 """Compares the numbers that the versions print, or write as text."""
 
 import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,9 +10,10 @@ import numpy as np
 
 from syncscope.timing.agreement.envelope import Points, furthest
 from syncscope.timing.agreement.evidence import Check, Evidence
-from syncscope.timing.agreement.lines import Line, parse_line
+from syncscope.timing.agreement.lines import Line, Number, parse_line
 from syncscope.timing.agreement.record import Record
 from syncscope.timing.agreement.scores import room_for_tipped_answers
+from syncscope.timing.agreement.variation import variation_for
 
 Lines = Callable[[Record], Iterable[tuple[int, str]]]  # Each with its step
 _Statement = dict[float, Line]
@@ -88,7 +90,30 @@ def _check_statement(
             printed = (line for each in statements.values() for line in each.values())
             room = room_for_tipped_answers(evidence, numbers, points, printed, drifts)
             slack = {step: each + room[step] for step, each in slack.items()}
-        yield from evidence.closely(group, where, points, show, slack=slack)
+        for check in evidence.closely(group, where, points, show, slack=slack):
+            if check.status != "outside" or not _varies_by_itself(evidence, numbers, points):
+                yield check
+
+
+def _varies_by_itself(
+    evidence: Evidence, numbers: Mapping[float, Number], points_of: Callable[[Record], Points]
+) -> bool:
+    """Whether a rerun printed another value while its models still computed exactly the same. Then it is no result."""
+    for rerun in evidence.undisturbed:
+        again = points_of(rerun)
+        unlike = [
+            step
+            for step, each in numbers.items()
+            if step in again and abs(again[step][0] - each.value) > 1.01 * each.resolution + _SUMS * abs(each.value)
+        ]
+        if unlike and min(unlike) < _exactly_alike_until(evidence.original, rerun):
+            return True
+    return False
+
+
+def _exactly_alike_until(original: Record, rerun: Record) -> float:
+    variation = variation_for([(original, rerun)])
+    return variation.start if variation else math.inf
 
 
 def _statements(lines: Iterable[tuple[int, str]]) -> dict[str, _Statement]:
