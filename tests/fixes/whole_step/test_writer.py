@@ -238,6 +238,55 @@ LOOPS = {
             model(z * scales).mean().backward()
             optimizer.step()
         """,
+    "one loop for training and validation": """
+        def run():
+            updates = 0
+            for phase in ("train", "validate", "train"):
+                model.train(phase == "train")
+                for batch in batches:
+                    x = batch.to(device)
+                    with torch.set_grad_enabled(phase == "train"):
+                        loss = model(x).mean()
+                        log.append([updates, loss.item()])
+                    if phase == "train":
+                        optimizer.zero_grad()
+                        loss.backward()
+                        norm = nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+                        optimizer.step()
+                        updates += 1
+                        log.append(norm.item())
+                        if updates == 37:
+                            return
+        run()
+        """,
+    "a weight that a function draws, and another applies": """
+        def mixed(x):
+            share = np.random.choice(np.arange(64) / 64)  # These are exact in float32.
+            return share * x + (1 - share) * x.flip(0), share
+
+        def mixed_loss(output, weight):
+            return weight * output.mean() + (1 - weight) * output.square().mean()
+
+        for batch in batches:
+            x, share = mixed(batch.to(device))
+            loss = mixed_loss(model(x), share)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            log.append(share * loss.item())
+        """,
+    "a weight from a schedule's function": """
+        def annealed(step):
+            return step / 32
+
+        for step, batch in enumerate(batches):
+            x, weight = batch.to(device), annealed(step)
+            output = model(x)
+            loss = output.mean() + weight * output.square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """,
     "a rollout and indices from the host": """
         class Environment:
             def step(self, action):
@@ -313,6 +362,26 @@ def test_a_reviewer_still_recognises_the_loop(tmp_path):
     head = HEAD.replace("import nn\n", "import nn\nfrom cuda_graph import graphed\n")
     assert texts[tmp_path / "train.py"] == head + textwrap.dedent(expected)
     assert texts[tmp_path / "cuda_graph.py"] == writer.HELPER.read_text()
+
+
+@pytest.mark.parametrize(
+    ("test", "times"), [("is_training", 2), ("model.training", 1), ("is_due()", 1), ("is_new", 1), ("is_shared", 1)]
+)
+def test_the_test_around_a_backward_pass_is_repeated_only_if_nothing_can_change_it(tmp_path, test, times):
+    loop = f"""
+        def hook():
+            global is_shared
+            is_shared = False
+
+        is_training = is_shared = True
+        for x in batches:
+            loss = model(x).mean()
+            is_new = loss.requires_grad
+            if {test}:
+                loss.backward()
+                optimizer.step()
+        """
+    assert patched(project(tmp_path, loop))[tmp_path / "train.py"].count(f"if {test}:") == times
 
 
 def test_a_packages_module_gets_the_helper_in_its_package(tmp_path):

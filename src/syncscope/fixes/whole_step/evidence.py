@@ -39,6 +39,10 @@ class Evidence:
     def trains_in(self, node: ast.AST) -> bool:
         return any(each.kind == "call" and each.grad_enabled for each in self.events_in(node))
 
+    def is_update(self, statement: ast.stmt) -> bool:
+        kinds = self.kinds_in(statement)
+        return isinstance(statement, ast.Expr) and bool(kinds) and kinds <= UPDATES
+
     def transfers_in(self, node: ast.AST) -> list[tuple[ast.AST, Transfer]]:
         return [(inner, each) for inner in ast.walk(node) for each in self._transfers.get(inner, [])]
 

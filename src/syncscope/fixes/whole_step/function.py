@@ -8,11 +8,11 @@ from syncscope.fixes.whole_step import variables
 from syncscope.fixes.whole_step.sorting import Sorted
 from syncscope.source import editing, scopes, syntax
 from syncscope.source.edits import DeclinedError, Edit, Kept
-from syncscope.source.python import file_of
+from syncscope.source.python import file_of, text_of
 
 
 def edits_for(plan: Sorted, name: str) -> list[Edit]:
-    statements, update = plan.region.statements, plan.region.update
+    statements, update, tail = plan.region.statements, plan.region.update, plan.region.tail
     file = file_of(statements[0])
     indent, unit = file.indent_of(statements[0]), file.indent_unit
     flow = _Flow(plan)
@@ -35,6 +35,7 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     head += ["@graphed", f"def {name}({', '.join(flow.parameters)}):"]
     head += [f"    {word} {', '.join(names)}" for word, names in flow.shared.items() if names]
     start, end = _with_comments(statements[0])[0], file.lines_span(statements[-1])[1]
+    body_end = _with_comments(tail[0])[0] if tail else end
     is_crowded = parts or (syntax.earlier(statements[0]) and not re.search(r"\n[ \t\r]*\n$", file.text[:start]))
     parts.append(lines("\n".join([""] * bool(is_crowded) + head)))
     at = start
@@ -48,8 +49,8 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
         if each is syntax.block_of(each)[-1] and _is_emptied(plan, each):
             parts.append(lines("pass", margin))
         at = ends
-    if at < end:
-        parts += _ended(statements[-1], Kept(at, end, (indent, indent + unit)))
+    if at < body_end:
+        parts += _ended(statements[-1], Kept(at, body_end, (indent, indent + unit)))
 
     results = ", ".join(flow.results)
     callee = f"{results} = {name}" if results else name
@@ -62,7 +63,11 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     parts.append(lines(f"    return {results}\n" * bool(results) + f"\n{call}"))
     if update and plan.waits_for_update:
         parts += _ended(update, Kept(end, end := file.lines_span(update)[1]))
-    parts += [part for each in plan.after for part in moved(each)]
+    later = [part for each in plan.after for part in moved(each)]
+    if guard := plan.region.guard:
+        guarded = [lines(f"if {text_of(guard.test)}:"), *_ended(guard, Kept(body_end, end))]
+        later = guarded + later if plan.waits_for_update else later + guarded
+    parts += later
     return [Edit(file.path, start, end, tuple(parts)), *inner]
 
 
@@ -74,7 +79,7 @@ class _Flow:
         first, scope = statements[0], syntax.scope_of(statements[0])
         if isinstance(scope, ast.ClassDef):
             raise DeclinedError("the step is in the body of a class")
-        self._plan, self._gone = plan, [*plan.before, *plan.after]
+        self._plan, self._gone = plan, [*plan.before, *plan.after, *plan.region.tail]
         inside = [each for each in variables.names(statements) if self._is_inside(each)]
         own = {each.id: each for each in inside if syntax.is_binding(each)}
         made = [variable for each in plan.outputs.values() for variable, _ in each.values()]

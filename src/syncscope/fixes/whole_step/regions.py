@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from syncscope.fixes.whole_step import variables
+from syncscope.fixes.whole_step import factors, variables
 from syncscope.fixes.whole_step.evidence import Evidence
 from syncscope.recorded.facts import Event
 from syncscope.source import scopes, syntax
@@ -26,6 +26,9 @@ class Region:
     update: ast.stmt | None = None  # The optimizer's step that follows at once. Reads had better wait for it.
     needs_no_grad: bool = False  # It records a graph for autograd that nothing uses.
     parts: list["Region"] = field(default_factory=list)  # One for each backward pass, in case it cannot be one graph
+    # The last statement may be an `if` around the backward pass. The end of its body then follows the graph.
+    guard: ast.If | None = None
+    tail: list[ast.stmt] = field(default_factory=list)
 
 
 def training_steps(evidence: Evidence) -> list[Region]:
@@ -90,7 +93,7 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
 
     def is_plain(statement: ast.stmt) -> bool:
         has_transfer = evidence.reads_in(statement) or evidence.uploads_in(statement)
-        return not has_transfer and not variables.freezes_a_counter(statement, counters) and not leaves(statement)
+        return not has_transfer and not factors.freezes_a_counter(statement, counters) and not leaves(statement)
 
     while start and is_plain(earlier := block[start - 1]) and not _is_own_loop(evidence, earlier):
         kinds = evidence.kinds_in(earlier)
@@ -98,6 +101,13 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
         if kinds != {"zero_grad"} and not is_call and not _begins_a_sum(earlier, block[start:end]):
             break
         start -= 1
+    if isinstance(last, ast.If) and _holds_throughout(last, block[start:end]):
+        passes = [at for at, each in enumerate(last.body) if _is_of_a_pass(evidence, each)]
+        tail = last.body[passes[-1] + 1 :]
+        while tail and is_plain(tail[0]) and _is_about_gradients(evidence, tail[0]):
+            tail = tail[1:]
+        if tail and tail[0].lineno > (syntax.earlier(tail[0])[0].end_lineno or 0):
+            return Region("forward_backward", block[start:end], guard=last, tail=tail)
     while end < len(block) and is_plain(block[end]) and _is_about_gradients(evidence, block[end]):
         end += 1
     update = end
@@ -110,6 +120,25 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
     ):
         return Region("forward_backward", block[start:update], block[update])
     return Region("forward_backward", block[start:end])
+
+
+def _holds_throughout(guard: ast.If, statements: list[ast.stmt]) -> bool:
+    """Whether its test, such as `phase == "train"`, gives the same again after the statements."""
+    test = guard.test
+    has_effects = any(
+        isinstance(each, ast.Call | ast.Attribute | ast.Subscript | ast.NamedExpr) for each in ast.walk(test)
+    )
+    bindings = [each for name in variables.loads(test) for each in scopes.bindings(name)]
+    is_rebound = variables.read(test) & variables.assigned(*statements) or any(
+        isinstance(each, ast.Name) and syntax.scope_of(each) is not scopes.owner_of(each) for each in bindings
+    )
+    return not (guard.orelse or has_effects or is_rebound) and test.lineno == test.end_lineno
+
+
+def _is_of_a_pass(evidence: Evidence, statement: ast.stmt) -> bool:
+    """A pass that no recorded step made counts too."""
+    has_backward = any(syntax.method(each) == "backward" for each in syntax.nodes(statement, ast.Call))
+    return has_backward or "backward" in evidence.kinds_in(statement) or evidence.trains_in(statement)
 
 
 def _begins_a_sum(statement: ast.stmt, later: list[ast.stmt]) -> bool:
@@ -156,7 +185,7 @@ def leaves(statement: ast.stmt) -> bool:
 
 def _check_no_later_backward(region: Region) -> None:
     """A replay's results have no autograd graph behind them."""
-    last = region.statements[-1]
+    last = syntax.earlier(region.tail[0])[0] if region.tail else region.statements[-1]
     attached = _attached(region.statements, set(), is_source=True)
     loops = syntax.loops_around(last)
     later = [
@@ -259,6 +288,6 @@ def _is_tensor_arithmetic(evidence: Evidence, statement: ast.stmt, counters: set
     return (
         all(isinstance(each, ast.Assign | ast.AugAssign | ast.For | ast.If) for each in inner)
         and not (evidence.reads_in(statement) or evidence.uploads_in(statement) or _READ.search(text_of(statement)))
-        and not variables.freezes_a_counter(statement, counters)
+        and not factors.freezes_a_counter(statement, counters)
         and not (_steps_an_environment(statement) or leaves(statement))
     )

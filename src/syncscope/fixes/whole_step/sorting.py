@@ -8,7 +8,7 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from syncscope.fixes.whole_step import variables
+from syncscope.fixes.whole_step import factors, variables
 from syncscope.fixes.whole_step.evidence import UPDATES, Evidence, is_upload
 from syncscope.fixes.whole_step.regions import Region, leaves
 from syncscope.source import scopes, syntax
@@ -16,7 +16,6 @@ from syncscope.source.edits import DeclinedError
 from syncscope.source.python import file_of, text_of
 
 _READS = ("item", "cpu", "tolist", "numpy")
-_HOST_RANDOM = ("random.", "numpy.random.")
 _TORCH_RANDOM = re.compile(r"torch\.(rand(n|int|perm)?|normal|bernoulli)|(normal|uniform|random|bernoulli)_")
 _REPORTS = re.compile(r"print|(time|logging|wandb|mlflow)\..*|torch\.cuda\.synchronize")
 _RECORDS = re.compile(r"append|extend|update|add|log.*|add_scalars?|info|debug|set_(postfix|description).*|write")
@@ -48,17 +47,21 @@ class _Sorter:
         self._names: set[str] = set()
         result = self.sorted
         rest: list[ast.stmt] = []
-        for each in _units(region.statements):
+        # What runs only under a test cannot move.
+        guarded = [each for each in region.guard.body if each not in region.tail] if region.guard else []
+        for each in (*_units([each for each in region.statements if each is not region.guard]), *guarded):
             if leaves(each):
                 raise _refusal(each, "jumps out of the step, or cannot move into a function")
-            (result.before if self._goes_before(each, rest) else rest).append(each)
-        staying: list[ast.stmt] = []
+            (result.before if each not in guarded and self._goes_before(each, rest) else rest).append(each)
+        staying = [*guarded]
         while blocked := self._split(rest, staying):
             staying.append(blocked)
         for each in result.inside:
-            self._take_out_inputs(each)
+            if each not in guarded:
+                self._take_out_inputs(each)
         self._pass_in_other_forms()
-        result.waits_for_update = bool(region.update and result.after) and not any(
+        only_updates = region.tail and all(map(self._evidence.is_update, region.tail))
+        result.waits_for_update = bool((region.update or only_updates) and result.after) and not any(
             _EXITS.search(text_of(each)) or self._reads_training_state(each) for each in result.after
         )
 
@@ -67,7 +70,7 @@ class _Sorter:
     def _goes_before(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
         if not isinstance(statement, ast.Assign) or self._evidence.kinds_in(statement):
             return False
-        is_of_host = self._evidence.uploads_in(statement) or _draws_on_host(statement)
+        is_of_host = self._evidence.uploads_in(statement) or factors.draws_on_host(statement)
         is_number = variables.is_arithmetic(statement) and (
             variables.uses(statement, self._counters) or re.search(r"\b(size|shape|len)\b", text_of(statement))
         )
@@ -83,7 +86,7 @@ class _Sorter:
 
     def _take_out_inputs(self, statement: ast.stmt) -> None:
         earlier = self.sorted.inside[: self.sorted.inside.index(statement)] + self.sorted.after
-        wanted = [*self._evidence.uploads_in(statement), *_draws_on_host(statement)]
+        wanted = [*self._evidence.uploads_in(statement), *factors.draws_on_host(statement)]
         for use in variables.uses(statement, self._counters):
             wanted += [each for each in syntax.ancestors(use) if _picks_by(each, use)][:1]
         for node in sorted(wanted, key=lambda each: (syntax.position(each), -len(text_of(each)))):
@@ -107,9 +110,10 @@ class _Sorter:
                 if isinstance(each := syntax.parent(use), ast.Subscript) and each.slice is use
             ]
             plain = [each.id for each in tables if isinstance(each, ast.Name) and each.id not in own | arrays]
+            only_scales = uses and all(factors.is_factor(each, own) for each in uses)
             if name in arrays and plain and len(tables) == len(uses):
                 self.sorted.arguments[name] = f"torch.as_tensor({name}, device={plain[0]}.device)"
-            elif name in self._counters and uses and all(variables.is_factor(each, own) for each in uses):
+            elif only_scales and factors.changes_each_step(uses[0], self._counters):
                 self.sorted.arguments[name] = f"fed({name})"
 
     # ---- After ----
@@ -247,7 +251,7 @@ def draws_in_callees(statements: list[ast.stmt], evidence: Evidence) -> list[ast
     return [
         each
         for each in found
-        if isinstance(each, ast.Call) and (_draws_on_host(each) or _draws_with_torch(each))
+        if isinstance(each, ast.Call) and (factors.draws_on_host(each) or _draws_with_torch(each))
         if not any(syntax.is_inside(each, other) for other in (*statements, *found) if other and other is not each)
         if not any(isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield) for inner in ast.walk(each))
     ]
@@ -297,10 +301,6 @@ def _only_prints(statement: ast.stmt) -> bool:
     return is_simple and any(_REPORTS.fullmatch(scopes.name_of(each)) for each in calls)
 
 
-def _draws_on_host(node: ast.AST) -> list[ast.Call]:
-    return [each for each in syntax.nodes(node, ast.Call) if scopes.name_of(each).startswith(_HOST_RANDOM)]
-
-
 def _draws_with_torch(node: ast.AST) -> bool:
     return any(
         _TORCH_RANDOM.fullmatch(scopes.name_of(each) or syntax.method(each)) for each in syntax.nodes(node, ast.Call)
@@ -326,7 +326,7 @@ def _is_in_no_grad(statement: ast.stmt) -> bool:
 
 
 def _input_name(node: ast.expr) -> str:
-    if _draws_on_host(node):
+    if factors.draws_on_host(node):
         targets = variables.assigned(syntax.statement_of(node))
         return f"step_{targets.pop() if len(targets) == 1 else 'noise'}"
     loaded = (each.id for each in variables.loads(node) if each.id != "self" and scopes.bindings(each))

@@ -145,20 +145,6 @@ def counters(statement: ast.stmt) -> set[str]:
     return found
 
 
-def is_factor(use: ast.expr, own: set[str]) -> bool:
-    """Whether it is a variable that multiplies one of those that the step computes."""
-    above = syntax.parent(use)
-    if not isinstance(use, ast.Name) or not isinstance(above, ast.BinOp) or not isinstance(above.op, ast.Mult):
-        return False
-    return bool(read(above.left if above.right is use else above.right) & own)
-
-
-def freezes_a_counter(statement: ast.stmt, counters: set[str]) -> bool:
-    """A factor does not count, since a tensor can stand in for it."""
-    own = assigned(*syntax.block_of(statement)) - counters
-    return not all(is_factor(each, own) for each in uses(statement, counters))
-
-
 def uses(node: ast.AST, paths: set[str]) -> list[ast.expr]:
     found = (each for each in syntax.nodes(node, ast.expr) if isinstance(each, ast.Name | ast.Attribute))
     return [each for each in found if isinstance(each.ctx, ast.Load) and ast.unparse(each) in paths]
