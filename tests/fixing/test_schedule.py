@@ -133,6 +133,24 @@ def test_the_model_is_compiled_inside_a_graph_that_works_and_leaves_a_long_step(
     assert ("".join(found.trials), found.best) == (trials, best)
 
 
+@pytest.mark.parametrize(
+    ("speedups", "trials"),
+    [
+        ({"W": 2.4, "B": 2.9}, "WB"),
+        ({"W": 2.4, "B": 2.4}, "WB"),
+        ({"W": 2.4, "B": None}, "WBC"),
+        ({"W": 1.2, "B": 1.4}, "WBMC"),
+        ({"W": 1.0}, "WMC"),
+    ],
+)
+def test_compiling_is_tried_inside_a_graph_that_gains_before_it_is_tried_alone(speedups, trials):
+    def world(rung):
+        speedup = speedups.get(rung, 1.1)
+        return Trial("kept" if speedup > 1 else "no-gain", "", speedup, 40 / speedup) if speedup else "crashed"
+
+    assert "".join(search("BCMW", world).trials) == trials
+
+
 def test_a_rung_that_fails_gives_way_to_the_next_with_all_the_rest():
     found = search("abWM", lambda letters: "crashed" if "W" in letters else 2 ** len(letters))
     assert (found.trials[:3], found.best, found.dropped) == (["Wab", "W", "Mab"], "Mab", {"W": "crashed"})

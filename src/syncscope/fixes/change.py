@@ -17,9 +17,13 @@ class Rung(IntEnum):
     """Ways to launch fewer kernels, in the order to try them. A patch has at most one."""
 
     WHOLE_STEP = 1
-    MODEL_CALLS = 2
-    COMPILE = 3
-    COMPILED_STEP = 4  # The whole step's graph, with the compiled model inside
+    COMPILED_STEP = 2  # The whole step's graph, with the compiled model inside
+    MODEL_CALLS = 3
+    COMPILE = 4
+
+    @property
+    def holds_the_step(self) -> bool:
+        return self <= Rung.COMPILED_STEP
 
 
 @dataclass(frozen=True)

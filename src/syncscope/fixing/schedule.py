@@ -81,10 +81,10 @@ class _Schedule:
         rest = [change for change in self._order if not change.rung]
         sound: list[Change] = []
         for rung in rungs:
-            if rung.rung is Rung.COMPILED_STEP and not any(each.rung is Rung.WHOLE_STEP for each in sound):
-                self._drop([rung], "not-tried", "The graph of the whole step did not work without it.")
+            if rung.rung is Rung.COMPILED_STEP and not self.decision.best:
+                self._drop([rung], "not-tried", "The graph of the whole step gained nothing without it.")
                 continue
-            if self._is_outdone(rung):
+            if self._is_outdone(rung, sound):
                 self._drop([rung], "not-tried", "The graph of the whole step leaves it little to gain.")
                 continue
             purpose: Purpose = "plan" if rung is rungs[0] else "ladder"
@@ -107,14 +107,15 @@ class _Schedule:
         self._lost(self._patch(rest), self._patch(rest))
         self._tidy()
 
-    def _is_outdone(self, rung: Change) -> bool:
+    def _is_outdone(self, rung: Change, sound: list[Change]) -> bool:
         best = self.decision.best
-        if not best or best[0].rung != Rung.WHOLE_STEP or rung.rung is None:
+        if not (best and best[0].rung and best[0].rung.holds_the_step) or rung.rung is None:
             return False
         trial = self._trials[best]
         if rung.rung is Rung.COMPILED_STEP:
             return trial.step_ms < _SHORT_STEP_MS
-        may_fuse = rung.rung == Rung.COMPILE and trial.step_ms >= _LONG_STEP_MS
+        was_fused = any(each.rung is Rung.COMPILED_STEP for each in sound)
+        may_fuse = rung.rung is Rung.COMPILE and trial.step_ms >= _LONG_STEP_MS and not was_fused
         return trial.speedup >= (_ENOUGH_FOR_LONG_STEP if may_fuse else _ENOUGH.get(rung.rung, math.inf))
 
     def _sound_part(self, base: list[Change], group: list[Change], purpose: Purpose = "split") -> list[Change]:

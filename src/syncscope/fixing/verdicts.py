@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from syncscope.findings.bench import Bench
 from syncscope.findings.fixes import Outcome
-from syncscope.fixes.change import Change, Rung, Safety
+from syncscope.fixes.change import Change, Safety
 
 _LEAST_GAIN, _CLEAR_GAIN = 1.02, 1.05
 _FEWEST_ROUNDS = 3
@@ -25,7 +25,7 @@ def judge(bench: Bench, patch: Sequence[Change]) -> tuple[Outcome, str]:
         return "differs", f"{results.message} A safe edit should change nothing."
     if bench.speedup_range is None:
         return "not-tried", "The time ran out before it was timed."
-    if any(change.rung in (Rung.WHOLE_STEP, Rung.COMPILED_STEP) for change in patch) and _stays_eager(bench):
+    if any(change.rung and change.rung.holds_the_step for change in patch) and _stays_eager(bench):
         return "no-gain", " ".join(_said(bench, "runs eagerly"))  # Whatever was gained is the other edits' doing.
     if bench.within_noise or bench.speedup < _LEAST_GAIN:
         if bench.speedup >= _CLEAR_GAIN:
