@@ -7,6 +7,7 @@ from syncscope.errors import FileError
 from syncscope.source import editing, scopes, syntax, values
 from syncscope.source.edits import DeclinedError, OverlapError
 from syncscope.source.imports import with_imported
+from syncscope.source.patch import hunks
 from syncscope.source.project import Project
 
 
@@ -112,6 +113,12 @@ def test_imports_are_followed_inside_the_project_alone(tmp_path):
     (root / "outside.py").symlink_to(tmp_path / "elsewhere.py")
     found = with_imported(Project(root), [root / "train.py"])
     assert {each.relative_to(root).as_posix() for each in found} == texts.keys() - {"unused.py"}
+
+
+def test_the_hunk_of_a_new_file_says_so(tmp_path):
+    old, new = tmp_path / "train.py", tmp_path / "helper.py"
+    found = hunks(tmp_path, {old: ""}, {old: "x = 1\n", new: "y = 2\n"})
+    assert [(each.file, each.new_file) for each in found] == [("train.py", False), ("helper.py", True)]
 
 
 def test_git_takes_the_diff_with_a_new_file_and_no_last_newline(parse, tmp_path):

@@ -36,4 +36,5 @@ def hunks(root: Path, original: Mapping[Path, str], edited: Mapping[Path, str]) 
         for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
             if kind != "equal":
                 file = path.relative_to(root).as_posix()
-                yield Hunk(file=file, line=head + start + 1, removed=old[start:end], added=new[new_start:new_end])
+                removed, added, is_new = old[start:end], new[new_start:new_end], path not in original
+                yield Hunk(file=file, line=head + start + 1, removed=removed, added=added, new_file=is_new)
