@@ -4,6 +4,7 @@ import ast
 import re
 
 from syncscope.fixes.change import Change
+from syncscope.fixes.kernels import portable_state
 from syncscope.fixes.program import models
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
@@ -14,7 +15,6 @@ from syncscope.source.python import text_of
 
 _CONVERT = ".to(memory_format=torch.channels_last)"
 _ROUNDING = "Other kernels run, so the last bits may differ."
-_MIXED_STRIDES = "A fused optimizer that resumes a checkpoint from before this change trains wrongly, with no error."
 
 CHANNELS_LAST = Recipe(
     kind="channels-last",
@@ -22,7 +22,7 @@ CHANNELS_LAST = Recipe(
         "Convert the model once, with `model.to(memory_format=torch.channels_last)`, and each batch of images with "
         "`.contiguous(memory_format=torch.channels_last)`. Replace any .view() of a feature map with .reshape()."
     ),
-    gives_up=f"{_ROUNDING} {_MIXED_STRIDES}",
+    gives_up=f"{_ROUNDING} {portable_state.MIXED_STRIDES}",
     example=Example(
         setup='model = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.BatchNorm2d(8)).to("cuda")',
         once="model.to(memory_format=torch.channels_last)",
@@ -47,9 +47,8 @@ def _write(request: Request) -> Change:
         change.edits += editing.importing(made, "torch")
         change.edits.append(_conversion(request, model, made))
         change.edits += _reshapes(request, model)
-        for optimizer in (request.known.optimizers[at] for at in model.optimizers):
-            is_met = bool(optimizer.defaults.get("fused") and optimizer.origin.resumed)
-            change.doubt(_MIXED_STRIDES, display_only=is_met)
+        for at in model.optimizers:
+            portable_state.keep(change, request, request.known.optimizers[at])
         if any(request.sources("safetensors|parameters_to_vector")):
             change.doubt("safetensors and parameters_to_vector need .contiguous() weights.")
     if not change.edits:

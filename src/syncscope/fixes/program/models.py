@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from syncscope.fixes.writing import Request
-from syncscope.recorded.facts import Call, Model
+from syncscope.recorded.facts import Call, Model, Stack
 from syncscope.source import scopes, syntax
 from syncscope.source.edits import DeclinedError
 
@@ -67,6 +67,10 @@ def made_at(request: Request, model: Model) -> ast.Call:
         stack = stack[:-1]
     if model.is_copy or (model.origin.through and not re.match("timm|torchvision|transformers", model.origin.through)):
         raise DeclinedError("the project does not itself make the model")
+    return past_returns(request, stack)
+
+
+def past_returns(request: Request, stack: Stack) -> ast.Call:
     call = request.call_at(stack)
     while len(stack) > 1 and isinstance(syntax.parent(with_moves(call)), ast.Return):
         outer = request.node_at(stack[-2])
