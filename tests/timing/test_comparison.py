@@ -26,6 +26,7 @@ class SimulatedMachine:
         self.source = {"before": "optimizer", "after": "optimizer"}
         self.takes_bytes = {"before": GB, "after": GB}
         self.interrupts_at = None
+        self.captures_at = {"before": set(), "after": set()}
         self.started, self.alive, self.turns, self.most_on_gpu = [], [], [], 0
 
     def now(self):
@@ -83,6 +84,7 @@ class SimulatedRun:
         times = {step: self.step_ms(step) if callable(self.step_ms) else self.step_ms for step in steps}
         seconds = sum(times.values()) / 1000 + (0 if measured.records else machine.start_s[side])
         measured.step_ms.setdefault(0, {}).update(times)
+        measured.compiled |= machine.captures_at[side] & times.keys()
         measured.records = {0: Record(last_step=last)}
         measured.source, measured.first_step_s, measured.last_step = machine.source[side], machine.start_s[side], last
         measured.has_ended = last == machine.last_step[side] and last != self.order.until
@@ -201,6 +203,18 @@ def test_a_short_program_is_timed_as_far_as_it_goes(machine, steps, first):
     result = syncscope.bench("a.py", "b.py")
     assert (result.steps.first, result.steps.count, result.rounds) == (first, steps - first + 1, 3)
     assert result.speedup == pytest.approx(2)
+
+
+@pytest.mark.parametrize("capture_ms", [100, 2500, 6000])
+@pytest.mark.parametrize("captured_at", [66, 81, 97, 113])
+def test_a_late_capture_leaves_time_for_whole_periods(machine, captured_at, capture_ms):
+    """As in reinforcement learning: a rollout comes before every 16th update, and gains less than the updates do."""
+    machine.cores, machine.captures_at["after"] = 16, {captured_at}
+    machine.step_ms = {
+        "before": [lambda step: 150 if step % 16 == 1 else 10],
+        "after": [lambda step: capture_ms if step == captured_at else 65 if step % 16 == 1 else 1],
+    }
+    assert syncscope.bench("a.py", "b.py").speedup == pytest.approx((150 + 15 * 10) / (65 + 15), rel=0.01)
 
 
 def test_at_least_the_steps_asked_for_are_timed(machine):

@@ -53,6 +53,11 @@ class Measurements:
         compiled = max((step for run in self.runs for step in run.compiled), default=-AFTER_COMPILING)
         return max(min(ahead, 64), min(compiled + AFTER_COMPILING - self.timetable.warm_until, 256), 0)
 
+    @property
+    def steady_seconds(self) -> float:
+        """How long the slower version has been timed for, in steps that count."""
+        return max(sum(self._typical_times(side)[self.unsteady_steps :]) for side in SIDES) / 1000
+
     def first_run(self, side: str) -> Measured | None:
         return next((each for each in self.runs if (each.side, each.round) == (side, 0)), None)
 

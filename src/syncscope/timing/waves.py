@@ -22,7 +22,7 @@ Slot = tuple[str, int]  # A side and a round
 
 _FIRST_STEPS, _WARM_UP_STEPS = 4, 12  # A graph is captured within the second.
 _TURN_SECONDS, _FEWEST_TURNS = 0.4, 3
-_TIMED_SECONDS, _MOST_TIMED_SECONDS = 1.5, 5  # Of the slower version, in each process
+_LEAST_TIMED_SECONDS, _TIMED_SECONDS, _MOST_TIMED_SECONDS = 0.4, 1.5, 5  # Of the slower version, in each process
 _FAR_ENOUGH = 600  # Steps, once evaluation, saving and the end of an epoch have been seen
 _MOST_RARE_STEPS = 5000
 _UNKNOWN_PREFETCH = 64  # Batches, where the other version is not there to say
@@ -176,7 +176,13 @@ class Wave:
             table.turns.append(until)
             self._enter("timing")
             now = self._machine.now()
-            if len(table.timed) < (settings.steps or 0) + self._known.unsteady_steps + FEWEST_STEPS:
+            unsteady = self._known.unsteady_steps
+            has_compiled = any(step > until - steps for run in runs for step in run.measured.compiled)
+            if has_compiled and len(table.timed) - steps < unsteady:
+                began = now  # The steps so far do not count, so their time must not either.
+                continue
+            is_short = len(table.timed) < (settings.steps or 0) + unsteady + FEWEST_STEPS
+            if is_short or self._known.steady_seconds < _LEAST_TIMED_SECONDS:
                 continue
             if now - began + (now - turn_began) > seconds or self._has_timed_enough():
                 break
