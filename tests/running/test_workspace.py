@@ -53,7 +53,7 @@ def test_every_kind_of_write_is_read_back_and_none_is_real(project, route):
 def test_written_files_can_be_read_and_shared_folders_are_real(project, route):
     (project / "ours").mkdir()
     (project / "untouched").write_text("")
-    command = script("for name in 'model.pt', '../results/b', 'ours/steps': open(name, 'w').write(name)")
+    command = script("for name in 'model.pt', '../results/b', 'ours/steps', 'a.pyc': open(name, 'w').write(name)")
     with running.start(command, shared=[project / "ours"]) as program:
         assert program.wait(60) == 0
         written = {path: file.read_text() for path, file in program.written().items()}

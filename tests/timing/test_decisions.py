@@ -211,6 +211,22 @@ def test_a_fact_that_the_other_runs_contradict_soon_after_does_not_count(others_
     assert verdict(original, edited, undisturbed=[other]).status == status
 
 
+@pytest.mark.parametrize(
+    ("mode", "rows", "status"),
+    [("evaluation", 1, "identical"), ("evaluation", 64, "unknown"), ("training", 1, "unknown")],
+)
+def test_a_dummy_input_before_the_first_update_may_hold_anything(mode, rows, status):
+    def run(value):
+        call = (
+            "input",
+            f"{mode}|model|[0]|4 float",
+            {"rows": rows, "sketch": [1, value, value**2, value], "rounding": 0},
+        )
+        return record(0, lambda step: [call] * (step == 1), updates(("a", 1)))
+
+    assert verdict(run(1), run(5), [run(9)], [run(3)]).status == status
+
+
 def prints(text):
     return lambda step: [("printed", "", line)] if (line := text(step)) else []
 

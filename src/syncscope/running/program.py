@@ -139,7 +139,8 @@ class Program:
         for real, layer in self._start["layers"].items():
             for folder, folders, names in os.walk(layer):
                 folders[:] = [name for name in folders if name != "__pycache__"]
-                for file in (Path(folder, name) for name in names):
+                # PYTHONPYCACHEPREFIX puts bytecode elsewhere, and whichever run comes first writes it.
+                for file in (Path(folder, name) for name in names if not name.endswith(".pyc")):
                     path = real / file.relative_to(layer)
                     with contextlib.suppress(OSError):
                         is_new = not file.is_symlink() and file.stat().st_mtime_ns >= self._start["began_ns"]

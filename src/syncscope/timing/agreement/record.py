@@ -13,6 +13,8 @@ from syncscope.timing.agreement.saved import SavedFile
 
 Vector = NDArray[np.float64]
 
+_DUMMY_ROWS = 4
+
 
 class Label(NamedTuple):
     label: str
@@ -73,6 +75,8 @@ class Record:
             elif kind == "set":
                 self._sets[name] = frozenset(value)
             elif kind == "update":
+                if step == 1:
+                    self._forget_dummy_calls()
                 self.updates.setdefault(step, []).append(Update(self._sets[str(value["set"])], value["settings"]))
             elif kind == "loss":
                 self.losses.setdefault(step, []).append(value["value"])
@@ -101,6 +105,12 @@ class Record:
         if value["sketch"]:
             calls.sketch = np.add(value["sketch"], 0 if calls.sketch is None else calls.sketch)
         self._note_rounding(series, value["rounding"])
+
+    def _forget_dummy_calls(self) -> None:
+        """Before it trains, a program may draw or size its model with a sample whose memory was never set."""
+        for series, steps in [*self.calls.items()]:
+            if series[1].startswith("evaluation") and sum(each.rows for each in steps.values()) <= _DUMMY_ROWS:
+                del self.calls[series]
 
     def _note_rounding(self, series: object, size: float) -> None:
         self.roundings[series] = max(self.roundings.get(series, 0), size)
