@@ -1,5 +1,7 @@
 """The patch for each shape of loop: it gives the original's results, and its step is replayed."""
 
+import ast
+import re
 import runpy
 import sys
 import textwrap
@@ -382,6 +384,27 @@ def test_the_test_around_a_backward_pass_is_repeated_only_if_nothing_can_change_
                 optimizer.step()
         """
     assert patched(project(tmp_path, loop))[tmp_path / "train.py"].count(f"if {test}:") == times
+
+
+@pytest.mark.parametrize(
+    ("later", "graphed"), [("(second + 1).detach() * weight", "first second"), ("(second + 1) * weight", "first")]
+)
+def test_a_later_backward_pass_keeps_out_only_what_it_goes_through(tmp_path, later, graphed):
+    loop = f"""
+        for x in batches:
+            first = model(x).mean()
+            first.backward()
+            optimizer.step()
+            second = maker(x).mean()
+            second.backward(retain_graph=True)
+            optimizer2.step()
+            if is_tuned:
+                third = {later}
+                third.backward()  # Never
+        """
+    tree = ast.parse(patched(project(tmp_path, loop), never=["Never"])[tmp_path / "train.py"])
+    (function,) = (each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+    assert re.findall(r"(\w+)\.backward", ast.unparse(function)) == graphed.split()
 
 
 def test_a_packages_module_gets_the_helper_in_its_package(tmp_path):

@@ -44,9 +44,17 @@ def training_steps(evidence: Evidence) -> list[Region]:
         found[-1].parts = _one_by_one(evidence, passes) if len(passes) > 1 else []
     tops = [each for region in found for each in region.statements]
     found = [each for each in found if not _is_within(evidence, each.statements[0], {*tops} - {*each.statements})]
-    for region in found:
+    return [each for region in found for each in _without_later_backward(region)]
+
+
+def _without_later_backward(region: Region) -> list[Region]:
+    try:
         _check_no_later_backward(region)
-    return found
+    except DeclinedError:
+        if not region.parts:
+            raise
+        return region.parts
+    return [region]
 
 
 def _one_by_one(evidence: Evidence, passes: list[ast.stmt]) -> list[Region]:
@@ -214,7 +222,7 @@ def _attached(statements: list[ast.stmt], known: set[str], *, is_source: bool = 
 def _carries(statement: ast.stmt, attached: set[str]) -> bool:
     cut = ("detach", "data", "item", "size", "shape", "device", "dtype")
     uses = (each for each in variables.loads(statement) if each.id in attached)
-    return any(getattr(syntax.parent(each), "attr", "") not in cut for each in uses)
+    return any(all(getattr(above, "attr", "") not in cut for above in syntax.ancestors(each)) for each in uses)
 
 
 def inference_calls(evidence: Evidence, taken: list[Region]) -> list[Region]:
