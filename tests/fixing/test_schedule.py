@@ -151,6 +151,12 @@ def test_compiling_is_tried_inside_a_graph_that_gains_before_it_is_tried_alone(s
     assert "".join(search("BCMW", world).trials) == trials
 
 
+def test_an_edit_that_slows_the_plan_is_found_before_another_rung_is_tried():
+    found = search("abcWMC", gains(W=3, a=1.1, b=0.08, c=1.2), costly="bc")
+    assert (found.trials[:4], found.best) == (["Wabc", "Wa", "Wab", "Wac"], "Wac")
+    assert found.dropped == {"b": "no-gain", "M": "not-tried", "C": "not-tried"}
+
+
 def test_a_rung_that_fails_gives_way_to_the_next_with_all_the_rest():
     found = search("abWM", lambda letters: "crashed" if "W" in letters else 2 ** len(letters))
     assert (found.trials[:3], found.best, found.dropped) == (["Wab", "W", "Mab"], "Mab", {"W": "crashed"})

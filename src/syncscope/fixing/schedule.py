@@ -21,7 +21,7 @@ _ENOUGH = {Rung.MODEL_CALLS: 1.5, Rung.COMPILE: 2.0}
 # But a step that is still long is mostly kernels, which compiling fuses. That takes a larger gain to rule out.
 _LONG_STEP_MS, _ENOUGH_FOR_LONG_STEP = 10, 3.0
 _SHORT_STEP_MS = 3  # A graph's step that is shorter than this is mostly the host's work around it.
-_NO_GAIN, _UNKNOWN_GAIN = 1.02, 1.1
+_HARMED, _NO_GAIN, _UNKNOWN_GAIN = 0.9, 1.02, 1.1
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,10 @@ class _Schedule:
                 self._drop([rung], "not-tried", "The graph of the whole step leaves it little to gain.")
                 continue
             purpose: Purpose = "plan" if rung is rungs[0] else "ladder"
-            if not self._try([rung, *rest], purpose).is_sound:
+            trial = self._try([rung, *rest], purpose)
+            if trial.is_sound and trial.speedup < _HARMED and not self.decision.best:
+                rest = self._harmless_part(rung, rest)
+            elif not trial.is_sound:
                 # It has most to gain, and is the likeliest to fail.
                 if not self._try([rung], "split").is_sound:
                     self._blame([rung], self._patch([rung]))
@@ -117,6 +120,19 @@ class _Schedule:
         was_fused = any(each.rung is Rung.COMPILED_STEP for each in sound)
         may_fuse = rung.rung is Rung.COMPILE and trial.step_ms >= _LONG_STEP_MS and not was_fused
         return trial.speedup >= (_ENOUGH_FOR_LONG_STEP if may_fuse else _ENOUGH.get(rung.rung, math.inf))
+
+    def _harmless_part(self, rung: Change, changes: list[Change]) -> list[Change]:
+        """An edit that makes the plan slower would do so on each rung."""
+        part = [change for change in changes if not change.may_cost]
+        if self._try([rung, *part], "split").outcome != "kept":
+            return changes
+        for change in (each for each in changes if each.may_cost):
+            self._try([rung, *part, change], "split")
+            if change in self.decision.best:
+                part.append(change)
+            else:
+                self._lost([change], self._patch([rung, *part, change]))
+        return part
 
     def _sound_part(self, base: list[Change], group: list[Change], purpose: Purpose = "split") -> list[Change]:
         """All of `group` that neither fails nor differs on top of `base`. Only a group that does is split."""
