@@ -78,7 +78,12 @@ def workers_now(context: Context) -> int | None:
 
 def _recorded_loader(context: Context) -> Loader | None:
     facts = facts_in(context.graph.trace.recording)
-    return max(facts.loaders, key=lambda each: each.batches, default=None) if facts else None
+    return facts.feeding_loader if facts else None
+
+
+def restarts_often(context: Context) -> bool:
+    recorded = context.once(_recorded_loader)
+    return bool(recorded and recorded.restarts_often)
 
 
 def is_in_memory(context: Context, loads: Ints) -> bool:

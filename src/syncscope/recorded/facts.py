@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+_SHORT_PASS = 4  # Batches
+
 
 class Place(Struct, frozen=True, kw_only=True):
     """The expression that a frame of the user's code was running. Columns are UTF-8 offsets, as in `ast`."""
@@ -137,6 +139,11 @@ class Loader(Struct, frozen=True, kw_only=True):
     reads: tuple[str, ...] = ()  # Globals and closure variables that its code names, other than code
     own_generator: bool = False  # The data set holds a generator, of which each worker would have a copy.
 
+    @property
+    def restarts_often(self) -> bool:
+        """As with `next(iter(loader))`. Workers have made no batch ahead when a pass begins."""
+        return self.epochs >= _SHORT_PASS and self.batches < _SHORT_PASS * (self.epochs - 1)
+
 
 class Callee(Struct, frozen=True, kw_only=True):
     """A function that was handed a value. `place` is its first line, if it is the user's."""
@@ -235,5 +242,18 @@ class Facts(Struct, frozen=True, kw_only=True):
     # over 256 events has each distinct one once, with all its repeats.
     steps: tuple[tuple[Event, ...], ...] = ()
     step_s: float | None = None  # The median step's wall time
+
+    @property
+    def feeding_loader(self) -> Loader | None:
+        """The one that the steps wait for most. One evaluation may outweigh the few steps that were seen."""
+        fetched = [{event.index for event in step if event.kind == "fetch"} for step in self.steps]
+
+        def weight(at: int) -> tuple[bool, float, int]:
+            loader, is_usual = self.loaders[at], 2 * sum(at in each for each in fetched) > len(fetched)
+            return is_usual, (loader.wait_s or 0) * loader.batches, loader.batches
+
+        used = [at for at, each in enumerate(self.loaders) if each.batches]
+        return self.loaders[max(used, key=weight)] if used else None
+
     # zlib.crc32 of the text of each file that a place names, in UTF-8 with "\n" for line ends and no BOM
     checksums: dict[str, int] = {}

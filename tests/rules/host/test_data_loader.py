@@ -3,6 +3,8 @@
 import pytest
 from built import Program, only
 
+from syncscope.recorded.facts import Facts, Loader
+
 WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 NO_WORKERS = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
@@ -58,6 +60,20 @@ def test_workers_are_not_advised_for_rows_of_a_tensor(sample_ms, kind, tmp_path)
                 program.host(sample_ms)
                 with program.op(name):
                     program.host(0.01)
+        program.kernel(0.5)
+    assert only(program.study(tmp_path).report.findings, rule="slow-data-loader").fix_kind == kind
+
+
+@pytest.mark.parametrize(
+    ("epochs", "batches", "kind"), [(1, 1, "add-workers"), (4, 12, "add-workers"), (4, 11, "one-iterator")]
+)
+def test_workers_are_not_advised_for_a_loader_that_keeps_restarting(epochs, batches, kind, tmp_path, monkeypatch):
+    facts = Facts(loaders=(Loader(epochs=epochs, batches=batches),))
+    monkeypatch.setattr("syncscope.diagnosis.loader_workers.facts_in", lambda _: facts)
+    program = Program()
+    for _ in program.steps():
+        with program.region(NO_WORKERS):
+            program.host(40)
         program.kernel(0.5)
     assert only(program.study(tmp_path).report.findings, rule="slow-data-loader").fix_kind == kind
 

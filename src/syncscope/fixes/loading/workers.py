@@ -70,6 +70,8 @@ def _write(request: Request) -> Change:
     present, wanted = loaders.workers_of(loader), _workers_needed(request, loader)
     if loader.in_memory:
         raise DeclinedError("workers gain nothing on tensors that are in memory")
+    if loader.restarts_often:
+        raise DeclinedError("the program starts the loader anew every few batches, and would start workers as often")
     if loader.iterable_style and present < 2:
         if present:
             raise DeclinedError("each worker would give every sample of an IterableDataset, unless it splits itself")

@@ -39,6 +39,22 @@ USE_ALL_CORES = Recipe(
     ),
 )
 
+ONE_ITERATOR = Recipe(
+    kind="one-iterator",
+    sentence=(
+        "Take batch after batch from one pass: `batches = (batch for _ in itertools.count() for batch in loader)` "
+        "before the loop, and `next(batches)` in it. Only then can workers help."
+    ),
+    gives_up="No sample comes twice in an epoch. An epoch's last batch may be smaller.",
+    example=Example(
+        setup=f"import itertools\n{_LOADER}\nloader = DataLoader(data.round(), 64, shuffle=True)",
+        once="batches = (batch for _ in itertools.count() for batch in loader)",
+        before="sums.append(next(iter(loader)).sum())",
+        after="sums.append(next(batches).sum())",
+        result="sums",
+    ),
+)
+
 CHEAPER_SAMPLES = Recipe(
     kind="cheaper-samples",
     sentence=f"No core is free for a higher num_workers. Give the job more cores, or {_CHEAPER}.",

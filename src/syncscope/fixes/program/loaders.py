@@ -25,11 +25,9 @@ def holds_gpu_tensors(batch: Value) -> bool:
 
 
 def feeding(request: Request) -> Loader:
-    """The loader that the steps wait for most."""
-    used = [each for each in request.known.loaders if each.batches]
-    if not used:
+    if not (loader := request.known.feeding_loader):
         raise DeclinedError("the program takes its batches from no DataLoader")
-    return max(used, key=lambda each: (each.wait_s or 0) * each.batches)
+    return loader
 
 
 def step_after_fixes(request: Request, loader: Loader) -> float:

@@ -4,7 +4,14 @@ from dataclasses import replace
 import numpy as np
 
 from syncscope.diagnosis.context import Context
-from syncscope.diagnosis.loader_workers import Supply, is_in_memory, with_workers, without_workers, workers_now
+from syncscope.diagnosis.loader_workers import (
+    Supply,
+    is_in_memory,
+    restarts_often,
+    with_workers,
+    without_workers,
+    workers_now,
+)
 from syncscope.diagnosis.rule import Advice, Diagnosis, Shown, SlowedSteps, TraceRule
 from syncscope.findings.units import counted, ms
 from syncscope.fixes.loading import lasting_workers, workers
@@ -38,7 +45,13 @@ class SlowDataLoader(TraceRule):
     name = "slow-data-loader"
     title = "The GPU waits for the data loader"
     category = "input-pipeline"
-    recipes = (workers.ADD_WORKERS, workers.MORE_WORKERS, loading.BATCHES_ON_GPU, loading.RECEIVE_IN_THREAD)
+    recipes = (
+        workers.ADD_WORKERS,
+        workers.MORE_WORKERS,
+        loading.BATCHES_ON_GPU,
+        loading.RECEIVE_IN_THREAD,
+        loading.ONE_ITERATOR,
+    )
     bound = "input"
     problem = "The GPU waits for data"
     action = "load batches in advance"
@@ -109,6 +122,10 @@ def _on_no_workers(context: Context, found: Diagnosis, loads: Ints) -> Iterator[
     rest = max(context.gpu_per_step_ms(graph.work.busy), context.host_ms(graph.steady - saved), 1e-3)
     supply = without_workers(context, context.host_ms(graph.loading) * NS_PER_MS, rest * NS_PER_MS)
     found = replace(found, remedy=Remedy(host=saved, loader_ns=supply.fastest_ns))
+    if restarts_often(context):
+        more = "The program starts the loader anew every few batches, so it could not use workers."
+        yield _advised(found, more, loading.ONE_ITERATOR(), "keep one iterator over the loader, and then add workers")
+        return
     more = "The loader has no workers, so the training process prepares every sample itself."
     yield _supplied(context, found, supply, more, 0)
 
