@@ -3,10 +3,10 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 from examples import EXAMPLES, FOR_RANKS, RECIPES, assert_same, result_of
+from msgspec.structs import replace
 from programs import python
 
 from syncscope.rules import SYNC_RULES

@@ -3,9 +3,9 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from syncscope.diagnosis.rule import Diagnosis
 from syncscope.findings.report import HOST_SYNC

@@ -3,12 +3,11 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import ClassVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.loader_workers import Supply
@@ -31,8 +30,7 @@ class Shown(Enum):
     IF_IT_PAYS = auto()
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(Struct, frozen=True):
     cause: str
     fix: Fix
     evidence: Mapping[str, float] = field(default_factory=dict)
@@ -58,8 +56,7 @@ class Trial(Struct, frozen=True):
     sentence: str  # With the fields `gain` and `once`
 
 
-@dataclass(frozen=True, kw_only=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True, kw_only=True):
     rule: "Rule"
     advice: Advice
     events: Ints

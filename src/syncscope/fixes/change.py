@@ -1,7 +1,8 @@
 """What a writer gives: edits that belong together, and what they risk."""
 
-from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+
+from msgspec import Struct, field
 
 from syncscope.findings.report import Finding
 from syncscope.source.edits import Edit
@@ -26,16 +27,14 @@ class Rung(IntEnum):
         return self <= Rung.COMPILED_STEP
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     """A change of the command line: `old` is a run of its words, or empty to add `new` at the end."""
 
     old: tuple[str, ...]
     new: tuple[str, ...]
 
 
-@dataclass(eq=False)
-class Change:
+class Change(Struct, eq=False):
     title: str
     edits: list[Edit]
     gives_up: str = ""  # What it changes besides the speed, or may. Any makes it unsafe.

@@ -1,14 +1,14 @@
 """A kind of fix, and one use of it."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from types import MappingProxyType
+
+from msgspec import Struct, field
 
 from syncscope.findings.report import REACHABLE, FixOwner
 
 
-@dataclass(frozen=True, kw_only=True)
-class Example:
+class Example(Struct, frozen=True, kw_only=True):
     """A loop's body, before and after the fix. Each turn has a new `x` on the GPU, `batch` on the host, and `step`."""
 
     before: str
@@ -28,8 +28,7 @@ class Example:
         return "\n".join(f"# {when}\n{code}" for when, code in parts.items() if code)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Struct, frozen=True, kw_only=True):
     """`sentence` has a field for each of `defaults`. What it puts in backticks must be in the tested example."""
 
     kind: str
@@ -44,8 +43,7 @@ class Recipe:
         return Fix(self, MappingProxyType(parameters))
 
 
-@dataclass(frozen=True)
-class Fix:
+class Fix(Struct, frozen=True):
     recipe: Recipe
     parameters: Mapping[str, str]
 

@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from syncscope.errors import FileError
 from syncscope.findings.report import Finding, Frame, TraceReport
@@ -19,8 +20,7 @@ from syncscope.source.project import Project
 from syncscope.source.python import PythonFile, file_of
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Struct, frozen=True, kw_only=True):
     project: Project
     files: Mapping[str, Path]  # The project's file for each name in the recording, the script first
     report: TraceReport
@@ -123,8 +123,7 @@ class Request:
         ]
 
 
-@dataclass(frozen=True)
-class Writer:
+class Writer(Struct, frozen=True):
     """`write` gives a change, or raises DeclinedError with the reason."""
 
     write: Callable[[Request], Change]

@@ -5,6 +5,8 @@ A step's time is that between two CUDA events, which follows the slower of the h
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from syncscope.trace import SourceFrame
 
 Stack = tuple[SourceFrame, ...]  # Outermost first, with calling lines
@@ -18,8 +20,7 @@ class StatementFrame(SourceFrame):
     statement_line: int = 0  # The first of them
 
 
-@dataclass(frozen=True, slots=True)
-class Stretch:
+class Stretch(Struct, frozen=True):
     """Steps in a row: one in a short run, and more as the run grows."""
 
     first_step: int
@@ -29,8 +30,7 @@ class Stretch:
     longest_ns: int
 
 
-@dataclass(frozen=True, slots=True)
-class SlowSteps:
+class SlowSteps(Struct, frozen=True):
     """Steps that took clearly longer than those around them."""
 
     count: int
@@ -39,8 +39,7 @@ class SlowSteps:
     latest: tuple[tuple[int, int], ...]  # Number and excess, in order
 
 
-@dataclass(frozen=True, slots=True)
-class SampledPlace:
+class SampledPlace(Struct, frozen=True):
     """Where samples found the loop's thread. The stack ends at the outermost call of a module, if it has one."""
 
     stack: Stack
@@ -52,8 +51,7 @@ class SampledPlace:
     latest: tuple[int, ...]  # The last of those slow steps, in order
 
 
-@dataclass(frozen=True, slots=True)
-class CountedSync:
+class CountedSync(Struct, frozen=True):
     """A sync site. The last `depth` frames tell it from others; those above them are from its first sync."""
 
     stack: Stack
@@ -65,8 +63,7 @@ class CountedSync:
     blocked_samples: int
 
 
-@dataclass(frozen=True, slots=True)
-class WatchedRun:
+class WatchedRun(Struct, frozen=True):
     stretches: tuple[Stretch, ...]  # In order, and never empty
     median_ns: int
     on_gpu: bool  # Whether CUDA events timed the steps

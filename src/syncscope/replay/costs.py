@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from syncscope.graph import Graph
 from syncscope.graph.arrays import NONE, look_up, pick
@@ -79,8 +78,7 @@ class Estimate(Struct, frozen=True):
         return cls(likely, worst, best)
 
 
-@dataclass(frozen=True)
-class Remedy:
+class Remedy(Struct, frozen=True):
     """What fixing one finding changes. One program switches all but `estimate`, which needs a program of its own."""
 
     syncs: Ints = field(default_factory=lambda: NONE)  # These stop blocking

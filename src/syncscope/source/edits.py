@@ -5,8 +5,9 @@ import re
 import tokenize
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 
 class DeclinedError(Exception):
@@ -17,8 +18,7 @@ class OverlapError(DeclinedError):
     """Two edits change the same text."""
 
 
-@dataclass(frozen=True)
-class Kept:
+class Kept(Struct, frozen=True):
     """A range of the old text inside an edit's new text. Other edits within that range are still made."""
 
     start: int
@@ -26,8 +26,7 @@ class Kept:
     indent: tuple[str, str] = ("", "")  # Each of its lines loses the first, and gains the second.
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Struct, frozen=True):
     """Offsets count characters. An edit of a file that does not exist has the range 0 to 0, and creates it."""
 
     path: Path
@@ -45,8 +44,7 @@ class Edit:
         return any(isinstance(each, Kept) and any(each.indent) for each in self.parts)
 
 
-@dataclass
-class _Nest:
+class _Nest(Struct):
     edit: Edit
     inner: dict[Kept, list["_Nest"]] = field(default_factory=dict)
 

@@ -5,10 +5,10 @@ import re
 import runpy
 import sys
 import textwrap
-from dataclasses import replace
 
 import pytest
 from fixes.whole_step.written import patched, request_for
+from msgspec.structs import replace
 
 from syncscope.fixes.whole_step import writer
 from syncscope.recorded.facts import Framework, Model
@@ -438,11 +438,9 @@ def test_a_step_that_cannot_be_moved_is_declined(tmp_path, reason):
     ],
 )
 def test_ranks_and_trainers_are_declined_with_the_reason(tmp_path, facts, reason):
-    from msgspec import structs
-
     request = request_for(project(tmp_path, LOOPS["reads in the middle"]))
     with pytest.raises(DeclinedError, match=reason):
-        writer.write(replace(request, facts=structs.replace(request.facts, **facts)))
+        writer.write(replace(request, facts=replace(request.facts, **facts)))
 
 
 def test_a_file_of_the_same_name_is_not_overwritten(tmp_path):

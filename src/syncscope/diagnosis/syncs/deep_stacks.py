@@ -1,7 +1,8 @@
 """Keeps a report small where a recursion has a sync on each level, so that its stacks grow with the depth squared."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from syncscope.findings.report import Frame
 from syncscope.graph.attribution.code_locations import Place

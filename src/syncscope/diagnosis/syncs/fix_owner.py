@@ -2,8 +2,9 @@
 
 import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
 from types import MappingProxyType
+
+from msgspec.structs import replace
 
 from syncscope.catalogue import Catalogue, Entry
 from syncscope.diagnosis.context import Context
@@ -22,8 +23,7 @@ from syncscope.trace import Ints, Role
 _MASK_CHECKS = ("transformers/causal-mask", "transformers/padding-mask")
 
 
-@dataclass(frozen=True)
-class CatalogueFix(Fix):
+class CatalogueFix(Fix, frozen=True):
     remedy: str
     skips: str
 

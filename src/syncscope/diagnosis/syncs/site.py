@@ -1,7 +1,8 @@
 """One place where the host waits, as a rule sees it."""
 
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from syncscope.fixes.user_line import UserLine
 from syncscope.graph.attribution.code_locations import Place
@@ -12,8 +13,7 @@ from syncscope.trace import Role
 _PLAIN_COPIES = (None, "aten::to", "aten::copy_", "aten::_to_copy")
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True, dict=True):
     """The operators around it come nearest first."""
 
     kind: SyncKind

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from syncscope.catalogue.frames import calls_of
 from syncscope.diagnosis.context import Context

@@ -1,9 +1,9 @@
 """One cause can make many syncs. Its finding then holds theirs, which keep their ids for baselines and settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, Diagnosis, Rule, SyncRule

@@ -1,7 +1,8 @@
 """An optimizer that updates all parameters at once."""
 
 import ast
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from syncscope.fixes.change import Change
 from syncscope.fixes.program import arguments, devices, frameworks

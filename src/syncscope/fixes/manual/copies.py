@@ -4,7 +4,7 @@ PyTorch's cache of pinned memory hands a block out again only once its copy is d
 safe. It is cheap too, until the cache has no free block.
 """
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from syncscope.fixes.recipe import Example, Recipe
 

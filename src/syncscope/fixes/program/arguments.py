@@ -7,7 +7,9 @@ import ast
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.fixes.change import Change, Option
 from syncscope.fixes.program import configs, flags
@@ -21,8 +23,7 @@ from syncscope.source.settings import Value
 _HF_PARSERS = ("parse_args_into_dataclasses", "parse_json_file", "parse_yaml_file", "parse_dict")
 
 
-@dataclass(frozen=True)
-class Maker:
+class Maker(Struct, frozen=True):
     """The call that makes an object."""
 
     call: ast.Call
@@ -51,8 +52,7 @@ def set_argument(
             change.edits += [part] * (part not in change.edits)
 
 
-@dataclass(frozen=True)
-class _Search:
+class _Search(Struct, frozen=True):
     request: Request
     maker: Maker
     old: object  # Ellipsis if it was not passed, or is not known

@@ -3,7 +3,8 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from syncscope.source import scopes, syntax, values
 from syncscope.source.python import text_of
@@ -13,8 +14,7 @@ _PRODUCTS = ("matmul", "bmm")
 _HIDING = r"""-?(float\(['"]-?inf['"]\)|(math|torch|np)\.inf)|torch\.finfo\(.*\)\.min"""
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(Struct, frozen=True):
     product: ast.expr  # The second
     statements: list[ast.stmt]  # Those before it, which only work out the weights
     query: ast.expr
@@ -29,8 +29,7 @@ def written_attention(place: ast.AST) -> Iterator[Attention]:
             yield found
 
 
-@dataclass
-class _Reading:
+class _Reading(Struct):
     """Walks back from the second product, through the statements just before it."""
 
     product: ast.expr

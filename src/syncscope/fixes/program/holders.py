@@ -2,8 +2,9 @@
 
 import ast
 import re
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from syncscope.fixes.change import Change
 from syncscope.fixes.program.reads import Kind
@@ -19,8 +20,7 @@ _KEEP_NO_LIST = re.compile(
 _DICTS = re.compile(r"dict|collections\.(defaultdict|OrderedDict|Counter)")
 
 
-@dataclass
-class Holder:
+class Holder(Struct, dict=True):
     request: Request
     change: Change
     target: ast.expr  # `total`, `self.total` or `totals[key]`

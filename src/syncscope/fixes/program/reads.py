@@ -1,8 +1,10 @@
 """A number that a statement reads from the GPU, and the arithmetic around it."""
 
 import ast
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from syncscope.fixes.program import devices
 from syncscope.fixes.writing import Request
@@ -16,8 +18,7 @@ _FRACTIONAL = ("mean", "std", "var", "norm", "exp", "log", "float", "double")
 _TESTS = ("eq", "ne", "gt", "lt", "ge", "le", "bool", "isnan")
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(Struct, frozen=True):
     call: ast.Call  # `loss.item()`
     tensor: ast.expr
     whole: ast.expr  # `loss.item() * len(batch)`

@@ -1,7 +1,8 @@
 """A number that is only summed, listed or logged stays on the GPU until it is used."""
 
 import ast
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from syncscope.fixes.change import Change
 from syncscope.fixes.program import meters, reads, waits

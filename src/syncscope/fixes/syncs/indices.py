@@ -2,7 +2,8 @@
 
 import ast
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from syncscope.fixes.change import Change
 from syncscope.fixes.program import devices, waits

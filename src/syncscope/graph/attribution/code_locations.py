@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from syncscope.findings.report import Frame
 from syncscope.graph import Graph
@@ -19,8 +19,7 @@ _NAMESPACED = re.compile(r"(?!(?:torch::)?autograd::|profiler::)\w+::[\w.]+$")
 _DIGITS = re.compile(r"\d+")
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """Every tuple is outermost first."""
 
     stack: tuple[Frame, ...] = ()

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.nearby_operators import is_named, operator_beside

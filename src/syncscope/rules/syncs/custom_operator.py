@@ -1,5 +1,6 @@
 from collections.abc import Hashable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
