@@ -142,7 +142,8 @@ class Loader(Struct, frozen=True, kw_only=True):
     @property
     def restarts_often(self) -> bool:
         """As with `next(iter(loader))`. Workers have made no batch ahead when a pass begins."""
-        return self.epochs >= _SHORT_PASS and self.batches < _SHORT_PASS * (self.epochs - 1)
+        is_cut_short = self.length is None or self.length > _SHORT_PASS
+        return is_cut_short and self.epochs >= _SHORT_PASS and self.batches < _SHORT_PASS * (self.epochs - 1)
 
 
 class Callee(Struct, frozen=True, kw_only=True):

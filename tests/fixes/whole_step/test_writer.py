@@ -261,6 +261,15 @@ LOOPS = {
                             return
         run()
         """,
+    "an update on every other step": """
+        for step, batch in enumerate([*batches, *batches]):
+            loss = model(batch.to(device)).mean()
+            if step % 2:
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+            log.append(loss.item())
+        """,
     "a weight that a function draws, and another applies": """
         def mixed(x):
             share = np.random.choice(np.arange(64) / 64)  # These are exact in float32.

@@ -65,10 +65,13 @@ def test_workers_are_not_advised_for_rows_of_a_tensor(sample_ms, kind, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("epochs", "batches", "kind"), [(1, 1, "add-workers"), (4, 12, "add-workers"), (4, 11, "one-iterator")]
+    ("epochs", "batches", "length", "kind"),
+    [(1, 1, 99, "add-workers"), (4, 12, 99, "add-workers"), (4, 11, 99, "one-iterator"), (4, 8, 2, "add-workers")],
 )
-def test_workers_are_not_advised_for_a_loader_that_keeps_restarting(epochs, batches, kind, tmp_path, monkeypatch):
-    facts = Facts(loaders=(Loader(epochs=epochs, batches=batches),))
+def test_workers_are_not_advised_for_a_loader_that_keeps_restarting(
+    epochs, batches, length, kind, tmp_path, monkeypatch
+):
+    facts = Facts(loaders=(Loader(epochs=epochs, batches=batches, length=length),))
     monkeypatch.setattr("syncscope.diagnosis.loader_workers.facts_in", lambda _: facts)
     program = Program()
     for _ in program.steps():

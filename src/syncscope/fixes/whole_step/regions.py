@@ -109,7 +109,12 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
         if kinds != {"zero_grad"} and not is_call and not _begins_a_sum(earlier, block[start:end]):
             break
         start -= 1
-    if isinstance(last, ast.If) and _holds_throughout(last, block[start:end]):
+    # A test of the step number is made before the graph instead, as one of its inputs.
+    if (
+        isinstance(last, ast.If)
+        and not variables.uses(last.test, counters)
+        and _holds_throughout(last, block[start:end])
+    ):
         passes = [at for at, each in enumerate(last.body) if _is_of_a_pass(evidence, each)]
         tail = last.body[passes[-1] + 1 :]
         while tail and is_plain(tail[0]) and _is_about_gradients(evidence, tail[0]):
