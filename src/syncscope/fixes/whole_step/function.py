@@ -28,7 +28,10 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     for node, variable in plan.inputs.items():
         # Its replacement takes in the character before it, so that other edits of it go with the moved text.
         whole, has_lines = editing.kept(node), node.lineno != node.end_lineno
-        parts += [f"{indent}{variable} = {'(' * has_lines}", whole, f"{')' * has_lines}{file.newline}"]
+        # Each value of an input needs a graph, and `step % 100` has more values than outcomes.
+        is_bare_test = getattr(syntax.parent(node), "test", None) is node and not isinstance(node, ast.Compare)
+        opening = "bool(" if is_bare_test else "(" * has_lines
+        parts += [f"{indent}{variable} = {opening}", whole, f"{')' * bool(opening)}{file.newline}"]
         inner.append(Edit(file.path, whole.start - 1, whole.end, (file.text[whole.start - 1] + variable,)))
 
     head = [f"{each}: object" for each in flow.undeclared]

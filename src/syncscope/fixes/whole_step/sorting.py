@@ -93,7 +93,7 @@ class _Sorter:
             is_new = not any(syntax.is_inside(node, each) for each in self.sorted.inputs)
             if is_new and isinstance(node, ast.expr) and _always_runs(node, statement):
                 is_test = getattr(syntax.parent(node), "test", None) is node
-                if self._is_independent(node, earlier) and (not is_test or isinstance(node, ast.Compare | ast.BoolOp)):
+                if self._is_independent(node, earlier):
                     self.sorted.inputs[node] = self._new_name(node, "is_due" if is_test else _input_name(node))
 
     def _pass_in_other_forms(self) -> None:
