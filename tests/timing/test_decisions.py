@@ -300,6 +300,32 @@ def test_a_score_of_few_answers_moves_as_far_as_chance_allows_once_the_runs_have
     assert verdict(run(0, "0.00 (0.43)"), run(drift, "1.56 (0.99)"), others).status == status
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "drift", "status"),
+    [
+        (" [ 0 15  0]", " [ 0 14  1]", 1e-4, "rounding"),
+        (" [ 0 15  0]", " [ 0  9  6]", 1e-4, "different"),
+        (" [ 0 15  0]", " [ 0 14  1]", 0, "different"),
+        ("tensor([[980,   3],", "tensor([[979,   4],", 1e-4, "rounding"),
+        ("   sports   0.95   1.00   0.97   20", "   sports   0.95   0.95   0.95   20", 1e-4, "rounding"),
+        ("   sports   0.95   1.00   0.97   20", "   sports   0.95   0.70   0.81   20", 1e-4, "different"),
+        ("   sports   0.95   1.00   0.97   20", "   sports   0.95   1.00   0.97   21", 1e-4, "different"),
+        ("HR: 0.620 NDCG: 0.350 F1: 0.500", "HR: 0.630 NDCG: 0.355 F1: 0.510", 1e-4, "rounding"),
+        ("epoch 3 loss 0.620 64", "epoch 3 loss 0.630 64", 1e-4, "different"),
+        ("3  2.310  0.620  64", "3  2.310  0.630  64", 1e-4, "different"),
+    ],
+)
+def test_rounding_may_tip_an_answer_in_a_table_of_scores(before, after, drift, status):
+    def run(offset, line):
+        def outputs(step):
+            return [("output", "training|model||1 float", {"rows": 64, "sketch": [1, 1, 1, 1 + offset], "rounding": 0})]
+
+        return record(offset, outputs, prints({12: line}.get))
+
+    original, others = run(0, before), [run(each, before) for each in (drift, drift / 2)]
+    assert verdict(original, run(drift, after), others, [original]).status == status
+
+
 @pytest.mark.parametrize(("error", "status"), [("Error: 7 rows", "identical"), ("Error: 8 rows", "different")])
 def test_a_tracebacks_frames_are_not_results(error, status):
     def fails(line, error):
@@ -321,6 +347,16 @@ def draws(state):
 def test_only_a_generator_that_gives_other_numbers_is_reseeded(state, generators):
     variation = variation_for([(record(0, draws(lambda step: step)), record(lambda step: step >= 5, draws(state)))])
     assert (variation.start, variation.size, variation.generators) == (5, 2**-16, generators)
+
+
+@pytest.mark.parametrize(("ahead", "generators"), [(0, {}), (1, {"cpu": 0})])
+def test_a_draw_that_only_moves_in_front_of_the_first_call_gives_the_same_numbers(ahead, generators):
+    def begins(state):
+        return lambda step: [("first generators", "", {"cpu": state})] * (step == 1)
+
+    original = record(0, begins(0), draws(lambda step: step))
+    edited = record(0.001, begins(1), draws(lambda step: step + ahead))
+    assert variation_for([(original, edited)]).generators == generators
 
 
 @pytest.mark.parametrize(("is_of_type", "generators"), [(True, {"cuda": 1}), (False, {})])

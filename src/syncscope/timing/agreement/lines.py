@@ -22,7 +22,13 @@ _NOT_COMPUTED = re.compile(
 # Beside a time, as in "Time 0.41 Data 0.02", such a word alone names a part of it.
 _TIME = re.compile(r"(?<![a-z])time(?![a-z])", re.I)
 _PHASE = re.compile("data|load|loading|loader|fetch|io|forward|fwd|backward|bwd", re.I)
-_SCORE = re.compile("acc|accuracy|top|correct|hits?|err|errors?|[cw]er|precision|recall|prec", re.I)
+_SCORE = re.compile(
+    "acc|accuracy|top|correct|hits?|err|errors?|[cw]er|precision|recall|prec|sensitivity|specificity|hr|ndcg|mrr", re.I
+)
+_F_SCORE = re.compile(r"(?<![a-z])f1(?!\d)", re.I)
+# A row of a confusion matrix as NumPy or torch prints it, and one of scikit-learn's classification_report
+_ROW_OF_COUNTS = re.compile(r"\s*(?:tensor\()?\[+[\d\s,]+\]+[,)]?")
+_ROW_OF_SHARES = re.compile(r"(?:\s+[01]\.\d+){1,3}\s+(\d+)$")
 
 
 class Number(NamedTuple):
@@ -30,6 +36,7 @@ class Number(NamedTuple):
     resolution: float  # Of its last digit, or 0 for a whole number
     text: str
     is_score: bool = False  # It counts right or wrong answers, and so moves in jumps.
+    answers: int = 0  # How many it is about, where a table's row tells that
 
 
 class Line(NamedTuple):
@@ -56,6 +63,7 @@ def parse_line(text: str) -> Line | None:
         if words := _WORD.findall(name):  # Or else the last name holds, as in "Time 0.41 (0.52)"
             is_phase = all(map(_PHASE.fullmatch, words)) and _TIME.search(plain)
             counts, is_score = is_computed(name) and not is_phase, any(map(_SCORE.fullmatch, words))
+            is_score |= _F_SCORE.search(name) is not None
         position = match.end()
         unit = _UNIT.match(plain, position)
         # In "loss 0.5 tok/s 900" the unit is the next number's name.
@@ -66,5 +74,18 @@ def parse_line(text: str) -> Line | None:
             is_whole = decimals is None and exponent is None
             resolution = 0 if is_whole else 10.0 ** min(int(exponent or 0) - len(decimals or ""), 300)
             numbers[place] = Number(float(match[0].replace(",", "")), resolution, match[0], is_score)
+    numbers |= _in_a_table(plain, numbers)
     form = "".join(_NUMBER.sub("#", plain).split())
     return Line(form, numbers, " ".join(text.split())) if numbers else None
+
+
+def _in_a_table(text: str, numbers: dict[int, Number]) -> dict[int, Number]:
+    if _ROW_OF_COUNTS.fullmatch(text) and len(numbers) > 1:
+        answers, cells = sum(each.value for each in numbers.values()), numbers
+    elif (
+        "  " in text and (row := _ROW_OF_SHARES.search(text)) and not re.search(r"\d\.|^\s*\d+\t", text[: row.start()])
+    ):
+        answers, cells = int(row[1]), {place: each for place, each in numbers.items() if each.resolution}
+    else:
+        return {}
+    return {place: each._replace(answers=int(answers)) for place, each in cells.items()}

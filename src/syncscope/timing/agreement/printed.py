@@ -12,7 +12,7 @@ from syncscope.timing.agreement.envelope import Points, furthest
 from syncscope.timing.agreement.evidence import Check, Evidence
 from syncscope.timing.agreement.lines import Line, Number, parse_line
 from syncscope.timing.agreement.record import Record
-from syncscope.timing.agreement.scores import room_for_tipped_answers
+from syncscope.timing.agreement.scores import room_for_tipped_answers, room_in_a_table
 from syncscope.timing.agreement.variation import variation_for
 
 Lines = Callable[[Record], Iterable[tuple[int, str]]]  # Each with its step
@@ -86,7 +86,10 @@ def _check_statement(
             for step, each in numbers.items()
             if np.isfinite(each.value)
         }
-        if next(iter(numbers.values())).is_score:
+        if any(each.answers for each in numbers.values()):
+            room = {step: room_in_a_table(each, drifts[step]) for step, each in numbers.items() if each.answers}
+            slack = {step: each + room.get(step, 0) for step, each in slack.items()}
+        elif next(iter(numbers.values())).is_score:
             printed = (line for each in statements.values() for line in each.values())
             room = room_for_tipped_answers(evidence, numbers, points, printed, drifts)
             slack = {step: each + room[step] for step, each in slack.items()}

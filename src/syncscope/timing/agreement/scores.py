@@ -29,7 +29,7 @@ def room_for_tipped_answers(
     observed, room = sorted(evidence.samples), {}
     for step, score in scores.items():
         samples = evidence.samples[observed[bisect_right(observed, step) - 1]]  # Timed steps have no count.
-        room[step] = whole * _tipped(score.value / whole, min(samples, most), drifts[step])
+        room[step] = whole * _tipped(score.value / whole, max(min(samples, most), _SMALLEST_BATCH), drifts[step])
     return room
 
 
@@ -38,7 +38,7 @@ def _tipped(share: float, samples: float, drift: float) -> float:
 
     Rounding can tip some in the edited run, and by chance none in any other.
     """
-    one = 1 / max(samples, _SMALLEST_BATCH)
+    one = 1 / samples
     deviation = math.sqrt(2 * min(max(share, one), 0.5) * min(drift, 1) * one)
     return one + _DEVIATIONS * deviation if drift else 0.0
 
@@ -54,3 +54,9 @@ def _answers_in_a_line(series: list[Points], whole: int) -> float:
     values = np.unique([value for points in series for value in points.values() if np.isfinite(value).all()])
     gap = float(np.diff(values).min(initial=np.inf))
     return whole / gap if gap <= whole / _SMALLEST_BATCH else math.inf
+
+
+def room_in_a_table(cell: Number, drift: float) -> float:
+    """For a count in a confusion matrix, or a share in a report by class."""
+    whole = 1 if cell.resolution else cell.answers
+    return whole * _tipped(cell.value / whole, cell.answers, drift)

@@ -76,7 +76,9 @@ def _other_streams(original: Record, edited: Record) -> Iterator[tuple[str, int]
     equal_until, found = -1, set[str]()
     for step in sorted(old.keys() & new.keys()):
         for generator in old[step].keys() & new[step].keys() - found:
-            if old[step][generator] != new[step][generator]:
+            # An edit may move a step's draws in front of its first call of a model, where step 0 ends.
+            has_caught_up = step == 0 and old.get(1, {}).get(generator, "unseen") == new.get(1, {}).get(generator)
+            if old[step][generator] != new[step][generator] and not has_caught_up:
                 found.add(generator)
                 yield generator, equal_until + 1
         equal_until = step
