@@ -298,6 +298,92 @@ LOOPS = {
             loss.backward()
             optimizer.step()
         """,
+    "a read on each side of a switch": """
+        class options:
+            mixed = False
+
+        for batch in batches:
+            x = batch.to(device)
+            optimizer.zero_grad()
+            if options.mixed:
+                with torch.autocast(device, torch.bfloat16):
+                    loss = model(x).float().mean()
+                    log.append(-loss.item())
+            else:
+                loss = model(x).square().mean()
+                log.append(loss.item())
+            loss.backward()
+            optimizer.step()
+        """,
+    "a second loss with its own meter, on some steps": """
+        def train():
+            total, count = 0, 0
+            for step, batch in enumerate(batches.repeat(2, 1, 1)):
+                x = batch.to(device)
+                optimizer.zero_grad()
+                loss = model(x).mean()
+                if step >= 20:
+                    penalty = model(-x).square().mean()
+                    total += penalty.item()
+                    count += 1
+                    loss += penalty
+                loss.backward()
+                optimizer.step()
+                log.append([total, count])
+        train()
+        """,
+    "an attack with a backward pass of its own, under a switch": """
+        attack = "sign"
+        for batch in batches:
+            x = batch.to(device)
+            if attack == "sign":
+                shift = torch.zeros_like(x, requires_grad=True)
+                model(x + shift).mean().backward()
+                shift = 0.1 * shift.grad.sign()
+            elif attack == "none":
+                shift = 0
+            else:
+                raise ValueError(attack)
+            loss = model(x + shift).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """,
+    "a residual at points that ask for a gradient on the host": """
+        for _ in range(20):
+            points = np.random.uniform(size=(6, 4))
+            x = torch.tensor(points, requires_grad=True).float().to(device)
+            optimizer.zero_grad()
+            (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+            loss = (slope - 1).square().mean()
+            loss.backward()
+            optimizer.step()
+            log.append(loss.item())
+        """,
+    "a residual at points that are drawn on the device": """
+        for _ in range(20):
+            x = torch.rand(6, 4, device=device).requires_grad_()
+            (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+            optimizer.zero_grad()
+            slope.square().mean().backward()
+            optimizer.step()
+        """,
+    "a penalty on the real batch, and noise that both networks use": """
+        for step, real in enumerate(batches.repeat(2, 1, 1)):
+            real = real.to(device)
+            real.requires_grad = True
+            noise = torch.from_numpy(np.random.normal(size=(6, 4))).float().to(device)
+            optimizer.zero_grad()
+            score = model(real).sum()
+            (slope,) = torch.autograd.grad(score, real, create_graph=True)
+            loss = model(maker(noise).detach()).sum() - score + slope.square().sum()
+            loss.backward()
+            optimizer.step()
+            if step % 2:
+                optimizer2.zero_grad()
+                model(maker(noise)).mean().backward()
+                optimizer2.step()
+        """,
     "a rollout and indices from the host": """
         class Environment:
             def step(self, action):
@@ -342,6 +428,45 @@ def test_the_patched_program_replays_and_agrees(tmp_path, device, monkeypatch, n
     assert cuda_graph.STEPS
     for step in cuda_graph.STEPS.values():
         assert step.replays >= step.calls // 2, step.reason
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        "x = offset.to(device)\n    x.requires_grad_()",
+        "x = (offset + torch.zeros(6, 4, requires_grad=True)).to(device)",
+        "x = offset.requires_grad_().to(device)",
+    ],
+)
+def test_a_gradient_still_reaches_a_tensor_on_the_host(tmp_path, device, monkeypatch, making):
+    import torch
+
+    from syncscope.fixes.whole_step import cuda_graph
+
+    monkeypatch.setitem(sys.modules, "cuda_graph", cuda_graph)
+    loop = f"offset = torch.ones(6, 4, requires_grad=True)\nfor _ in range(9):\n    {making}\n"
+    script = project(tmp_path, loop + "    model(x).mean().backward()\n    optimizer.step()\n") / "train.py"
+    gradients = []
+    for text in (script.read_text(), patched(tmp_path)[script]):
+        script.write_text(text)
+        gradients.append(runpy.run_path(str(script), {"device": device})["offset"].grad)
+    torch.testing.assert_close(gradients[1], gradients[0])
+
+
+@pytest.mark.parametrize(
+    ("test", "then"),
+    [
+        ("loss > 0", "log.append(loss.item())"),
+        ("is_due()", "log.append(loss.item())"),
+        ("is_on", "loss = loss * loss.item()"),
+        ("is_on", "size = loss.item()\n        loss = loss / size"),
+        ("is_on", "log.append(loss.item())\n        loss = 2 * loss"),
+    ],
+)
+def test_a_read_stays_under_a_test_if_moving_it_could_change_a_value(tmp_path, test, then):
+    loop = f"for x in batches:\n    loss = model(x).mean()\n    if {test}:\n        y = model(x)\n        {then}\n"
+    with pytest.raises(DeclinedError, match="reads a value from the GPU in the middle"):
+        patched(project(tmp_path, loop + "    loss.backward()\n    optimizer.step()\n"))
 
 
 def test_a_reviewer_still_recognises_the_loop(tmp_path):

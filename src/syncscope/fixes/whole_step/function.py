@@ -3,12 +3,15 @@
 import ast
 import re
 import textwrap
+from itertools import groupby
 
-from syncscope.fixes.whole_step import variables
+from syncscope.fixes.whole_step import branches, variables
 from syncscope.fixes.whole_step.sorting import Sorted
 from syncscope.source import editing, scopes, syntax
 from syncscope.source.edits import DeclinedError, Edit, Kept
 from syncscope.source.python import file_of, text_of
+
+_EMPTY_LINE = re.compile(r"[ \t]*\r?\n")
 
 
 def edits_for(plan: Sorted, name: str) -> list[Edit]:
@@ -20,19 +23,14 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     def lines(code: str, margin: str = indent) -> str:
         return editing.laid_out(file, code, margin)
 
-    def moved(statement: ast.stmt) -> list[str | Kept]:
-        return _ended(statement, Kept(*_with_comments(statement), (file.indent_of(statement), indent)))
-
-    parts: list[str | Kept] = [part for each in plan.before for part in moved(each)]
+    parts = _moved(plan.before, indent)
     inner = []
     for node, variable in plan.inputs.items():
+        (opening, closing), (outside, inside) = _brackets(node), plan.suffixes.get(node, ("", ""))
+        whole = editing.kept(node)
+        parts += [f"{indent}{variable} = {opening}", whole, closing + outside + file.newline]
         # Its replacement takes in the character before it, so that other edits of it go with the moved text.
-        whole, has_lines = editing.kept(node), node.lineno != node.end_lineno
-        # Each value of an input needs a graph, and `step % 100` has more values than outcomes.
-        is_bare_test = getattr(syntax.parent(node), "test", None) is node and not isinstance(node, ast.Compare)
-        opening = "bool(" if is_bare_test else "(" * has_lines
-        parts += [f"{indent}{variable} = {opening}", whole, f"{')' * bool(opening)}{file.newline}"]
-        inner.append(Edit(file.path, whole.start - 1, whole.end, (file.text[whole.start - 1] + variable,)))
+        inner.append(Edit(file.path, whole.start - 1, whole.end, (file.text[whole.start - 1] + variable + inside,)))
 
     head = [f"{each}: object" for each in flow.undeclared]
     head += ["@graphed", f"def {name}({', '.join(flow.parameters)}):"]
@@ -51,7 +49,7 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
         inner += [_renamed(node, variable) for node, (variable, _) in outputs.items()]
         if each is syntax.block_of(each)[-1] and _is_emptied(plan, each):
             parts.append(lines("pass", margin))
-        at = ends
+        at = _past_second_gap(file.text, begins, ends) if not outputs else ends
     if at < body_end:
         parts += _ended(statements[-1], Kept(at, body_end, (indent, indent + unit)))
 
@@ -66,12 +64,48 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     parts.append(lines(f"    return {results}\n" * bool(results) + f"\n{call}"))
     if update and plan.waits_for_update:
         parts += _ended(update, Kept(end, end := file.lines_span(update)[1]))
-    later = [part for each in plan.after for part in moved(each)]
+    later = _after(plan, indent)
     if guard := plan.region.guard:
         guarded = [lines(f"if {text_of(guard.test)}:"), *_ended(guard, Kept(body_end, end))]
         later = guarded + later if plan.waits_for_update else later + guarded
     parts += later
     return [Edit(file.path, start, end, tuple(parts)), *inner]
+
+
+def _brackets(node: ast.expr) -> tuple[str, str]:
+    # Each value of an input needs a graph, and `step % 100` has more values than outcomes.
+    if getattr(syntax.parent(node), "test", None) is node and not isinstance(node, ast.Compare):
+        return "bool(", ")"
+    return ("(", ")") if node.lineno != node.end_lineno else ("", "")
+
+
+def _moved(statements: list[ast.stmt], margin: str) -> list[str | Kept]:
+    return [
+        part
+        for each in statements
+        for part in _ended(each, Kept(*_with_comments(each), (file_of(each).indent_of(each), margin)))
+    ]
+
+
+def _after(plan: Sorted, indent: str) -> list[str | Kept]:
+    """What was under an `if` is under the same test again."""
+    parts: list[str | Kept] = []
+    for branch, group in groupby(plan.after, plan.branch_of.get):
+        statements = [*group]
+        if branch is None:
+            parts += _moved(statements, indent)
+            continue
+        file, test = file_of(branch), plan.inputs[branch.test]
+        body, other = ([each for each in side if each in statements] for side in branches.sides(branch))
+        for head, side in ((f"if {test}:", body), ("else:" if body else f"if not {test}:", other)):
+            parts += [editing.laid_out(file, head, indent), *_moved(side, indent + file.indent_unit)] if side else []
+    return parts
+
+
+def _past_second_gap(text: str, begins: int, ends: int) -> int:
+    """Lines that leave from between two empty ones take the second along."""
+    gap = _EMPTY_LINE.match(text, ends)
+    return gap.end() if gap and _EMPTY_LINE.match(text, text.rfind("\n", 0, begins - 1) + 1) else ends
 
 
 class _Flow:
@@ -145,7 +179,15 @@ class _Flow:
             {*syntax.ancestors(each)} & {*region} or variables.may_see(each, region)
             for each in scopes.occurrences(name)
             if isinstance(each, ast.Name) and variables.is_load(each) and not self._is_inside(each)
+            if not self._is_fresh_input(each)
         )
+
+    def _is_fresh_input(self, load: ast.Name) -> bool:
+        """Whether it is read before the graph, once the loop has set it anew."""
+        first = self._plan.region.statements[0]
+        is_before = not {load, *syntax.ancestors(load)}.isdisjoint([*self._plan.before, *self._plan.inputs])
+        top = next(iter(syntax.loops_around(first)), syntax.scope_of(first))
+        return is_before and load.id in variables.assigned_before(first, top)
 
 
 def _is_used_by_another_scope(name: ast.Name, scope: ast.AST) -> bool:

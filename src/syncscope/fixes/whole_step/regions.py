@@ -4,8 +4,9 @@ import ast
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 
-from syncscope.fixes.whole_step import factors, variables
+from syncscope.fixes.whole_step import factors, gradient_inputs, variables
 from syncscope.fixes.whole_step.evidence import Evidence
 from syncscope.recorded.facts import Event
 from syncscope.source import scopes, syntax
@@ -44,12 +45,12 @@ def training_steps(evidence: Evidence) -> list[Region]:
         found[-1].parts = _one_by_one(evidence, passes) if len(passes) > 1 else []
     tops = [each for region in found for each in region.statements]
     found = [each for each in found if not _is_within(evidence, each.statements[0], {*tops} - {*each.statements})]
-    return [each for region in found for each in _without_later_backward(region)]
+    return [each for region in found for each in _without_later_backward(evidence, region)]
 
 
-def _without_later_backward(region: Region) -> list[Region]:
+def _without_later_backward(evidence: Evidence, region: Region) -> list[Region]:
     try:
-        _check_no_later_backward(region)
+        _check_no_later_backward(evidence, region)
     except DeclinedError:
         if not region.parts:
             raise
@@ -64,13 +65,14 @@ def _one_by_one(evidence: Evidence, passes: list[ast.stmt]) -> list[Region]:
             part = _training_step(evidence, last, taken)
             taken = block.index(part.update or part.statements[-1]) + 1
             with suppress(DeclinedError):
-                _check_no_later_backward(part)
+                _check_no_later_backward(evidence, part)
                 parts.append(part)
     return parts
 
 
 def _is_within(evidence: Evidence, statement: ast.stmt, others: set[ast.stmt]) -> bool:
-    callers = [node for each in evidence.events_in(statement) for node in evidence.nodes_of(each.stack)]
+    stacks = (evidence.nodes_of(each.stack) for each in evidence.events_in(statement))
+    callers = [node for stack in stacks for node in takewhile(lambda at: not syntax.is_inside(at, statement), stack)]
     return any(others.intersection(syntax.ancestors(node)) for node in (statement, *callers))
 
 
@@ -109,6 +111,7 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
         if kinds != {"zero_grad"} and not is_call and not _begins_a_sum(earlier, block[start:end]):
             break
         start -= 1
+    start = _with_gradient_inputs(evidence, block[:end], start)
     # A test of the step number is made before the graph instead, as one of its inputs.
     if (
         isinstance(last, ast.If)
@@ -133,6 +136,17 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
     ):
         return Region("forward_backward", block[start:update], block[update])
     return Region("forward_backward", block[start:end])
+
+
+def _with_gradient_inputs(evidence: Evidence, block: list[ast.stmt], start: int) -> int:
+    """Where a step begins that makes its own inputs which need a gradient."""
+    read = variables.read(*block[start:])
+    for maker in gradient_inputs.makers(block):
+        between = block[block.index(maker) : start]
+        is_free = not any(leaves(each) or evidence.kinds_in(each) - {"zero_grad"} for each in between)
+        if between and is_free and variables.assigned(maker) & read and not any(map(evidence.reads_in, between)):
+            start = block.index(maker)
+    return start
 
 
 def _holds_throughout(guard: ast.If, statements: list[ast.stmt]) -> bool:
@@ -196,10 +210,10 @@ def leaves(statement: ast.stmt) -> bool:
     return False
 
 
-def _check_no_later_backward(region: Region) -> None:
+def _check_no_later_backward(evidence: Evidence, region: Region) -> None:
     """A replay's results have no autograd graph behind them."""
     last = syntax.earlier(region.tail[0])[0] if region.tail else region.statements[-1]
-    attached = _attached(region.statements, set(), is_source=True)
+    attached = _attached(region.statements, set(), evidence)
     loops = syntax.loops_around(last)
     later = [
         each
@@ -215,13 +229,20 @@ def _check_no_later_backward(region: Region) -> None:
         attached = _attached([statement], attached)
 
 
-def _attached(statements: list[ast.stmt], known: set[str], *, is_source: bool = False) -> set[str]:
+def _attached(statements: list[ast.stmt], known: set[str], evidence: Evidence | None = None) -> set[str]:
+    """The variables that may have a history in autograd. With `evidence`, the statements may also begin one."""
     for each in (one for statement in statements for one in syntax.nodes(statement, ast.stmt)):
         if isinstance(each, ast.Assign | ast.AugAssign):
-            is_made = is_source and any(not scopes.name_of(call) for call in syntax.nodes(each, ast.Call))
+            is_made = evidence is not None and _may_begin_a_history(evidence, each)
             targets = variables.assigned(each)
             known = known | targets if is_made or _carries(each, known) else known - targets
     return known
+
+
+def _may_begin_a_history(evidence: Evidence, statement: ast.stmt) -> bool:
+    is_from_host = evidence.uploads_in(statement) or factors.draws_on_host(statement)
+    has_unknown_call = any(not scopes.name_of(call) for call in syntax.nodes(statement, ast.Call))
+    return evidence.trains_in(statement) or (has_unknown_call and not is_from_host)
 
 
 def _carries(statement: ast.stmt, attached: set[str]) -> bool:

@@ -6,9 +6,11 @@ if a graph cannot hold it.
 
 import ast
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 
-from syncscope.fixes.whole_step import factors, variables
+from syncscope.fixes.whole_step import branches, factors, gradient_inputs, variables
 from syncscope.fixes.whole_step.evidence import UPDATES, Evidence, is_upload
 from syncscope.fixes.whole_step.regions import Region, leaves
 from syncscope.source import scopes, syntax
@@ -33,6 +35,9 @@ class Sorted:
     # Of a statement that goes after: the tensors that are computed in its old place, and their names and code
     outputs: dict[ast.stmt, dict[ast.expr, tuple[str, str]]] = field(default_factory=dict)
     arguments: dict[str, str] = field(default_factory=dict)  # The code for a variable that is passed in another form
+    # Of a statement that goes after, from under an `if` that stays. Its test is among the inputs.
+    branch_of: dict[ast.stmt, ast.If] = field(default_factory=dict)
+    suffixes: dict[ast.expr, tuple[str, str]] = field(default_factory=dict)  # Of an input: before the graph, and in it
     waits_for_update: bool = False
 
 
@@ -45,17 +50,20 @@ class _Sorter:
         self._evidence, self.sorted = evidence, Sorted(region)
         self._counters = variables.counters(region.statements[0])
         self._names: set[str] = set()
+        self._makers = gradient_inputs.makers(region.statements)
         result = self.sorted
         rest: list[ast.stmt] = []
         # What runs only under a test cannot move.
         guarded = [each for each in region.guard.body if each not in region.tail] if region.guard else []
-        for each in (*_units([each for each in region.statements if each is not region.guard]), *guarded):
+        for each in (*branches.units([each for each in region.statements if each is not region.guard]), *guarded):
             if leaves(each):
                 raise _refusal(each, "jumps out of the step, or cannot move into a function")
             (result.before if each not in guarded and self._goes_before(each, rest) else rest).append(each)
         staying = [*guarded]
         while blocked := self._split(rest, staying):
             staying.append(blocked)
+        for branch in dict.fromkeys(result.branch_of.values()):
+            result.inputs[branch.test] = self._new_name(branch.test, self._test_name(branch.test))
         for each in result.inside:
             if each not in guarded:
                 self._take_out_inputs(each)
@@ -68,7 +76,7 @@ class _Sorter:
     # ---- Before ----
 
     def _goes_before(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
-        if not isinstance(statement, ast.Assign) or self._evidence.kinds_in(statement):
+        if not isinstance(statement, ast.Assign) or self._evidence.kinds_in(statement) or statement in self._makers:
             return False
         is_of_host = self._evidence.uploads_in(statement) or factors.draws_on_host(statement)
         is_number = variables.is_arithmetic(statement) and (
@@ -95,6 +103,13 @@ class _Sorter:
                 is_test = getattr(syntax.parent(node), "test", None) is node
                 if self._is_independent(node, earlier):
                     self.sorted.inputs[node] = self._new_name(node, "is_due" if is_test else _input_name(node))
+                    if statement in self._makers and node in self._evidence.uploads_in(statement):
+                        self.sorted.suffixes[node] = gradient_inputs.forms_of(node)
+
+    def _test_name(self, test: ast.expr) -> str:
+        if variables.uses(test, self._counters):
+            return "is_due"
+        return f"step_{test.attr}" if isinstance(test, ast.Attribute) else "is_chosen"
 
     def _pass_in_other_forms(self) -> None:
         """An array of indices is uploaded once. A factor that changes on each step becomes a tensor."""
@@ -122,20 +137,52 @@ class _Sorter:
         """Sends all after the graph that would like to go. Gives the first that turns out to be unable to."""
         result = self.sorted
         result.inside, result.after, result.outputs, self._names = [], [], {}, set()
+        result.branch_of = {}
         for each in statements:
             is_tied = variables.overlap(_all_written(result.after), self._mentioned(each))
             has_transfer = self._evidence.reads_in(each) or self._evidence.uploads_in(each) or _reads(each)
             wants = has_transfer or is_tied or self._reports(each)  # An upload may be the next step's batch.
             (result.after if wants and each not in staying else result.inside).append(each)
+            if isinstance(each, ast.If) and each in result.inside:
+                self._split_branch(each, staying)
         for at, each in enumerate(result.after):
             later = [one for one in result.inside if one.lineno > each.lineno]
-            result.outputs[each] = self._outputs(each, later, _all_written(result.after[:at]))
-            if not self._can_wait(each, later):
+            if branch := result.branch_of.get(each):
+                later += [one for one in branches.following(each, branch) if one not in result.after]
+            # On the other side of a branch, an output would have no value.
+            result.outputs[each] = {} if branch else self._outputs(each, later, _all_written(result.after[:at]))
+            if not self._can_wait(each, later) or (branch and not self._can_leave(each, branch)):
                 return each
-        for each in result.inside:
-            if self._evidence.reads_in(each):
-                raise _refusal(each, "reads a value from the GPU in the middle of the step")
+        for part in self._staying():
+            if self._evidence.reads_in(part):
+                raise _refusal(part, "reads a value from the GPU in the middle of the step")
         return None
+
+    def _staying(self) -> list[ast.AST]:
+        return [part for each in self.sorted.inside for part in _rest(each, self.sorted.branch_of)]
+
+    def _split_branch(self, branch: ast.If, staying: list[ast.stmt]) -> None:
+        """Its bookkeeping can follow the graph, if its test can be made before."""
+        result, test = self.sorted, branch.test
+        is_guarded = result.region.guard and syntax.is_inside(branch, result.region.guard)
+        if is_guarded or not variables.is_arithmetic(test) or self._evidence.reads_in(test):
+            return
+        if syntax.nodes(test, ast.NamedExpr) or not self._is_independent(test, result.inside[:-1] + result.after):
+            return
+        made = variables.assigned(*(one for each in result.region.statements for one in syntax.nodes(each, ast.Assign)))
+        for each in chain(*branches.sides(branch)):
+            is_sum = isinstance(each, ast.AugAssign) and variables.path_of(each.target) not in made
+            if each not in staying and (is_sum or self._evidence.reads_in(each) or _reads(each) or self._reports(each)):
+                result.after.append(each)
+                result.branch_of[each] = branch
+
+    def _can_leave(self, statement: ast.stmt, branch: ast.If) -> bool:
+        """No step that was recorded may have run it, so only its text can tell that it trains nothing."""
+        return not (
+            variables.assigned(statement) & variables.assigned(*self._staying())
+            or any(syntax.method(each) in ("backward", "step") for each in syntax.nodes(statement, ast.Call))
+            or (_is_in_no_grad(branch) and not _reads(statement) and not _only_prints(statement))
+        )
 
     def _can_wait(self, statement: ast.stmt, later: list[ast.stmt]) -> bool:
         outputs = self.sorted.outputs[statement]
@@ -181,7 +228,7 @@ class _Sorter:
         targets = [
             variables.path_of(each) for each in getattr(statement, "targets", [getattr(statement, "target", tensor)])
         ]
-        others = [each for each in _units(self.sorted.region.statements) if each is not statement]
+        others = [each for each in branches.units(self.sorted.region.statements) if each is not statement]
         is_own = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name)
         if (
             is_own
@@ -239,7 +286,7 @@ def updates_in(statements: list[ast.stmt], evidence: Evidence) -> list[ast.Call]
         call = evidence.request.call_at(event.stack)
         is_bare = isinstance(syntax.parent(call), ast.Expr) and syntax.method(call) and not call.keywords
         if not is_bare or evidence.kinds_in(call) - UPDATES or syntax.has_unpacking(call):
-            raise _refusal(syntax.statement_of(call), "steps an optimizer in a way that a graph cannot leave out")
+            raise _refusal(call, "steps an optimizer in a way that a graph cannot leave out")
         found.append(call)
     return [*dict.fromkeys(found)]
 
@@ -255,10 +302,6 @@ def draws_in_callees(statements: list[ast.stmt], evidence: Evidence) -> list[ast
         if not any(syntax.is_inside(each, other) for other in (*statements, *found) if other and other is not each)
         if not any(isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield) for inner in ast.walk(each))
     ]
-
-
-def _units(statements: list[ast.stmt]) -> list[ast.stmt]:
-    return [unit for each in statements for unit in (_units(each.body) if isinstance(each, ast.With) else [each])]
 
 
 def _written(statement: ast.stmt, *, in_place: bool = False) -> set[str]:
@@ -284,7 +327,7 @@ def _reads(statement: ast.stmt) -> list[ast.expr]:
     return [each for each in tensors if not any(syntax.method(inner) in _READS for inner in ast.walk(each))]
 
 
-def _rest(node: ast.AST, taken: dict[ast.expr, tuple[str, str]]) -> list[ast.AST]:
+def _rest(node: ast.AST, taken: Collection[ast.AST]) -> list[ast.AST]:
     """The largest parts of a node that have none of the taken ones."""
     if node in taken:
         return []
@@ -334,5 +377,6 @@ def _input_name(node: ast.expr) -> str:
     return f"step_{next((each for each in loaded if each not in called), 'input')}"
 
 
-def _refusal(statement: ast.stmt, what: str) -> DeclinedError:
+def _refusal(node: ast.AST, what: str) -> DeclinedError:
+    statement = syntax.statement_of(node)
     return DeclinedError(f"line {statement.lineno} of {file_of(statement).path.name} {what}")

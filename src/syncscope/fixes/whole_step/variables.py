@@ -38,7 +38,9 @@ def always_assigned(statements: Iterable[ast.stmt]) -> set[str]:
     found: set[str] = set()
     for each in statements:
         if isinstance(each, ast.If):
-            found |= always_assigned(each.body) & always_assigned(each.orelse)
+            # No statement follows a side that raises.
+            sides = [side for side in (each.body, each.orelse) if not (side and isinstance(side[-1], ast.Raise))]
+            found |= set.intersection(*map(always_assigned, sides or [[]]))
         elif isinstance(each, ast.Try):
             found |= always_assigned(each.body).intersection(*(always_assigned(one.body) for one in each.handlers))
         elif isinstance(each, ast.With):
