@@ -298,6 +298,17 @@ LOOPS = {
             loss.backward()
             optimizer.step()
         """,
+    "weights that are written out in the loss": """
+        def annealed(step, period):
+            return step % period / 32
+
+        for step, batch in enumerate(batches):
+            output = model(batch.to(device))
+            loss = -annealed(step, period=16) * output.mean() + output.square().mean() * min(step / 64, 1.0)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """,
     "a read on each side of a switch": """
         class options:
             mixed = False

@@ -1,6 +1,7 @@
 """Numbers that change on each step, and only scale tensors. A graph can take such a number as a tensor."""
 
 import ast
+from itertools import takewhile
 
 from syncscope.fixes.whole_step import variables
 from syncscope.source import scopes, syntax
@@ -26,6 +27,16 @@ def changes_each_step(name: ast.Name, counters: set[str]) -> bool:
 def is_factor(use: ast.expr, own: set[str]) -> bool:
     """Whether it is a variable that multiplies one of those that the step computes, also as `1 - weight`."""
     return isinstance(use, ast.Name) and (_multiplies(use, own) or _multiplies_in_callee(use))
+
+
+def computed_from(counter: ast.expr, own: set[str]) -> list[ast.expr]:
+    """The factor that is written out around a counter, as in `min(step / 100, 1) * penalty`, if there is one."""
+    around = takewhile(
+        lambda each: isinstance(each, ast.expr | ast.keyword) and not variables.read(each) & own,
+        (counter, *syntax.ancestors(counter)),
+    )
+    widest = [each for each in around if isinstance(each, ast.expr)][-1:]
+    return [each for each in widest if _multiplies(each, own) and not is_factor(counter, own)]
 
 
 def freezes_a_counter(statement: ast.stmt, counters: set[str]) -> bool:

@@ -25,12 +25,14 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
 
     parts = _moved(plan.before, indent)
     inner = []
-    for node, variable in plan.inputs.items():
-        (opening, closing), (outside, inside) = _brackets(node), plan.suffixes.get(node, ("", ""))
+    for node, given in plan.inputs.items():
+        opening, closing = (f"{given.function}(", ")") if given.function or node.lineno != node.end_lineno else ("", "")
         whole = editing.kept(node)
-        parts += [f"{indent}{variable} = {opening}", whole, closing + outside + file.newline]
+        parts += [f"{indent}{given.name} = {opening}", whole, closing + given.before + file.newline]
         # Its replacement takes in the character before it, so that other edits of it go with the moved text.
-        inner.append(Edit(file.path, whole.start - 1, whole.end, (file.text[whole.start - 1] + variable + inside,)))
+        inner.append(
+            Edit(file.path, whole.start - 1, whole.end, (file.text[whole.start - 1] + given.name + given.inside,))
+        )
 
     head = [f"{each}: object" for each in flow.undeclared]
     head += ["@graphed", f"def {name}({', '.join(flow.parameters)}):"]
@@ -72,13 +74,6 @@ def edits_for(plan: Sorted, name: str) -> list[Edit]:
     return [Edit(file.path, start, end, tuple(parts)), *inner]
 
 
-def _brackets(node: ast.expr) -> tuple[str, str]:
-    # Each value of an input needs a graph, and `step % 100` has more values than outcomes.
-    if getattr(syntax.parent(node), "test", None) is node and not isinstance(node, ast.Compare):
-        return "bool(", ")"
-    return ("(", ")") if node.lineno != node.end_lineno else ("", "")
-
-
 def _moved(statements: list[ast.stmt], margin: str) -> list[str | Kept]:
     return [
         part
@@ -95,7 +90,7 @@ def _after(plan: Sorted, indent: str) -> list[str | Kept]:
         if branch is None:
             parts += _moved(statements, indent)
             continue
-        file, test = file_of(branch), plan.inputs[branch.test]
+        file, test = file_of(branch), plan.inputs[branch.test].name
         body, other = ([each for each in side if each in statements] for side in branches.sides(branch))
         for head, side in ((f"if {test}:", body), ("else:" if body else f"if not {test}:", other)):
             parts += [editing.laid_out(file, head, indent), *_moved(side, indent + file.indent_unit)] if side else []
@@ -139,7 +134,10 @@ class _Flow:
         shared = [name for name in own if name in is_far | is_unsure | (is_deleted & is_used)]
 
         passed = (name for name in given if name in own or name in is_fresh or name in plan.arguments)
-        self.parameters = [*(name for name in passed if name not in shared), *plan.inputs.values()]
+        self.parameters = [
+            *(name for name in passed if name not in shared),
+            *(each.name for each in plan.inputs.values()),
+        ]
         self.results = [*dict.fromkeys([*(name for name in own if name in is_used and name not in shared), *made])]
         is_global = {name for name in shared if isinstance(scopes.owner_of(own[name]), ast.Module)}
         self.shared = {

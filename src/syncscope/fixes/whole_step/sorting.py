@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 from syncscope.fixes.whole_step import branches, factors, gradient_inputs, variables
 from syncscope.fixes.whole_step.evidence import UPDATES, Evidence, is_upload
@@ -25,19 +26,27 @@ _EXITS = re.compile(r"\b(raise|assert|exit|quit)\b")
 _CONDITIONAL = syntax.Comprehension | ast.Lambda | ast.IfExp | ast.BoolOp | ast.JoinedStr
 
 
+class Input(NamedTuple):
+    """An expression that is computed before the graph."""
+
+    name: str
+    function: str = ""  # That it goes through
+    before: str = ""  # The code that follows it there
+    inside: str = ""  # The code that follows its name in its old place
+
+
 @dataclass
 class Sorted:
     region: Region
     before: list[ast.stmt] = field(default_factory=list)
     inside: list[ast.stmt] = field(default_factory=list)  # The body of a `with` counts statement by statement.
     after: list[ast.stmt] = field(default_factory=list)
-    inputs: dict[ast.expr, str] = field(default_factory=dict)  # Computed before the graph, under that name
+    inputs: dict[ast.expr, Input] = field(default_factory=dict)
     # Of a statement that goes after: the tensors that are computed in its old place, and their names and code
     outputs: dict[ast.stmt, dict[ast.expr, tuple[str, str]]] = field(default_factory=dict)
     arguments: dict[str, str] = field(default_factory=dict)  # The code for a variable that is passed in another form
     # Of a statement that goes after, from under an `if` that stays. Its test is among the inputs.
     branch_of: dict[ast.stmt, ast.If] = field(default_factory=dict)
-    suffixes: dict[ast.expr, tuple[str, str]] = field(default_factory=dict)  # Of an input: before the graph, and in it
     waits_for_update: bool = False
 
 
@@ -63,7 +72,7 @@ class _Sorter:
         while blocked := self._split(rest, staying):
             staying.append(blocked)
         for branch in dict.fromkeys(result.branch_of.values()):
-            result.inputs[branch.test] = self._new_name(branch.test, self._test_name(branch.test))
+            self._take_out(branch.test)
         for each in result.inside:
             if each not in guarded:
                 self._take_out_inputs(each)
@@ -94,22 +103,31 @@ class _Sorter:
 
     def _take_out_inputs(self, statement: ast.stmt) -> None:
         earlier = self.sorted.inside[: self.sorted.inside.index(statement)] + self.sorted.after
-        wanted = [*self._evidence.uploads_in(statement), *factors.draws_on_host(statement)]
+        found = (*self._evidence.uploads_in(statement), *factors.draws_on_host(statement))
+        wanted = [each for each in found if isinstance(each, ast.expr)]
+        weights: list[ast.expr] = []
         for use in variables.uses(statement, self._counters):
-            wanted += [each for each in syntax.ancestors(use) if _picks_by(each, use)][:1]
+            picked = [each for each in syntax.ancestors(use) if isinstance(each, ast.expr) and _picks_by(each, use)][:1]
+            weights += [] if picked else factors.computed_from(use, variables.assigned(*self.sorted.inside))
+            wanted += [*picked, *weights]
         for node in sorted(wanted, key=lambda each: (syntax.position(each), -len(text_of(each)))):
             is_new = not any(syntax.is_inside(node, each) for each in self.sorted.inputs)
-            if is_new and isinstance(node, ast.expr) and _always_runs(node, statement):
-                is_test = getattr(syntax.parent(node), "test", None) is node
-                if self._is_independent(node, earlier):
-                    self.sorted.inputs[node] = self._new_name(node, "is_due" if is_test else _input_name(node))
-                    if statement in self._makers and node in self._evidence.uploads_in(statement):
-                        self.sorted.suffixes[node] = gradient_inputs.forms_of(node)
+            if is_new and _always_runs(node, statement) and self._is_independent(node, earlier):
+                self._take_out(node, is_weight=node in weights)
 
-    def _test_name(self, test: ast.expr) -> str:
-        if variables.uses(test, self._counters):
-            return "is_due"
-        return f"step_{test.attr}" if isinstance(test, ast.Attribute) else "is_chosen"
+    def _take_out(self, node: ast.expr, *, is_weight: bool = False) -> None:
+        statement = syntax.statement_of(node)
+        if getattr(syntax.parent(node), "test", None) is node:
+            # Each value of an input needs a graph, and `step % 100` has more values than outcomes.
+            name = self._new_name(node, "is_due" if variables.uses(node, self._counters) else _test_name(node))
+            found = Input(name, function="" if isinstance(node, ast.Compare) else "bool")
+        elif is_weight:
+            found = Input(self._new_name(node, "step_weight"), function="fed")
+        elif statement in self._makers and node in self._evidence.uploads_in(statement):
+            found = Input(self._new_name(node, _input_name(node)), "", *gradient_inputs.forms_of(node))
+        else:
+            found = Input(self._new_name(node, _input_name(node)))
+        self.sorted.inputs[node] = found
 
     def _pass_in_other_forms(self) -> None:
         """An array of indices is uploaded once. A factor that changes on each step becomes a tensor."""
@@ -366,6 +384,10 @@ def _picks_by(node: ast.AST, counter: ast.expr) -> bool:
 def _is_in_no_grad(statement: ast.stmt) -> bool:
     above = syntax.parent(statement)
     return isinstance(above, ast.With) and "no_grad" in "".join(map(ast.unparse, above.items))
+
+
+def _test_name(test: ast.expr) -> str:
+    return f"step_{test.attr}" if isinstance(test, ast.Attribute) else "is_chosen"
 
 
 def _input_name(node: ast.expr) -> str:

@@ -37,7 +37,8 @@ def write(request: Request) -> Change:
         names.append(scopes.unused_name(first, plan.region.name + f"_{number}" * (number > 1)))
         edits += function.edits_for(plan, names[-1])
         used[file_of(first).tree]["graphed"] = first
-        if any(code.startswith("fed(") for code in plan.arguments.values()):
+        functions = [each.function for each in plan.inputs.values()]
+        if "fed" in functions or any(code.startswith("fed(") for code in plan.arguments.values()):
             used[file_of(first).tree]["fed"] = first
         if plan.region.needs_no_grad or any(code.startswith("torch.") for code in plan.arguments.values()):
             edits += editing.importing(first, "torch")
