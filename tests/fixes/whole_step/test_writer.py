@@ -309,6 +309,18 @@ LOOPS = {
             loss.backward()
             optimizer.step()
         """,
+    "a tensor that gathers, and a test of the step number in its loop": """
+        for step, batch in enumerate(batches.repeat(2, 1, 1)):
+            x = batch.to(device)
+            total = torch.zeros(6, 1, device=device)
+            for _ in range(3):
+                if step % 2 == 0:
+                    x = -x
+                total += model(x)
+            optimizer.zero_grad()
+            total.square().mean().backward()
+            optimizer.step()
+        """,
     "a read on each side of a switch": """
         class options:
             mixed = False

@@ -169,12 +169,14 @@ def _is_of_a_pass(evidence: Evidence, statement: ast.stmt) -> bool:
 
 
 def _begins_a_sum(statement: ast.stmt, later: list[ast.stmt]) -> bool:
-    """As `loss = 0` or `outputs = []` does, for tensors that the step gathers."""
+    """As `loss = 0`, `outputs = []` or `total = torch.zeros_like(x)` does, for tensors that the step gathers."""
     if not isinstance(statement, ast.Assign) or not all(isinstance(each, ast.Name) for each in statement.targets):
         return False
-    if not all(isinstance(each, ast.Constant | ast.List | ast.Tuple | ast.Load) for each in ast.walk(statement.value)):
+    names, value = variables.assigned(statement), statement.value
+    sums = variables.assigned(*(each.target for one in later for each in syntax.nodes(one, ast.AugAssign)))
+    is_literal = all(isinstance(each, ast.Constant | ast.List | ast.Tuple | ast.Load) for each in ast.walk(value))
+    if not is_literal and not (names <= sums and scopes.name_of(value) in ("torch.zeros", "torch.zeros_like")):
         return False
-    names = variables.assigned(statement)
     uses = [syntax.statement_of(each) for each in variables.loads(*later) if each.id in names]
     return bool(uses) and not any(_READ.search(text_of(each)) for each in uses)
 

@@ -112,7 +112,7 @@ class _Sorter:
             wanted += [*picked, *weights]
         for node in sorted(wanted, key=lambda each: (syntax.position(each), -len(text_of(each)))):
             is_new = not any(syntax.is_inside(node, each) for each in self.sorted.inputs)
-            if is_new and _always_runs(node, statement) and self._is_independent(node, earlier):
+            if is_new and _can_precede(node, statement) and self._is_independent(node, earlier):
                 self._take_out(node, is_weight=node in weights)
 
     def _take_out(self, node: ast.expr, *, is_weight: bool = False) -> None:
@@ -371,6 +371,16 @@ def _draws_with_torch(node: ast.AST) -> bool:
 def _always_runs(node: ast.AST, statement: ast.stmt) -> bool:
     is_own = syntax.statement_of(node) is statement and not isinstance(statement, ast.While)
     return is_own and not any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node))
+
+
+def _can_precede(node: ast.expr, statement: ast.stmt) -> bool:
+    """So can a test inside plain loops, if it is the same on each of their turns."""
+    own = syntax.statement_of(node)
+    around = [each for each in syntax.ancestors(own) if syntax.is_inside(each, statement)]
+    is_test = isinstance(own, ast.If) and own.test is node and variables.is_arithmetic(node)
+    if is_test and around and all(isinstance(each, ast.For | ast.With) for each in around):
+        return not variables.overlap(_written(statement), map(variables.path_of, syntax.nodes(node, ast.Name)))
+    return _always_runs(node, statement)
 
 
 def _picks_by(node: ast.AST, counter: ast.expr) -> bool:
