@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from programs import content_of, only_trace, report_of
+from programs import content_of, only_trace, report_of, run_script
 
 torch = pytest.importorskip("torch")
 
@@ -171,10 +171,41 @@ def test_stop_ends_the_program_and_the_hooks_are_gone(find_steps, tmp_path):
 
     before, seen = hooks(), []
     with pytest.raises(SystemExit) as stopped:
-        find_steps(lambda: seen.extend(batches(100)), stop=True)
+        find_steps(lambda: [torch.nn.Linear(2, 2)(torch.ones(2)), seen.extend(batches(100))], stop=True)
     assert (stopped.value.code, len(seen)) == (0, 8)
     assert only_trace(tmp_path).exists()
     assert hooks() == before
+
+
+PREPARES = """
+import torch
+
+loader = torch.utils.data.DataLoader(torch.ones(200, 2))
+mean = sum(x for x in loader) / 200
+model = torch.nn.Linear(2, 1)
+"""
+TRAINS = """
+def train():
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x in loader:
+        model(x - mean).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("rest", "source"),
+    [(TRAINS + "train()", "optimizer"), (TRAINS + "[model(x) for x in loader]", "loader"), ("", "loader")],
+)
+def test_stop_waits_out_a_pass_over_the_data_if_training_may_follow(tmp_path, rest, source):
+    done = run_script(tmp_path, PREPARES + rest, "--stop")
+    assert f"each step ends where the {source} returns" in done.stderr
+    names = {event["name"] for event in content_of(only_trace(tmp_path / "out"))["traceEvents"]}
+    assert ("aten::linear" in names) == bool(rest)
+
+
+def test_a_loader_that_was_waited_out_in_vain_is_explained(tmp_path):
+    assert "use --step-on loader" in run_script(tmp_path, PREPARES + TRAINS, "--stop").stderr
 
 
 class Zero:

@@ -77,6 +77,21 @@ def test_faults_beyond_the_steps_that_fit_are_reached(verdict, monkeypatch, afte
     assert "the end of an epoch (of a shortened loader)" in results.covered
 
 
+def test_a_pass_over_the_data_before_the_training_is_not_what_is_compared(verdict, tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import os, torch\n"
+        "loader = torch.utils.data.DataLoader(torch.ones(20_000, 2))\n"
+        "mean = sum(x for x in loader) / len(loader)\n"
+        "model = torch.nn.Linear(2, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), float(os.environ['CHANGE']))\n"
+        "for x in loader:\n"
+        "    model(x - mean).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    first = verdict("0.1", "0.2", script=script).first_difference
+    assert (first.what, first.step) == ("the optimizer's lr", 1)
+
+
 def test_a_program_that_does_not_repeat_itself_gets_no_verdict(verdict, tmp_path):
     (tmp_path / "loop.py").write_text((HERE / "loop.py").read_text().replace("torch.manual_seed(0)", "torch.seed()"))
     results = verdict("", "fused", script=tmp_path / "loop.py")

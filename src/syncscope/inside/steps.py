@@ -29,6 +29,7 @@ from syncscope.inside.patching import (
     patched,
     uncompiled,
 )
+from syncscope.inside.prospects import may_train
 
 _TAKEOVER_CALLS = 4
 
@@ -46,6 +47,11 @@ class StepListener:
     @property
     def is_settled(self) -> bool:
         """It has what it came for. Another loop must then outlast this one to take over."""
+        return False
+
+    @property
+    def ends_program(self) -> bool:
+        """After a few steps, so that a better loop would never get its turn."""
         return False
 
     @property
@@ -78,6 +84,8 @@ class StepFinder:
 
     def __init__(self, step_on: str) -> None:
         self.awaits_optimizer = False
+        self.passed_over: set[_Caller] = set()  # Loaders that fed no model before the training
+        self._has_called_model = False
         self._listeners: list[StepListener] = []
         self._sources = STEP_SOURCES if step_on == "auto" else (step_on,)
         self._lock = threading.RLock()
@@ -212,6 +220,7 @@ class StepFinder:
 
     def _tell(self, caller: _Caller, kind: type) -> None:
         listeners = [each for each in self._listeners if not each.is_over]
+        self._has_called_model |= caller.source == "forward"
         if caller.source == "optimizer" and self._is_part_of_a_wrappers_step(caller):
             return
         if caller == self._leader:
@@ -282,7 +291,7 @@ class StepFinder:
         if self.awaits_optimizer and caller.source != "optimizer":
             return False
         if self._leader is None:
-            return True
+            return not self._only_prepares(caller)
         if (rank := _rank(caller)) > self._leader_rank:
             return False
         if rank < self._leader_rank and not self._is_settled:
@@ -290,6 +299,14 @@ class StepFinder:
         # An encoder that ran once gives way to the decoder's loop.
         self._calls_since_leader[caller] += 1
         return self._calls_since_leader[caller] >= max(_TAKEOVER_CALLS, self._leader_calls + 1)
+
+    def _only_prepares(self, caller: _Caller) -> bool:
+        """As a pass does that computes the data's mean."""
+        if caller.source != "loader" or self._has_called_model or "optimizer" not in self._sources:
+            return False
+        if caller not in self.passed_over and any(each.ends_program for each in self._listeners) and may_train():
+            self.passed_over.add(caller)
+        return caller in self.passed_over
 
 
 @contextmanager

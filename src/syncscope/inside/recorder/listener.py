@@ -31,6 +31,10 @@ class RecordedSteps(StepListener):
         return self._has_trace
 
     @property
+    def ends_program(self) -> bool:
+        return bool(self._stop)
+
+    @property
     def is_over(self) -> bool:
         return self._recorder.over
 
@@ -53,8 +57,12 @@ class RecordedSteps(StepListener):
     def finish(self) -> None:
         self._steps.close()
         self._recorder.finish_at_exit()
-        if self._steps.awaits_optimizer and not self._steps.has_loop and not self._recorder.path:
+        if self._steps.has_loop or self._recorder.path:
+            return
+        if self._steps.awaits_optimizer:
             say("the program made an optimizer but took no step with it; try --step-on loader or --step-on forward")
+        elif self._steps.passed_over:
+            say("the program's loader fed no model; to record it all the same, use --step-on loader")
 
     def _after_step(self) -> None:
         self._step_began = time.monotonic()

@@ -48,6 +48,10 @@ class Pacer(StepListener):
     def is_settled(self) -> bool:
         return self._order.is_settled
 
+    @property
+    def ends_program(self) -> bool:
+        return True
+
     @uncompiled(callees=True)
     def loop_began(self, source: str) -> None:
         if self._order.is_settled:
