@@ -71,6 +71,19 @@ def test_two_optimizers_make_one_step(find_steps):
     assert find_steps(program)["aten::neg"] == 2
 
 
+def test_an_optimizer_that_replaces_another_goes_on_with_its_loop(find_steps):
+    def program():
+        kind, fillers = type(new_optimizer()), []
+        for _ in range(8):
+            optimizer = kind([torch.ones(1)], {})
+            for _ in range(2):
+                optimizer.step()
+            del optimizer
+            fillers.append(kind([torch.ones(1)], {}))  # So that the next has another address
+
+    assert find_steps(program)["aten::neg"] == 1
+
+
 def test_two_loaders_make_one_step_and_win_over_the_forward(find_steps):
     def program():
         model = torch.nn.Linear(2, 2)

@@ -11,9 +11,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch.utils.data import dataloader, get_worker_info
@@ -34,6 +34,7 @@ from syncscope.inside.prospects import may_train
 _TAKEOVER_CALLS = 4
 
 _Identity = Callable[..., object]  # From a call's arguments to what made the step, or None
+_Site = tuple[CodeType, int] | None
 
 
 class StepListener:
@@ -92,6 +93,7 @@ class StepFinder:
         self._calls = _Calls()
         self._running_on_main: set[str] = set()
         self._leader: _Caller | None = None
+        self._leading_optimizer: tuple[ref[object], _Site] | None = None
         self._leader_rank = 0
         self._leader_calls = 0
         self._calls_since_leader: Counter[_Caller] = Counter()
@@ -211,24 +213,27 @@ class StepFinder:
             return
         with self._lock, _outside_modes(source):
             try:
-                self._tell(_Caller(source, id(owner)), type(owner))
+                self._tell(_Caller(source, id(owner)), owner)
             finally:  # A listener may end the program.
                 if all(each.is_over for each in self._listeners):
                     self._is_closed = True
                     self._hooks.close()
                     self._unhook_forward()
 
-    def _tell(self, caller: _Caller, kind: type) -> None:
+    def _tell(self, caller: _Caller, owner: object) -> None:
         listeners = [each for each in self._listeners if not each.is_over]
         self._has_called_model |= caller.source == "forward"
         if caller.source == "optimizer" and self._is_part_of_a_wrappers_step(caller):
             return
+        if caller.source == "optimizer" and self._succeeds_the_leader():
+            self._lead(caller, owner)
         if caller == self._leader:
             self._count_leader()
             for listener in listeners:
                 listener.step_ended()
         elif not any(each.holds_loop for each in listeners) and self._takes_over(caller):
-            self._leader, self._leader_rank, self._leader_calls = caller, _rank(caller), 0
+            self._lead(caller, owner)
+            self._leader_rank, self._leader_calls = _rank(caller), 0
             self._count_leader()
             if self._leader_rank < STEP_SOURCES.index("forward"):
                 self._unhook_forward()
@@ -241,11 +246,23 @@ class StepFinder:
         if caller.source == "forward" and not self._is_narrowed and self._is_settled:
             self._is_narrowed = True
             if self._unhook_forward():
-                self._follow_only(kind)
+                self._follow_only(type(owner))
 
     @property
     def _is_settled(self) -> bool:
         return any(each.is_settled for each in self._listeners)
+
+    def _lead(self, caller: _Caller, owner: object) -> None:
+        self._leader = caller
+        is_optimizer = isinstance(owner, torch.optim.Optimizer)
+        self._leading_optimizer = (ref(owner), _call_site()) if is_optimizer else None
+
+    def _succeeds_the_leader(self) -> bool:
+        """A program may make a new optimizer for each client, task or epoch, and step it on the same line."""
+        if self._leading_optimizer is None or self._wrapped:
+            return False
+        earlier, site = self._leading_optimizer
+        return earlier() is None and site == _call_site()
 
     def _is_part_of_a_wrappers_step(self, caller: _Caller) -> bool:
         """DeepSpeed's ZeRO, for one, steps its optimizer for each group. The wrapper's own step is followed instead."""
@@ -327,6 +344,13 @@ def _rank(caller: _Caller) -> int:
     """The lower the better. A loader on another thread only fetches ahead of the loop."""
     is_prefetching = caller.source == "loader" and threading.current_thread() is not threading.main_thread()
     return len(STEP_SOURCES) if is_prefetching else STEP_SOURCES.index(caller.source)
+
+
+def _call_site() -> _Site:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("syncscope", "torch"):
+        frame = frame.f_back
+    return (frame.f_code, frame.f_lasti) if frame else None
 
 
 def _wrapper_call() -> FrameType | None:
