@@ -327,3 +327,8 @@ def _is_tensor_arithmetic(evidence: Evidence, statement: ast.stmt, counters: set
         and not factors.freezes_a_counter(statement, counters)
         and not (_steps_an_environment(statement) or leaves(statement))
     )
+
+
+def refusal(node: ast.AST, what: str) -> DeclinedError:
+    statement = syntax.statement_of(node)
+    return DeclinedError(f"line {statement.lineno} of {file_of(statement).path.name} {what}")

@@ -12,14 +12,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from syncscope.fixes.whole_step import branches, factors, gradient_inputs, variables
-from syncscope.fixes.whole_step.evidence import UPDATES, Evidence, is_upload
-from syncscope.fixes.whole_step.regions import Region, leaves
+from syncscope.fixes.whole_step.evidence import Evidence
+from syncscope.fixes.whole_step.regions import Region, leaves, refusal
 from syncscope.source import scopes, syntax
-from syncscope.source.edits import DeclinedError
-from syncscope.source.python import file_of, text_of
+from syncscope.source.python import text_of
 
 _READS = ("item", "cpu", "tolist", "numpy")
-_TORCH_RANDOM = re.compile(r"torch\.(rand(n|int|perm)?|normal|bernoulli)|(normal|uniform|random|bernoulli)_")
 _REPORTS = re.compile(r"print|(time|logging|wandb|mlflow)\..*|torch\.cuda\.synchronize")
 _RECORDS = re.compile(r"append|extend|update|add|log.*|add_scalars?|info|debug|set_(postfix|description).*|write")
 _EXITS = re.compile(r"\b(raise|assert|exit|quit)\b")
@@ -66,7 +64,7 @@ class _Sorter:
         guarded = [each for each in region.guard.body if each not in region.tail] if region.guard else []
         for each in (*branches.units([each for each in region.statements if each is not region.guard]), *guarded):
             if leaves(each):
-                raise _refusal(each, "jumps out of the step, or cannot move into a function")
+                raise refusal(each, "jumps out of the step, or cannot move into a function")
             (result.before if each not in guarded and self._goes_before(each, rest) else rest).append(each)
         staying = [*guarded]
         while blocked := self._split(rest, staying):
@@ -91,14 +89,14 @@ class _Sorter:
         is_number = variables.is_arithmetic(statement) and (
             variables.uses(statement, self._counters) or re.search(r"\b(size|shape|len)\b", text_of(statement))
         )
-        is_free = not variables.overlap(_written(statement), self._mentioned(*earlier))
+        is_free = not variables.overlap(variables.written(statement), self._mentioned(*earlier))
         return bool(is_of_host or is_number) and is_free and self._is_independent(statement.value, earlier)
 
     def _is_independent(self, node: ast.AST, earlier: list[ast.stmt]) -> bool:
         has_own_variable = len(variables.names([node])) != len(syntax.nodes(node, ast.Name))
         if has_own_variable and any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node)):
             return False
-        is_tied = variables.overlap(_all_written(earlier), self._mentioned(node))
+        is_tied = variables.overlap(variables.written(*earlier), self._mentioned(node))
         return not is_tied and not self._evidence.kinds_in(node)
 
     def _take_out_inputs(self, statement: ast.stmt) -> None:
@@ -157,7 +155,7 @@ class _Sorter:
         result.inside, result.after, result.outputs, self._names = [], [], {}, set()
         result.branch_of = {}
         for each in statements:
-            is_tied = variables.overlap(_all_written(result.after), self._mentioned(each))
+            is_tied = variables.overlap(variables.written(*result.after), self._mentioned(each))
             has_transfer = self._evidence.reads_in(each) or self._evidence.uploads_in(each) or _reads(each)
             wants = has_transfer or is_tied or self._reports(each)  # An upload may be the next step's batch.
             (result.after if wants and each not in staying else result.inside).append(each)
@@ -168,12 +166,12 @@ class _Sorter:
             if branch := result.branch_of.get(each):
                 later += [one for one in branches.following(each, branch) if one not in result.after]
             # On the other side of a branch, an output would have no value.
-            result.outputs[each] = {} if branch else self._outputs(each, later, _all_written(result.after[:at]))
+            result.outputs[each] = {} if branch else self._outputs(each, later, variables.written(*result.after[:at]))
             if not self._can_wait(each, later) or (branch and not self._can_leave(each, branch)):
                 return each
         for part in self._staying():
             if self._evidence.reads_in(part):
-                raise _refusal(part, "reads a value from the GPU in the middle of the step")
+                raise refusal(part, "reads a value from the GPU in the middle of the step")
         return None
 
     def _staying(self) -> list[ast.AST]:
@@ -208,7 +206,7 @@ class _Sorter:
         return not (
             any(map(self._evidence.kinds_in, rest))
             or variables.overlap(self._changed_by(statement, outputs), self._mentioned(*later))
-            or variables.overlap(_all_written(later), self._mentioned(*rest))
+            or variables.overlap(variables.written(*later), self._mentioned(*rest))
             or (later and any(map(self._reads_training_state, rest)))
             or (_is_in_no_grad(statement) and not _reads(statement) and not _only_prints(statement))
         )
@@ -231,11 +229,11 @@ class _Sorter:
         found = {}
         for tensor in _reads(statement):
             mentioned = self._mentioned(tensor)
-            is_lost = variables.overlap(_all_written(later), mentioned)
+            is_lost = variables.overlap(variables.written(*later), mentioned)
             is_work = any(isinstance(each, ast.Call) and syntax.method(each) != "detach" for each in ast.walk(tensor))
             is_free = not variables.overlap(moved, mentioned) and not variables.uses(tensor, self._counters)
             if (is_lost or is_work) and is_free and _always_runs(tensor, statement):
-                in_place = {path for each in later for path in _written(each, in_place=True)}
+                in_place = variables.written(*later, in_place=True)
                 code = f"({text_of(tensor)})" if "\n" in text_of(tensor) else text_of(tensor)
                 if variables.overlap(in_place, mentioned):
                     code = f"{code if syntax.is_primary(tensor) else f'({code})'}.clone()"
@@ -263,7 +261,7 @@ class _Sorter:
         receivers = {
             variables.path_of(syntax.receiver(each)) for each in called if syntax.method(each) not in (*_READS, "size")
         }
-        return _written(statement) | (receivers - variables.assigned(*self.sorted.inside) - {""})
+        return variables.written(statement) | (receivers - variables.assigned(*self.sorted.inside) - {""})
 
     def _reads_training_state(self, node: ast.AST) -> bool:
         has_word = any(
@@ -292,53 +290,6 @@ class _Sorter:
         return name
 
 
-def updates_in(statements: list[ast.stmt], evidence: Evidence) -> list[ast.Call]:
-    """The steps of optimizers, schedulers and scalers, which must be made on each step. Some are in other functions."""
-    found = [
-        each.value
-        for statement in statements
-        for each in syntax.nodes(statement, ast.Expr)
-        if isinstance(each.value, ast.Call) and re.fullmatch(r"(?i).*(optim|sched).*\.step\(\)", text_of(each.value))
-    ]
-    for event in (each for statement in statements for each in evidence.events_in(statement) if each.kind in UPDATES):
-        call = evidence.request.call_at(event.stack)
-        is_bare = isinstance(syntax.parent(call), ast.Expr) and syntax.method(call) and not call.keywords
-        if not is_bare or evidence.kinds_in(call) - UPDATES or syntax.has_unpacking(call):
-            raise _refusal(call, "steps an optimizer in a way that a graph cannot leave out")
-        found.append(call)
-    return [*dict.fromkeys(found)]
-
-
-def draws_in_callees(statements: list[ast.stmt], evidence: Evidence) -> list[ast.expr]:
-    """Uploads of the host's random numbers in the functions that the step calls, which cannot move before it."""
-    transfers = (each for statement in statements for _, each in evidence.transfers_in(statement))
-    found = dict.fromkeys(evidence.request.node_at(each.stack[-1]) for each in transfers if is_upload(each))
-    return [
-        each
-        for each in found
-        if isinstance(each, ast.Call) and (factors.draws_on_host(each) or _draws_with_torch(each))
-        if not any(syntax.is_inside(each, other) for other in (*statements, *found) if other and other is not each)
-        if not any(isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield) for inner in ast.walk(each))
-    ]
-
-
-def _written(statement: ast.stmt, *, in_place: bool = False) -> set[str]:
-    found = set()
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.is_binding(node):
-            if isinstance(node, ast.Name) and isinstance(scopes.owner_of(node), syntax.Comprehension):
-                continue
-            if not in_place or isinstance(node, ast.Subscript) or isinstance(syntax.parent(node), ast.AugAssign):
-                found.add(variables.path_of(node))
-        elif re.fullmatch(r"[a-z].*[a-z]_", syntax.method(node)) and not scopes.name_of(node):
-            found.add(variables.path_of(syntax.root_of(syntax.receiver(node))).removesuffix(".data"))
-    return found - {""}
-
-
-def _all_written(statements: list[ast.stmt]) -> set[str]:
-    return {path for each in statements for path in _written(each)}
-
-
 def _reads(statement: ast.stmt) -> list[ast.expr]:
     """The tensors that it reads by a method. For `x.cpu().numpy()` that is `x`."""
     tensors = [syntax.receiver(each) for each in syntax.nodes(statement, ast.Call) if syntax.method(each) in _READS]
@@ -362,12 +313,6 @@ def _only_prints(statement: ast.stmt) -> bool:
     return is_simple and any(_REPORTS.fullmatch(scopes.name_of(each)) for each in calls)
 
 
-def _draws_with_torch(node: ast.AST) -> bool:
-    return any(
-        _TORCH_RANDOM.fullmatch(scopes.name_of(each) or syntax.method(each)) for each in syntax.nodes(node, ast.Call)
-    )
-
-
 def _always_runs(node: ast.AST, statement: ast.stmt) -> bool:
     is_own = syntax.statement_of(node) is statement and not isinstance(statement, ast.While)
     return is_own and not any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node))
@@ -379,7 +324,7 @@ def _can_precede(node: ast.expr, statement: ast.stmt) -> bool:
     around = [each for each in syntax.ancestors(own) if syntax.is_inside(each, statement)]
     is_test = isinstance(own, ast.If) and own.test is node and variables.is_arithmetic(node)
     if is_test and around and all(isinstance(each, ast.For | ast.With) for each in around):
-        return not variables.overlap(_written(statement), map(variables.path_of, syntax.nodes(node, ast.Name)))
+        return not variables.overlap(variables.written(statement), map(variables.path_of, syntax.nodes(node, ast.Name)))
     return _always_runs(node, statement)
 
 
@@ -407,8 +352,3 @@ def _input_name(node: ast.expr) -> str:
     loaded = (each.id for each in variables.loads(node) if each.id != "self" and scopes.bindings(each))
     called = {variables.path_of(each.func) for each in syntax.nodes(node, ast.Call) if isinstance(each.func, ast.Name)}
     return f"step_{next((each for each in loaded if each not in called), 'input')}"
-
-
-def _refusal(node: ast.AST, what: str) -> DeclinedError:
-    statement = syntax.statement_of(node)
-    return DeclinedError(f"line {statement.lineno} of {file_of(statement).path.name} {what}")

@@ -1,6 +1,7 @@
 """How values flow into and out of a run of statements."""
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 
 from syncscope.source import scopes, syntax
@@ -32,6 +33,20 @@ def read(*nodes: ast.AST) -> set[str]:
 
 def assigned(*nodes: ast.AST) -> set[str]:
     return {each.id for each in names(nodes) if syntax.is_binding(each)}
+
+
+def written(*statements: ast.stmt, in_place: bool = False) -> set[str]:
+    """The paths that they assign, or change in place."""
+    found = set()
+    for node in (node for each in statements for node in ast.walk(each)):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.is_binding(node):
+            if isinstance(node, ast.Name) and isinstance(scopes.owner_of(node), syntax.Comprehension):
+                continue
+            if not in_place or isinstance(node, ast.Subscript) or isinstance(syntax.parent(node), ast.AugAssign):
+                found.add(path_of(node))
+        elif re.fullmatch(r"[a-z].*[a-z]_", syntax.method(node)) and not scopes.name_of(node):
+            found.add(path_of(syntax.root_of(syntax.receiver(node))).removesuffix(".data"))
+    return found - {""}
 
 
 def always_assigned(statements: Iterable[ast.stmt]) -> set[str]:

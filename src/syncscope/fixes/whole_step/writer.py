@@ -9,7 +9,7 @@ from syncscope.fixes.change import Change, Rung
 from syncscope.fixes.launches import compiled_model
 from syncscope.fixes.program import models
 from syncscope.fixes.syncs import argument_checks
-from syncscope.fixes.whole_step import function, helper_file, regions, sorting
+from syncscope.fixes.whole_step import function, helper_file, regions, sorting, wrapped_calls
 from syncscope.fixes.whole_step.evidence import Evidence, is_check
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source import editing, scopes, syntax
@@ -42,12 +42,12 @@ def write(request: Request) -> Change:
             used[file_of(first).tree]["fed"] = first
         if plan.region.needs_no_grad or any(code.startswith("torch.") for code in plan.arguments.values()):
             edits += editing.importing(first, "torch")
-        for call in sorting.updates_in(plan.inside, evidence):
+        for call in wrapped_calls.updates_in(plan.inside, evidence):
             edits.append(
                 editing.replace(call, "eagerly(", call.func, *(x for each in call.args for x in (", ", each)), ")")
             )
             used[file_of(call).tree]["eagerly"] = call
-        for upload in sorting.draws_in_callees(plan.inside, evidence):
+        for upload in wrapped_calls.draws_in_callees(plan.inside, evidence):
             edits.append(editing.replace(upload, "drawn(lambda: ", upload, ")"))
             used[file_of(upload).tree]["drawn"] = upload
         transfers = [each for statement in plan.inside for _, each in evidence.transfers_in(statement)]
@@ -81,7 +81,7 @@ def _plans(evidence: Evidence) -> list[sorting.Sorted]:
     def planned(region: regions.Region) -> list[sorting.Sorted]:
         try:
             plan = sorting.sort(region, evidence)
-            sorting.updates_in(plan.inside, evidence)
+            wrapped_calls.updates_in(plan.inside, evidence)
         except DeclinedError as error:
             refusals.append(error)
             return [each for part in region.parts for each in planned(part)]
