@@ -321,6 +321,15 @@ LOOPS = {
             total.square().mean().backward()
             optimizer.step()
         """,
+    "two entries in one list, of which only the first reads": """
+        for step, batch in enumerate(batches):
+            output = model(batch.to(device))
+            log.append((output > 0).sum().item())
+            log.append(-1)
+            optimizer.zero_grad()
+            output.mean().backward()
+            optimizer.step()
+        """,
     "a read on each side of a switch": """
         class options:
             mixed = False

@@ -155,9 +155,14 @@ class _Sorter:
         result.inside, result.after, result.outputs, self._names = [], [], {}, set()
         result.branch_of = {}
         for each in statements:
-            is_tied = variables.overlap(variables.written(*result.after), self._mentioned(each))
+            is_tied = variables.overlap(
+                variables.written(*result.after) | _records(result.after), self._mentioned(each)
+            )
+            is_tied |= variables.overlap(_records([each]), self._mentioned(*result.after))
             has_transfer = self._evidence.reads_in(each) or self._evidence.uploads_in(each) or _reads(each)
             wants = has_transfer or is_tied or self._reports(each)  # An upload may be the next step's batch.
+            if isinstance(each, ast.If) and not self._evidence.kinds_in(each):
+                wants = wants or all(map(self._keeps_books, chain(*branches.sides(each))))
             (result.after if wants and each not in staying else result.inside).append(each)
             if isinstance(each, ast.If) and each in result.inside:
                 self._split_branch(each, staying)
@@ -185,12 +190,18 @@ class _Sorter:
             return
         if syntax.nodes(test, ast.NamedExpr) or not self._is_independent(test, result.inside[:-1] + result.after):
             return
-        made = variables.assigned(*(one for each in result.region.statements for one in syntax.nodes(each, ast.Assign)))
         for each in chain(*branches.sides(branch)):
-            is_sum = isinstance(each, ast.AugAssign) and variables.path_of(each.target) not in made
-            if each not in staying and (is_sum or self._evidence.reads_in(each) or _reads(each) or self._reports(each)):
+            if each not in staying and self._keeps_books(each):
                 result.after.append(each)
                 result.branch_of[each] = branch
+
+    def _keeps_books(self, statement: ast.stmt) -> bool:
+        """For a statement under an `if`."""
+        if isinstance(statement, ast.AugAssign):
+            plain = (one for each in self.sorted.region.statements for one in syntax.nodes(each, ast.Assign))
+            if variables.path_of(statement.target) not in variables.assigned(*plain):
+                return True
+        return bool(self._evidence.reads_in(statement) or _reads(statement)) or self._reports(statement)
 
     def _can_leave(self, statement: ast.stmt, branch: ast.If) -> bool:
         """No step that was recorded may have run it, so only its text can tell that it trains nothing."""
@@ -206,7 +217,7 @@ class _Sorter:
         return not (
             any(map(self._evidence.kinds_in, rest))
             or variables.overlap(self._changed_by(statement, outputs), self._mentioned(*later))
-            or variables.overlap(variables.written(*later), self._mentioned(*rest))
+            or variables.overlap(variables.written(*later) | _records(later), self._mentioned(*rest))
             or (later and any(map(self._reads_training_state, rest)))
             or (_is_in_no_grad(statement) and not _reads(statement) and not _only_prints(statement))
         )
@@ -256,8 +267,9 @@ class _Sorter:
 
     def _changed_by(self, statement: ast.stmt, outputs: dict[ast.expr, tuple[str, str]]) -> set[str]:
         """With the objects whose methods it calls, but for the step's own tensors."""
-        calls = [each for node in _rest(statement, outputs) for each in syntax.nodes(node, ast.Call)]
-        called = (each for each in calls if syntax.method(each) and not scopes.name_of(each))
+        calls = [each for each in syntax.nodes(statement, ast.Call) if _rest(each.func, outputs) == [each.func]]
+        left = (each for each in calls if not any(syntax.is_inside(each, tensor) for tensor in outputs))
+        called = (each for each in left if syntax.method(each) and not scopes.name_of(each))
         receivers = {
             variables.path_of(syntax.receiver(each)) for each in called if syntax.method(each) not in (*_READS, "size")
         }
@@ -303,6 +315,14 @@ def _rest(node: ast.AST, taken: Collection[ast.AST]) -> list[ast.AST]:
     if not any(syntax.is_inside(each, node) for each in taken):
         return [node]
     return [part for child in ast.iter_child_nodes(node) for part in _rest(child, taken)]
+
+
+def _records(statements: list[ast.stmt]) -> set[str]:
+    """The lists, meters and logs that they add to. Later entries must stay later."""
+    calls = (each.value for statement in statements for each in syntax.nodes(statement, ast.Expr))
+    return {variables.path_of(syntax.receiver(each)) for each in calls if _RECORDS.fullmatch(syntax.method(each))} - {
+        ""
+    }
 
 
 def _only_prints(statement: ast.stmt) -> bool:
