@@ -2,12 +2,13 @@
 
 import ast
 import re
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
 
 from syncscope.fixes.change import Change
-from syncscope.fixes.program.reads import Kind
+from syncscope.fixes.program.reads import Kind, only_read
 from syncscope.fixes.syncs import rare_logging
 from syncscope.fixes.writing import Request
 from syncscope.source import editing, scopes, syntax, values
@@ -63,10 +64,14 @@ class Holder(Struct, dict=True):
     def read_lists(self, kind: Kind) -> None:
         """A line that takes the last few values reads only those, or a long run would get slower and slower."""
         self._note_hidden_uses()
-        for other in (each for each in self._mentions if self._base is self.target and not self._is_use(each)):
-            line = text_of(syntax.statement_of(other))
-            if re.search(r"\.append\(|\+=", line) and ".item()" not in line:
-                self.change.doubt(f"What line {other.lineno} adds to `{self.name}` must be a number too.")
+        for other in filter(_adds_to_a_list, self._mentions if self._base is self.target else ()):
+            if self._kind_added(other) == kind:
+                continue
+            if kind == "int":
+                raise DeclinedError(f"what line {other.lineno} adds to `{self.name}` may not be a whole number")
+            self.change.doubt(
+                f"What line {other.lineno} adds to `{self.name}` must be a number too. It becomes a float."
+            )
         whole: list[ast.expr] = []
         item = "each" if self.name == "value" else "value"
         for use in filter(self._is_use, self._mentions):
@@ -83,6 +88,18 @@ class Holder(Struct, dict=True):
                 self._note_doubt()
             whole.append(use)
         self._insert(whole, self._conversion_of_lists(kind, item))
+
+    def _kind_added(self, mention: ast.expr) -> Kind | None:
+        with suppress(DeclinedError):
+            read = only_read(self.request, syntax.statement_of(mention))
+            call = syntax.called_on(mention)
+            added = (
+                call.args
+                if call and syntax.method(call) == "append"
+                else getattr(syntax.parent(read.whole), "elts", [])
+            )
+            return read.kind if added == [read.whole] else None
+        return None
 
     def _conversion_of_lists(self, kind: Kind, item: str) -> str:
         starts = [syntax.assigned_value(each) for each in self._mentions if syntax.is_binding(each)]
@@ -217,6 +234,14 @@ class Holder(Struct, dict=True):
         is_conditional = any(isinstance(each, ast.IfExp | ast.BoolOp | ast.If) for each in ast.walk(place))
         if is_conditional and not any(each in before or syntax.is_inside(place, each) for each in sets):
             raise DeclinedError(f"`{self.name}` may not be set yet on line {place.lineno}")
+
+
+def _adds_to_a_list(mention: ast.expr) -> bool:
+    above, call = syntax.parent(mention), syntax.called_on(mention)
+    if isinstance(above, ast.Subscript):
+        return above.value is mention and isinstance(above.ctx, ast.Store)
+    is_extended = isinstance(above, ast.AugAssign) and above.target is mention
+    return is_extended or (call is not None and syntax.method(call) in ("append", "extend", "insert"))
 
 
 def _statements_around(statement: ast.stmt) -> list[ast.stmt]:
