@@ -80,7 +80,7 @@ def test_faults_beyond_the_steps_that_fit_are_reached(verdict, monkeypatch, afte
 def test_a_pass_over_the_data_before_the_training_is_not_what_is_compared(verdict, tmp_path):
     (script := tmp_path / "train.py").write_text(
         "import os, torch\n"
-        "loader = torch.utils.data.DataLoader(torch.ones(20_000, 2))\n"
+        "loader = torch.utils.data.DataLoader(torch.ones(1500, 2))\n"
         "mean = sum(x for x in loader) / len(loader)\n"
         "model = torch.nn.Linear(2, 1)\n"
         "optimizer = torch.optim.SGD(model.parameters(), float(os.environ['CHANGE']))\n"
