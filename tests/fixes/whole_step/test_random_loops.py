@@ -98,7 +98,6 @@ def patch_of(seed, script):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_a_random_loop_keeps_its_results(tmp_path, device, monkeypatch, capsys, seed):
-
     from syncscope.fixes.whole_step import cuda_graph
 
     monkeypatch.setitem(sys.modules, "cuda_graph", cuda_graph)

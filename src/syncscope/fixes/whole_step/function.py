@@ -120,7 +120,8 @@ class _Flow:
         loops = syntax.loops_around(first)
         is_set = variables.assigned_before(first, scope) | variables.assigned(*plan.before)
         # Those that the loop sets anew are passed for the reader's sake, and to spare the helper a watched step.
-        is_fresh = variables.assigned_before(first, loops[0] if loops else scope) | variables.assigned(*plan.before)
+        self._set_anew = variables.assigned_before(first, loops[0] if loops else scope)
+        is_fresh = self._set_anew | variables.assigned(*plan.before)
         if isinstance(scope, syntax.Function):
             is_set |= {each.arg for each in syntax.nodes(scope.args, ast.arg)}
         if any(syntax.nodes(loop, ast.Delete) for loop in loops):
@@ -182,10 +183,8 @@ class _Flow:
 
     def _is_fresh_input(self, load: ast.Name) -> bool:
         """Whether it is read before the graph, once the loop has set it anew."""
-        first = self._plan.region.statements[0]
         is_before = not {load, *syntax.ancestors(load)}.isdisjoint([*self._plan.before, *self._plan.inputs])
-        top = next(iter(syntax.loops_around(first)), syntax.scope_of(first))
-        return is_before and load.id in variables.assigned_before(first, top)
+        return is_before and load.id in self._set_anew
 
 
 def _is_used_by_another_scope(name: ast.Name, scope: ast.AST) -> bool:

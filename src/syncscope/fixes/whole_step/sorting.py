@@ -320,9 +320,8 @@ def _rest(node: ast.AST, taken: Collection[ast.AST]) -> list[ast.AST]:
 def _records(statements: list[ast.stmt]) -> set[str]:
     """The lists, meters and logs that they add to. Later entries must stay later."""
     calls = (each.value for statement in statements for each in syntax.nodes(statement, ast.Expr))
-    return {variables.path_of(syntax.receiver(each)) for each in calls if _RECORDS.fullmatch(syntax.method(each))} - {
-        ""
-    }
+    receivers = (syntax.receiver(each) for each in calls if _RECORDS.fullmatch(syntax.method(each)))
+    return {variables.path_of(each) for each in receivers} - {""}
 
 
 def _only_prints(statement: ast.stmt) -> bool:
@@ -339,7 +338,7 @@ def _always_runs(node: ast.AST, statement: ast.stmt) -> bool:
 
 
 def _can_precede(node: ast.expr, statement: ast.stmt) -> bool:
-    """So can a test inside plain loops, if it is the same on each of their turns."""
+    """What always runs can, and so can a test inside plain loops that is the same on each of their turns."""
     own = syntax.statement_of(node)
     around = [each for each in syntax.ancestors(own) if syntax.is_inside(each, statement)]
     is_test = isinstance(own, ast.If) and own.test is node and variables.is_arithmetic(node)

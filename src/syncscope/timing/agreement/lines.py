@@ -29,6 +29,7 @@ _F_SCORE = re.compile(r"(?<![a-z])f1(?!\d)", re.I)
 # A row of a confusion matrix as NumPy or torch prints it, and one of scikit-learn's classification_report
 _ROW_OF_COUNTS = re.compile(r"\s*(?:tensor\()?\[+[\d\s,]+\]+[,)]?")
 _ROW_OF_SHARES = re.compile(r"(?:\s+[01]\.\d+){1,3}\s+(\d+)$")
+_OF_ANOTHER_TABLE = re.compile(r"\d\.|^\s*\d+\t")  # In place of a class's name: more fractions, or an epoch and a tab
 
 
 class Number(NamedTuple):
@@ -82,9 +83,7 @@ def parse_line(text: str) -> Line | None:
 def _in_a_table(text: str, numbers: dict[int, Number]) -> dict[int, Number]:
     if _ROW_OF_COUNTS.fullmatch(text) and len(numbers) > 1:
         answers, cells = sum(each.value for each in numbers.values()), numbers
-    elif (
-        "  " in text and (row := _ROW_OF_SHARES.search(text)) and not re.search(r"\d\.|^\s*\d+\t", text[: row.start()])
-    ):
+    elif "  " in text and (row := _ROW_OF_SHARES.search(text)) and not _OF_ANOTHER_TABLE.search(text[: row.start()]):
         answers, cells = int(row[1]), {place: each for place, each in numbers.items() if each.resolution}
     else:
         return {}
