@@ -47,6 +47,7 @@ WRITERS: tuple[Writer, ...] = (
     indices.WRITER,
     deferred_reads.WRITER,
     rare_logging.WRITER,
+    deferred_reads.LOGGING_WRITER,
     rare_checks.WRITER,
     synchronize.WRITER,
     empty_cache.WRITER,

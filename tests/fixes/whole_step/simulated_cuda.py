@@ -10,6 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+HOST = None  # A test may name a dtype that stands for the host's memory.
+
 
 def _tensors(tree):
     return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
@@ -21,12 +23,16 @@ class Graph(TorchDispatchMode):
         self.__enter__()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        given = _tensors([args, kwargs])
+        if HOST and (given or kwargs.get("dtype") == HOST) and all(each.dtype == HOST for each in given):
+            return op(*args, **kwargs)
         if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags} and "index" not in str(op):
             raise RuntimeError("called a synchronizing CUDA operation")
         memory = {each.untyped_storage().data_ptr(): each.untyped_storage() for each in _tensors([args, kwargs])}
         self.before |= {at: (each, each.clone()) for at, each in memory.items() if at not in self.before}
-        given = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs or {}))
-        result = op(*args, **(kwargs or {}))
+        given = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
+        result = op(*args, **kwargs)
         if op.namespace == "aten":
             made = [each.detach() for each in _tensors(result)]
             self.calls.append(

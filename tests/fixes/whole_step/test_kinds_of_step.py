@@ -1,5 +1,7 @@
 """Each kind of step is replayed, and gives the eager program's results."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -211,3 +213,13 @@ def test_a_model_of_transformers_with_padding(agrees):
         return t.run(10, batch=tokens.__getitem__, loss=loss)
 
     assert agrees(program, close=True).replays >= 5
+
+
+def test_a_warning_of_the_step_comes_once_and_costs_no_graph(agrees):
+    def program(t):
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("default")
+            results = t.run(loss=lambda x: warnings.warn("old", stacklevel=1) or t.loss(x))
+        return results, [str(each.message) for each in said].count("old")
+
+    assert agrees(program).replays >= 19

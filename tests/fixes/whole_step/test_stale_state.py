@@ -341,3 +341,40 @@ def test_functions_with_equal_code_each_read_their_own_globals(agrees):
         return t.run(before=at(12, lambda: modules[1].update(WEIGHT=5.0)), loss=lambda x: second(first(t.loss(x))))
 
     assert agrees(program).replays >= 12
+
+
+KEPT = {
+    "itself": lambda gradient: gradient,
+    "a view": lambda gradient: gradient[1:],
+    "its data": lambda gradient: gradient.data,
+    "under another parameter": lambda gradient: _with_gradient(nn.Parameter(gradient.clone()), gradient),
+}
+
+
+def _with_gradient(parameter, gradient):
+    parameter.grad = gradient
+    return parameter
+
+
+@pytest.mark.parametrize("form", KEPT)
+def test_a_gradient_that_the_program_keeps_now_and_then(agrees, form):
+    def program(t):
+        kept = []
+        results = t.run(30, before=lambda step: step % 5 == 4 and kept.append(KEPT[form](t.model[0].weight.grad)))
+        return results, [each.grad if isinstance(each, nn.Parameter) else each for each in kept]
+
+    assert agrees(program).replays >= 25
+
+
+def test_a_gradient_that_is_given_other_memory(agrees):
+    def program(t):
+        own = torch.ones(8, 4, device=t.device)
+        return t.run(before=at(10, lambda: setattr(t.model[0].weight.grad, "data", own))), own
+
+    assert agrees(program).replays >= 19
+
+
+def test_gradients_that_nothing_keeps_need_no_new_tensors(device):
+    t, made = Training(device), set()
+    t.run(before=lambda step: step > 8 and made.add(vars(t.model[0].bias.grad).setdefault("made_in", step)))
+    assert len(made) == 2

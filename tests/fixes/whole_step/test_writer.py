@@ -31,6 +31,22 @@ batches, log = torch.randn(20, 6, 4), []
 """
 
 LOOPS = {
+    "a weight that is read back under a test": """
+        weight, is_tuned = 0.5, True
+        for x in batches:
+            x = x.to(device)
+            optimizer.zero_grad()
+            output = model(x)
+            loss = (weight * output).mean()
+            loss.backward()
+            optimizer.step()
+            if is_tuned:
+                optimizer2.zero_grad()
+                spread = maker(x).square().mean()
+                spread.backward()
+                optimizer2.step()
+                weight = spread.item()
+        """,
     "reads in the middle": """
         total = 0
         for step, batch in enumerate(batches):

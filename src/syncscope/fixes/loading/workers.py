@@ -11,8 +11,9 @@ from syncscope.fixes.program import arguments, loaders, worker_harms
 from syncscope.fixes.recipe import Example, Recipe
 from syncscope.fixes.writing import Request, Writer
 from syncscope.recorded.facts import Loader
-from syncscope.source import syntax
+from syncscope.source import editing, syntax
 from syncscope.source.edits import DeclinedError
+from syncscope.source.python import text_of
 
 _LOADER = (
     "from torch.utils.data import DataLoader\n\ndataset, sums = torch.randn(64, 64), []\n"
@@ -82,7 +83,14 @@ def _write(request: Request) -> Change:
     is_more = request.finding and wanted > _workers_advised(request, present)
     reason = ", for the step after the other fixes on a free machine" if is_more else ""
     change = Change(f"Load with {counted(wanted, 'worker')}{reason}", [], may_cost=True)
-    loaders.set_option(change, request, loader, "num_workers", wanted)
+    try:
+        loaders.set_option(change, request, loader, "num_workers", wanted)
+    except DeclinedError:
+        origin = loaders.as_written(request, loader).origin
+        if origin.through or not (given := syntax.keyword(request.call_at(origin.stack), "num_workers")):
+            raise
+        change.edits.append(editing.replace(given, "max(", given, f", {wanted})"))
+        change.doubt(f"`{text_of(given)}` can no longer ask for fewer workers, in any loader that this line makes.")
     worker_harms.check(change, request, loader)
     return change
 

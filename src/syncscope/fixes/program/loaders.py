@@ -5,7 +5,7 @@ import ast
 from syncscope.fixes.change import Change
 from syncscope.fixes.program import arguments, frameworks, models
 from syncscope.fixes.writing import Request
-from syncscope.recorded.facts import Loader, Value
+from syncscope.recorded.facts import Loader, Origin, Value
 from syncscope.source import scopes, syntax, values
 from syncscope.source.edits import DeclinedError
 
@@ -52,8 +52,26 @@ def set_option(change: Change, request: Request, loader: Loader, name: str, valu
     origin = as_written(request, loader).origin
     if origin.through and frameworks.find(request, "training-arguments"):
         frameworks.set_switch(change, request, "training-arguments", f"dataloader_{name}", value)
+    elif not takes(request, loader, name):
+        raise DeclinedError(f"{origin.type.rpartition('.')[2]} does not take {name}; have it pass {name}={value} on")
     else:
-        arguments.set_argument(change, request, arguments.maker_of(request, origin), name, value, _POSITIONS.get(name))
+        own = _own_parameters(request, origin)
+        named = [each.arg for each in own.args[1:]] if own and own.args[1:] else None
+        position = _POSITIONS.get(name) if named is None else named.index(name) if name in named else None
+        arguments.set_argument(change, request, arguments.maker_of(request, origin), name, value, position)
+
+
+def takes(request: Request, loader: Loader, name: str) -> bool:
+    own = _own_parameters(request, as_written(request, loader).origin)
+    return not own or bool(own.kwarg) or any(each.arg == name for each in (*own.args, *own.kwonlyargs))
+
+
+def _own_parameters(request: Request, origin: Origin) -> ast.arguments | None:
+    """Those of the project's subclass of DataLoader, if it has any of its own."""
+    bodies = (
+        each for name in (origin.type, *origin.bases) for own in models.classes(request, [name]) for each in own.body
+    )
+    return next((each.args for each in bodies if isinstance(each, ast.FunctionDef) and each.name == "__init__"), None)
 
 
 def in_source(request: Request) -> list[ast.Call]:

@@ -8,6 +8,7 @@ from syncscope.fixes.change import Change
 from syncscope.fixes.program import meters, reads, waits
 from syncscope.fixes.program.holders import Holder
 from syncscope.fixes.recipe import Example, Recipe
+from syncscope.fixes.syncs import rare_logging
 from syncscope.fixes.writing import Request, Writer
 from syncscope.source import syntax
 from syncscope.source.edits import DeclinedError
@@ -132,3 +133,4 @@ def _kept(request: Request, read: reads.Read, target: ast.expr, *, is_sum: bool)
 
 
 WRITER = Writer(_write, [RUNNING_SUM, RUNNING_COUNT, DEFER_READ, COLLECT_VALUES])
+LOGGING_WRITER = Writer(rare_logging.write_for_a_read, [DEFER_READ])

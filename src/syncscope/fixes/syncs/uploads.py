@@ -151,7 +151,7 @@ def _pin_source(change: Change, request: Request, call: ast.Call, seen: list[Tra
     fed = [request.known.loaders[each.loader] for each in seen if each.loader is not None]
     made = None if seen else loaders.iterated_for(tensor)
     for loader in fed:
-        if not loader.settings.get("pin_memory"):
+        if not loader.settings.get("pin_memory") and loaders.takes(request, loader, "pin_memory"):
             _pin(change, request, loader)
     if not seen and not is_pinned and (made or kind != PIN_AND_UPLOAD.kind):
         _pin_by_source(change, request, [made] if made else loaders.in_source(request))

@@ -40,7 +40,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from io import IOBase
-from operator import attrgetter, getitem, is_
+from operator import attrgetter, getitem, is_, methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -171,6 +171,7 @@ class Step:
             graph.capture(run, values, captured[0].pool if captured else cuda.graph_pool_handle())
             size = sum(each["total_size"] for each in cuda.memory_snapshot() if each["segment_pool_id"] == graph.pool)
             size += sum(each.nbytes for kept in self.graphs if kept.parts for each in kept.inputs)
+            size += sum(part.outputs.spare_bytes for kept in self.graphs for part in kept.parts)
             if size > MAX_MEMORY * (size + cuda.mem_get_info()[0]):
                 raise MemoryError("too little memory would be left for an eager step")
         except Exception as error:
@@ -229,7 +230,7 @@ class _Part(NamedTuple):
     result: Any  # Or the call's arguments
     method: Callable[..., object] | None
     rebound: dict[int, Any]  # The new values of moving places
-    outputs: list[Tensor]  # The graph's own tensors in all of that
+    outputs: _Outputs  # The graph's own tensors in all of that
 
 
 class _Graph:
@@ -246,7 +247,7 @@ class _Graph:
         """Runs the step eagerly. Gives its result, and all that speaks against a graph."""
         state, values, known = self.state, self.state.values(), code.size
         doubts: list[str] = []
-        inputs, operators = _tensors(values), _Operators(doubts)
+        inputs, operators = _tensors(values), _Operators(doubts, _batches(values[: len(state.layouts)]))
 
         def call(method: Callable[..., object], args: tuple[object, ...]) -> None:
             before = state.values()
@@ -259,7 +260,7 @@ class _Graph:
             for each in filter(attrgetter("requires_grad"), inputs):
                 stack.callback(each.register_hook(lambda _: doubts.append("gradients flow out of the step")).remove)
             stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled code does not show its reads.
-            for manager in (_inside(call, operators.draw), operators, _Uploads(operators.upload)):
+            for manager in (_inside(call, operators.draw), operators, _Uploads(operators.upload, operators.note)):
                 stack.enter_context(manager)
             sys.setprofile(lambda *event: None if operators.is_paused else code.note(doubts, *event))
             try:
@@ -276,8 +277,12 @@ class _Graph:
         if changed := state.difference(of_moving=False):
             doubts.append(f"{changed} inside the step")
         layouts = [*map(_layout, values[: len(state.layouts)])]
-        if layouts != state.layouts or not all(map(is_, inputs, _tensors(values))):
+        now = [*_tensors(values), *_batches(values[: len(state.layouts)])]
+        self.host = operators.host
+        if layouts != state.layouts or not all(map(is_, [*inputs, *self.host.batches], now)):
             doubts.append("it changes a list or a dict that it is given")
+        if len({*map(id, self.host.batches)} - state.reached.keys()) < len(self.host.batches):
+            doubts.append("it reaches a tensor on the host in two ways")
         if not operators.made or (torch.distributed.is_available() and torch.distributed.is_initialized()):
             doubts.append("it runs on the CPU, or in a job of several processes")
 
@@ -352,12 +357,14 @@ class _Graph:
             earlier = parts[-1].rebound if parts else {}
             rebound = {at: new for at, new in enumerate(self.state.values()) if new is not statics[at] or at in earlier}
             outputs = {id(each): each for each in _tensors([result, *rebound.values()]) if id(each) not in old}
-            parts.append(_Part(self.open, result, method, rebound, [*outputs.values()]))
+            gradients = {id(each.grad) for each in self.state.parameters}
+            parts.append(_Part(self.open, result, method, rebound, _Outputs([*outputs.values()], gradients)))
             if method:
                 self._begin()
 
         with ExitStack() as stack:
             stack.callback(self.state.restore, values)
+            stack.callback(torch.set_rng_state, torch.get_rng_state())  # The host does do its work.
             self.state.put(enumerate(statics))
             for manager in (self._on_side_stream(reuse), _inside(end, draw), _undisturbed()):
                 stack.enter_context(manager)
@@ -373,25 +380,28 @@ class _Graph:
 
     def replay(self, values: list[Any], run: Callable[[], Any]) -> Any:
         draws: deque[Tensor] = deque()
+        host = self.host.redo(values[: len(self.state.layouts)], self.constants)
+        next(host, None)
         for upload, static in self.draws:
             draws.append(upload())
             if _layout(draws[-1]) != _layout(static):  # The eager step takes the numbers that are drawn already.
                 with _inside(lambda method, args: method(*args), lambda each: draws.popleft() if draws else each()):
                     return run()
+            next(host, None)
         _copy([static for _, static in self.draws], [*draws])
         self.replays += 1
         given = _tensors([values[at] for at in self.fed])
         _copy(self.inputs, given)
         for part in self.parts:
             part.graph.replay()
-            copies = _clones(part.outputs)
+            statics, copies = [*self.inputs, *part.outputs.own], [*given, *part.outputs.copies()]
             _copy([given[at] for at in self.changed], [self.inputs[at] for at in self.changed])
-            own = dict(zip(map(id, [*self.inputs, *part.outputs]), [*given, *copies]))
+            own = dict(zip(map(id, statics), copies))
             self.state.put((at, _swapped(own, value)) for at, value in part.rebound.items())
             result = _swapped(own, part.result)
             if part.method:
                 part.method(*result)
-                _copy([*self.inputs, *part.outputs], [*given, *copies])  # It may have scaled the gradients.
+                _copy(statics, copies)  # It may have scaled the gradients.
         return result
 
     def _begin(self) -> None:
@@ -430,6 +440,42 @@ class _Graph:
             data = each.data
             each.data = data.new_empty(0, dtype=torch.half if data.dtype == torch.double else torch.double)
             each.data = data
+
+
+class _Outputs:
+    """Allocating is slow, so the copies of small gradients are used again once the program has let go of them."""
+
+    def __init__(self, outputs: list[Tensor], gradients: set[int]) -> None:
+        small = {id(each) for each in outputs if each.nbytes <= 2**20 and not each.requires_grad} & gradients
+        self._small = [each for each in outputs if id(each) in small]
+        self._others = [each for each in outputs if id(each) not in small]
+        self.own = [*self._small, *self._others]
+        self.spare_bytes = 2 * sum(each.nbytes for each in self._small)
+        self._spares: deque[tuple[list[Tensor], list[Any], object]] = deque()  # The latest is still each `.grad`.
+
+    def copies(self) -> list[Tensor]:
+        """A backward pass through one raises an error, and so cannot lose a gradient unnoticed."""
+        spare = self._spares.popleft() if len(self._spares) == 2 else None
+        if not spare or _holders(*spare[:2]) != spare[2]:
+            memory = [*map(Tensor.untyped_storage, small := [*map(torch.empty_like, self._small)])]
+            spare = small, memory, _holders(small, memory)
+        self._spares.append(spare)
+        copies = [*map(torch.empty_like, self._others)]
+        _copy([*spare[0], *copies], self.own)
+        refusal = partial(torch._C._functions.DelayedError, "cuda_graph: a backward pass began outside the graph", 1)
+        pairs = zip(copies, self._others)
+        return [*spare[0], *(refusal()(copy.requires_grad_()) if own.requires_grad else copy for copy, own in pairs)]
+
+
+_USE_COUNT = methodcaller("_use_count")
+
+
+def _holders(tensors: list[Tensor], memory: list[Any]) -> object:
+    """Changes if anything else keeps one of the tensors, or a view of it, or has given it another form."""
+    return (
+        [*map(sys.getrefcount, tensors), *map(_USE_COUNT, tensors), *map(sys.getrefcount, memory)],
+        [*map(torch._C._storage_Use_Count, map(attrgetter("_cdata"), memory)), *map(_FORM, tensors)],
+    )
 
 
 @cache
@@ -473,8 +519,10 @@ def _call(function: Callable[[], _Result]) -> _Result:
 
 @contextmanager
 def _undisturbed() -> Iterator[None]:
-    with warnings.catch_warnings(), ExitStack() as stack:
-        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+    with ExitStack() as stack:
+        filters: Any = warnings.filters  # After catch_warnings(), each of the step's warnings would come again.
+        filters.insert(0, ignored := ("ignore", re.compile("The CUDA Graph is empty"), Warning, None, 0))
+        stack.callback(filters.remove, ignored)
         if gc.isenabled():  # A finalizer may call CUDA.
             gc.disable()
             stack.callback(gc.enable)
@@ -490,22 +538,30 @@ class _Operators(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, doubts: list[str]) -> None:
+    def __init__(self, doubts: list[str], batches: list[Tensor]) -> None:
         super().__init__()
         self.doubts, self.is_paused, self.has_uploads = doubts, False, False
+        self.host = _HostWork(doubts, batches)
         self.read: dict[int | None, object] = {}  # Memory from before the step, by its address
         self.written: set[int | None] = set()
         self.trained: set[int | None] = set()
         self.made: set[int | None] = set()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        given = [each for one in (*args, *kwargs.values()) for each in _flat(one)]
+        self._noting(self.host.before_operator, op, given)
+        result = op(*args, **kwargs)
+        self._noting(self.host.note_operator, op, args, kwargs, given, _flat(result))
+        self._noting(self._note, op, args, kwargs, _flat(result))
+        return result
+
+    def _noting(self, note: Callable[..., None], *args: object) -> None:
         try:
             if not self.is_paused:
-                self.unseen(self._note, op, args, kwargs or {}, _flat(result))
+                self.unseen(note, *args)
         except (RuntimeError, AttributeError):
-            self.doubts.append(f"{op} is not a plain operator on dense tensors")
-        return result
+            self.doubts.append(f"{_users_line()} is not made of plain operators on dense tensors")
 
     def unseen(self, function: Callable[..., _Result], *args: object) -> _Result:
         before, self.is_paused = self.is_paused, True
@@ -514,8 +570,12 @@ class _Operators(TorchDispatchMode):
         finally:
             self.is_paused = before
 
-    def upload(self, call: Callable[[], Tensor]) -> Tensor:
-        made = self.unseen(call)
+    def note(self, name: str, given: object, result: object) -> None:
+        self._noting(self.host.note_function, name, given, result)
+
+    def upload(self, call: Any) -> Tensor:
+        made: Tensor = self.unseen(call)
+        self._noting(self.host.note_upload, call, made)
         if _on_gpu(made) and not self.is_paused:
             self.has_uploads = True
             self.made.add(_address(made))
@@ -523,8 +583,9 @@ class _Operators(TorchDispatchMode):
         return made
 
     def draw(self, upload: Callable[[], Tensor]) -> Tensor:
-        inner = _Operators([])
+        inner = _Operators([], [])
         made: Tensor = self.unseen(inner.follow, upload)
+        self.host.note_draw(inner.host)
         if inner.read or not _is_movable(made):
             self.doubts.append(f"the call of drawn() at {_users_line()} does more than upload a tensor")
         self.made.add(_address(made))
@@ -558,37 +619,131 @@ class _Operators(TorchDispatchMode):
             self.doubts.append(f"{_users_line()} reads a value from the GPU")
         elif made and is_copy and any(each.dim() or each.is_pinned() or "_to" in op.__name__ for each in host):
             self.doubts.append(f"{_users_line()} copies to the GPU")
-        elif torch.Tag.nondeterministic_seeded in op.tags and not made:
-            self.doubts.append(f"{_users_line()} draws random numbers on the host")
         elif any(each.is_cuda and each.get_device() != cuda.current_device() for each in made):
             self.doubts.append(f"{_users_line()} runs on another GPU than the current one")
 
 
-class _Uploads(TorchFunctionMode):
-    """All that the host computes in the step follows from the state. So what it uploads is a constant."""
+class _HostWork:
+    """The host's operators on a batch or on random numbers, up to their upload. They run again before each replay."""
 
-    def __init__(self, upload: Callable[[Callable[[], Tensor]], Tensor]) -> None:
+    def __init__(self, doubts: list[str], batches: list[Tensor]) -> None:
+        self.doubts, self.batches = doubts, batches
+        self._calls: list[Any] = []  # Operators, uploads by their number, and None for each drawn()
+        self._uploads = 0
+        self._varying = {*map(_address, batches)}  # Memory with other values on each step
+        self._traced = {*map(id, batches)}  # The tensors on it that a replay can make anew
+        self._used: set[int | None] = set()
+        self._allocated: set[int | None] = set()
+
+    def redo(self, values: list[Any], uploaded: list[Any]) -> Iterator[None]:
+        """Pauses at each drawn(), so that random numbers come in their old order."""
+        now = dict(zip(map(id, self.batches), _batches(values))) if self.batches else {}
+        for call in self._calls:
+            if call is None:
+                yield
+            elif isinstance(call[0], int):
+                source = now[id(call[1])]  # Memory that is not pinned is read before the copy returns.
+                uploaded[call[0]].copy_(source, non_blocking=call[2] or not source.is_pinned())
+            else:
+                op, args, kwargs, results = call
+                result = op(*_swapped(now, args), **{name: _swapped(now, each) for name, each in kwargs.items()})
+                now.update(zip(map(id, results), _flat(result)))
+
+    def before_operator(self, op: Any, given: list[Tensor]) -> None:
+        """The operator may overwrite the constants that it is given."""
+        self._used.update(map(_address, given))
+        if not any(map(_on_gpu, given)) and (self._varies(given) or _RANDOM in op.tags):
+            self._keep_constants(given)
+
+    def note_operator(self, op: Any, args: Any, kwargs: Any, given: list[Tensor], results: list[Tensor]) -> None:
+        if any(map(_on_gpu, (*given, *results))):
+            return self._refuse_if(self._varies(given))
+        if self._varies(given) or _RANDOM in op.tags:
+            is_index = op.__name__ == "index.Tensor" and all(each.dtype != torch.bool for each in given[1:])
+            is_read = not is_index and not _READING.isdisjoint(op.tags)
+            changed = {*map(_address, results or given)} if op._schema.is_mutable else set()
+            self._refuse_if(is_read or not changed <= self._allocated)
+            self._add(op, args, kwargs, results)
+        if op is not torch.ops.aten.lift_fresh.default:  # That may be an array's memory.
+            self._allocated |= {*map(_address, results)} - {*map(_address, given)}
+        return None
+
+    def note_upload(self, call: Any, made: Any) -> None:
+        given = [each for each in tree_leaves(call.args) if isinstance(each, Tensor) and not _on_gpu(each)]
+        if self._varies(given) and isinstance(made, Tensor):
+            source = call.args[call.func.__name__ == "new_tensor"]
+            self._refuse_if(not isinstance(source, Tensor) or source.requires_grad)
+            if _on_gpu(made):
+                self._calls.append((self._uploads, source, call.keywords.get("non_blocking", False)))
+            else:
+                self._keep_constants(given)
+                self._add(call.func, call.args, call.keywords, [made])
+                self._allocated |= {_address(made)} - {*map(_address, given)}
+        self._uploads += 1
+
+    def note_draw(self, inner: _HostWork) -> None:
+        self._refuse_if(not self._varying.isdisjoint(inner._used))
+        self._calls.append(None)
+        self._uploads += 1
+
+    def note_function(self, name: str, given: object, result: object) -> None:
+        """Some functions read a tensor with no operator."""
+        if self._varying and not _flat(result) and not _BLIND.fullmatch(name):
+            self._refuse_if(self._varies([each for each in tree_leaves(given) if isinstance(each, Tensor)]))
+
+    def _varies(self, given: list[Tensor]) -> bool:
+        varying = [each for each in given if _address(each) in self._varying]
+        self._refuse_if(not self._traced.issuperset(map(id, varying)))
+        return bool(varying)
+
+    def _keep_constants(self, given: list[Tensor]) -> None:
+        self._calls += [(Tensor.clone, (each.clone(),), {}, [each]) for each in given if id(each) not in self._traced]
+
+    def _add(self, op: Any, args: Any, kwargs: Any, results: list[Tensor]) -> None:
+        self._calls.append((op, args, kwargs, results))
+        self._traced.update(map(id, results))
+        self._varying.update(map(_address, results))
+
+    def _refuse_if(self, is_lost: bool) -> None:
+        if is_lost:
+            self.doubts.append(f"{_users_line()} uses the host's batch or random numbers other than by an upload")
+
+
+_RANDOM = torch.Tag.nondeterministic_seeded
+_READING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_BLIND = re.compile(r"__(get|len|setitem)__|size|dim|ndimension|numel|nelement|stride|is_(?!nonzero)\w+|get_device")
+
+
+class _Uploads(TorchFunctionMode):
+    """What the step uploads is computed outside the graph. Most of it follows from the state, and is a constant."""
+
+    def __init__(self, upload: Callable[..., Tensor], note: Callable[..., None] | None = None) -> None:
         super().__init__()
-        self.upload = upload
+        self.upload, self.note = upload, note
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, call = getattr(function, "__name__", ""), partial(function, *args, **(kwargs or {}))
-        if name in ("tensor", "as_tensor", "new_tensor", "to", "cuda", "type_as"):
+        if name in ("tensor", "as_tensor", "new_tensor", "to", "cuda", "type", "type_as"):
             data = args[name == "new_tensor" :][:1]
             return self.upload(call) if data and not any(map(_on_gpu, tree_leaves(data))) else call()
+        if name == "copy_" and len(args) > 1 and _on_gpu(args[0]) and _is_on_host(args[1]):
+            return args[0].copy_(self.upload(partial(Tensor.to, args[1], args[0], **(kwargs or {}))))
         if name in ("__getitem__", "__setitem__") and _on_gpu(args[0]):
             index = [self._index(each, args[0].device) for each in (args[1] if type(args[1]) is tuple else args[1:2])]
             return function(args[0], tuple(index) if type(args[1]) is tuple else index[0], *args[2:])
         if function is torch.normal and len(args) == 2 and not kwargs and all(map(_on_gpu, args)):
-            self.upload(partial(args[0].new_zeros, ()))  # So that this mode is on in the capture
+            self.upload(partial(Tensor.new_zeros, args[0], ()))  # So that this mode is on in the capture
             mean, std = torch.broadcast_tensors(*(each.detach() for each in args))  # As torch does, without its sync
             return mean.new_empty(mean.shape).normal_().mul_(std).add_(mean)
-        return call()
+        result = call()
+        if self.note:
+            self.note(name, (args, kwargs), result)
+        return result
 
     def _index(self, index: Any, device: torch.device) -> Any:
         is_list = isinstance(index, (list, range)) and len(index) > 0 and all(type(each) is int for each in index)
         is_array = getattr(index, "ndim", 0) > 0 and not _on_gpu(index)
-        return self.upload(lambda: torch.as_tensor(index, device=device)) if is_list or is_array else index
+        return self.upload(partial(torch.as_tensor, index, device=device)) if is_list or is_array else index
 
 
 # ---- What Python decided ----
@@ -779,7 +934,8 @@ class _State:
             self._seen.add((id(owner), key))
             if self._is_moving(_identity(owner, key)):
                 self._places.append((owner, key))
-                self._queue += ((key, each) for each in tree_leaves(owner[key]) if not _is_movable(each))
+                fixed = (each for each in tree_leaves(owner[key]) if not _is_movable(each) and not _is_on_host(each))
+                self._queue += ((key, each) for each in fixed)
             else:
                 self._owners.append(owner)
                 self._keys.append(key)
@@ -897,7 +1053,7 @@ def _identity(owner: Any, key: object) -> tuple[int, object]:
 
 def _layout(value: Any) -> object:
     """Equal for two values if one graph serves both."""
-    if _is_movable(value):
+    if _is_movable(value) or _is_on_host(value):
         return value.shape, value.stride(), value.dtype, value.device, value.requires_grad
     if isinstance(value, (*_PLAIN, types.MethodType)):
         return type(value), value
@@ -964,6 +1120,15 @@ def _is_movable(value: Any) -> bool:
     return type(value) is Tensor and _on_gpu(value) and not (value.requires_grad and value.is_leaf)
 
 
+def _is_on_host(value: Any) -> bool:
+    """Whether it could be a batch. A lone number is more likely a setting."""
+    return type(value) is Tensor and not _on_gpu(value) and value.dim() > 0 and not value.requires_grad
+
+
+def _batches(values: list[Any]) -> list[Tensor]:
+    return [*filter(_is_on_host, tree_leaves(values))]
+
+
 def _address(value: Tensor | None) -> int | None:
     return None if value is None or value.layout != torch.strided else value.untyped_storage().data_ptr() or id(value)
 
@@ -978,10 +1143,10 @@ def _tensors(values: list[Any]) -> list[Tensor]:
 
 
 def _swapped(own: dict[int, Tensor], value: Any) -> Any:
-    if id(value) in own or value is None:
-        return own.get(id(value))
-    if type(value) is tuple:
-        return tuple(_swapped(own, each) for each in value)
+    if id(value) in own or isinstance(value, (Tensor, *_PLAIN)):
+        return own.get(id(value), value)
+    if type(value) in (tuple, list):
+        return type(value)(_swapped(own, each) for each in value)
     return tree_map(lambda each: own.get(id(each), each), value)
 
 
@@ -994,11 +1159,3 @@ def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     for dtype in {each.dtype for each in targets}:
         with torch.no_grad():
             torch._foreach_copy_([x for x in targets if x.dtype is dtype], [x for x in sources if x.dtype is dtype])
-
-
-def _clones(outputs: list[Tensor]) -> list[Tensor]:
-    """A backward pass through one raises an error, and so cannot lose a gradient unnoticed."""
-    copies = [*map(torch.empty_like, outputs)]
-    _copy(copies, outputs)
-    refusal = partial(torch._C._functions.DelayedError, "cuda_graph: a backward pass began outside the graph", 1)
-    return [refusal()(copy.requires_grad_()) if each.requires_grad else copy for copy, each in zip(copies, outputs)]

@@ -129,10 +129,10 @@ class _Sorter:
 
     def _pass_in_other_forms(self) -> None:
         """An array of indices is uploaded once. A factor that changes on each step becomes a tensor."""
-        inside = self.sorted.inside
-        own = variables.assigned(*inside)
+        inside, gone = self.sorted.inside, {*self.sorted.inputs, *self.sorted.branch_of}
+        own = variables.assigned(*self._staying())
         arrays = {name for each in inside for name in self._evidence.host_arrays_in(each)}
-        loads = [each for each in variables.loads(*inside) if not {*syntax.ancestors(each)} & self.sorted.inputs.keys()]
+        loads = [each for each in variables.loads(*inside) if gone.isdisjoint(syntax.ancestors(each))]
         for name in variables.read(*inside) - own:
             uses = [each for each in loads if each.id == name]
             tables = [
