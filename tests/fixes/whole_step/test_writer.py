@@ -31,6 +31,51 @@ batches, log = torch.randn(20, 6, 4), []
 """
 
 LOOPS = {
+    "a ramp that reaches a reversed gradient": """
+        class Reverse(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, strength):
+                ctx.strength = strength
+                return x.view_as(x)
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return -ctx.strength * gradient, None
+
+        class Critic(nn.Module):
+            def forward(self, x, strength=1.0):
+                return model(Reverse.apply(x, strength))
+
+        critic = Critic().to(device)
+        for step, x in enumerate(batches):
+            share = step / len(batches)
+            ramp = 2 / (1 + np.exp(-10 * share)) - 1
+            x = x.to(device)
+            optimizer.zero_grad(), optimizer2.zero_grad()
+            loss = critic(maker(x), strength=ramp).mean()
+            loss.backward()
+            optimizer.step(), optimizer2.step()
+        """,
+    "a temperature that a method passes on": """
+        def softened(scores, temperature):
+            return (scores / temperature).softmax(0)
+
+        class Net(nn.Module):
+            def choose(self, x, temperature):
+                return softened(model(x), temperature)
+
+            def forward(self, x, temperature):
+                return self.choose(x, temperature).square().sum()
+
+        net = Net()
+        for step, x in enumerate(batches):
+            temperature = 2.0 ** (step - 5)  # A GPU divides by a plain number through its inverse.
+            x = x.to(device)
+            optimizer.zero_grad()
+            loss = net(x, temperature)
+            loss.backward()
+            optimizer.step()
+        """,
     "a weight that is read back under a test": """
         weight, is_tuned = 0.5, True
         for x in batches:
@@ -515,6 +560,22 @@ def test_a_read_stays_under_a_test_if_moving_it_could_change_a_value(tmp_path, t
     loop = f"for x in batches:\n    loss = model(x).mean()\n    if {test}:\n        y = model(x)\n        {then}\n"
     with pytest.raises(DeclinedError, match="reads a value from the GPU in the middle"):
         patched(project(tmp_path, loop + "    loss.backward()\n    optimizer.step()\n"))
+
+
+@pytest.mark.parametrize("use", ["x * math.exp(weight)", "x * weight if weight > 1 else x", "x.clamp(0, weight)"])
+def test_a_number_stays_one_if_a_callee_needs_that(tmp_path, use):
+    loop = f"""
+        class Net(nn.Module):
+            def forward(self, x, weight):
+                return {use}
+
+        net = Net()
+        for step, x in enumerate(batches):
+            weight = step / 10
+            model(net(x, weight)).mean().backward()
+            optimizer.step()
+        """
+    assert "fed(" not in patched(project(tmp_path, loop))[tmp_path / "train.py"]
 
 
 def test_a_reviewer_still_recognises_the_loop(tmp_path):

@@ -3,9 +3,10 @@
 import ast
 from itertools import takewhile
 
-from syncscope.fixes.whole_step import variables
+from syncscope.fixes.whole_step import callees, variables
+from syncscope.fixes.whole_step.evidence import Evidence
 from syncscope.source import scopes, syntax
-from syncscope.source.python import file_of
+from syncscope.source.python import file_of, text_of
 
 _HOST_RANDOM = ("random.", "numpy.random.")
 
@@ -24,9 +25,9 @@ def changes_each_step(name: ast.Name, counters: set[str]) -> bool:
     return name.id in counters or is_scheduled or any(call in draws_on_host(call) for call in calls)
 
 
-def is_factor(use: ast.expr, own: set[str]) -> bool:
+def is_factor(use: ast.expr, own: set[str], evidence: Evidence) -> bool:
     """Whether it is a variable that multiplies one of those that the step computes, also as `1 - weight`."""
-    return isinstance(use, ast.Name) and (_multiplies(use, own) or _multiplies_in_callee(use))
+    return isinstance(use, ast.Name) and (_multiplies(use, own) or _multiplies_in_callees(use, evidence, ()))
 
 
 def computed_from(counter: ast.expr, own: set[str]) -> list[ast.expr]:
@@ -36,34 +37,62 @@ def computed_from(counter: ast.expr, own: set[str]) -> list[ast.expr]:
         (counter, *syntax.ancestors(counter)),
     )
     widest = [each for each in around if isinstance(each, ast.expr)][-1:]
-    return [each for each in widest if _multiplies(each, own) and not is_factor(counter, own)]
+    return [
+        each
+        for each in widest
+        if _multiplies(each, own) and not (isinstance(counter, ast.Name) and _multiplies(counter, own))
+    ]
 
 
-def freezes_a_counter(statement: ast.stmt, counters: set[str]) -> bool:
+def freezes_a_counter(statement: ast.stmt, counters: set[str], evidence: Evidence) -> bool:
     """A factor does not count, since a tensor can stand in for it."""
     own = variables.assigned(*syntax.block_of(statement)) - counters
-    return not all(is_factor(each, own) for each in variables.uses(statement, counters))
+    return not all(is_factor(each, own, evidence) for each in variables.uses(statement, counters))
 
 
 def _multiplies(node: ast.expr, own: set[str]) -> bool:
     above = syntax.parent(node)
+    if isinstance(above, ast.UnaryOp):
+        return isinstance(above.op, ast.USub) and _multiplies(above, own)
     if not isinstance(above, ast.BinOp):
         return False
     other = above.left if above.right is node else above.right
     if isinstance(other, ast.Constant):
         return isinstance(above.op, ast.Add | ast.Sub | ast.Mult) and _multiplies(above, own)
-    return isinstance(above.op, ast.Mult) and bool(variables.read(other) & own)
+    is_scaling = isinstance(above.op, ast.Mult) or (isinstance(above.op, ast.Div) and above.right is node)
+    return is_scaling and bool(variables.read(other) & own)
 
 
-def _multiplies_in_callee(argument: ast.Name) -> bool:
-    call = syntax.parent(argument)
-    if not isinstance(call, ast.Call) or argument not in call.args or not (callee := _callee(call)):
+def _multiplies_in_callees(argument: ast.expr, evidence: Evidence, seen: tuple[ast.arg, ...]) -> bool:
+    parameters = callees.parameters_for(argument, evidence)
+    return bool(parameters) and all(each not in seen and _only_multiplies(each, evidence, seen) for each in parameters)
+
+
+def _only_multiplies(parameter: ast.arg, evidence: Evidence, seen: tuple[ast.arg, ...]) -> bool:
+    uses = [each for each in syntax.nodes(syntax.scope_of(parameter), ast.Name) if each.id == parameter.arg]
+    return all(
+        _multiplies(each, _variables_beside(each))
+        or _multiplies_in_backward(each)
+        or _multiplies_in_callees(each, evidence, (*seen, parameter))
+        for each in uses
+    )
+
+
+def _multiplies_in_backward(use: ast.Name) -> bool:
+    """As in a layer that reverses the gradient, after `ctx.weight = weight`."""
+    statement, own = syntax.parent(use), syntax.class_of(use)
+    if not own or not isinstance(statement, ast.Assign) or not any("Function" in text_of(each) for each in own.bases):
         return False
-    parameters = [each.arg for each in (*callee.args.posonlyargs, *callee.args.args)]
-    given = dict(zip(call.args, parameters, strict=False)).get(argument)
-    uses = [each for each in syntax.nodes(callee, ast.Name) if each.id == given]
-    own = {*parameters, *variables.assigned(*callee.body)} - {given or ""}
-    return bool(uses) and all(_multiplies(each, own) for each in uses)
+    fields = {each.attr for each in statement.targets if isinstance(each, ast.Attribute)}
+    loads = [each for each in syntax.nodes(own, ast.Attribute) if each.attr in fields and not syntax.is_binding(each)]
+    return len(fields) == len(statement.targets) and all(_multiplies(each, _variables_beside(each)) for each in loads)
+
+
+def _variables_beside(node: ast.expr) -> set[str]:
+    """The others of its function."""
+    function = syntax.scope_of(node)
+    names = {each.arg for each in syntax.nodes(function, ast.arg)} | variables.assigned(*vars(function)["body"])
+    return names - variables.read(node) - {"self"}
 
 
 def _values_of(target: ast.AST) -> list[ast.expr]:

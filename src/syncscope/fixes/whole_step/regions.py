@@ -103,7 +103,9 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
 
     def is_plain(statement: ast.stmt) -> bool:
         has_transfer = evidence.reads_in(statement) or evidence.uploads_in(statement)
-        return not has_transfer and not factors.freezes_a_counter(statement, counters) and not leaves(statement)
+        return (
+            not has_transfer and not factors.freezes_a_counter(statement, counters, evidence) and not leaves(statement)
+        )
 
     while start and is_plain(earlier := block[start - 1]) and not _is_own_loop(evidence, earlier):
         kinds = evidence.kinds_in(earlier)
@@ -324,7 +326,7 @@ def _is_tensor_arithmetic(evidence: Evidence, statement: ast.stmt, counters: set
     return (
         all(isinstance(each, ast.Assign | ast.AugAssign | ast.For | ast.If) for each in inner)
         and not (evidence.reads_in(statement) or evidence.uploads_in(statement) or _READ.search(text_of(statement)))
-        and not factors.freezes_a_counter(statement, counters)
+        and not factors.freezes_a_counter(statement, counters, evidence)
         and not (_steps_an_environment(statement) or leaves(statement))
     )
 

@@ -141,7 +141,7 @@ class _Sorter:
                 if isinstance(each := syntax.parent(use), ast.Subscript) and each.slice is use
             ]
             plain = [each.id for each in tables if isinstance(each, ast.Name) and each.id not in own | arrays]
-            only_scales = uses and all(factors.is_factor(each, own) for each in uses)
+            only_scales = uses and all(factors.is_factor(each, own, self._evidence) for each in uses)
             if name in arrays and plain and len(tables) == len(uses):
                 self.sorted.arguments[name] = f"torch.as_tensor({name}, device={plain[0]}.device)"
             elif only_scales and factors.changes_each_step(uses[0], self._counters):
