@@ -92,6 +92,21 @@ def test_a_pass_over_the_data_before_the_training_is_not_what_is_compared(verdic
     assert (first.what, first.step) == ("the optimizer's lr", 1)
 
 
+def test_two_passes_at_once_over_a_stream_with_no_length(verdict, tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import torch\n"
+        "class Stream(torch.utils.data.IterableDataset):\n"
+        "    def __iter__(self):\n"
+        "        yield from torch.ones(40, 2)\n"
+        "loader, model = torch.utils.data.DataLoader(Stream()), torch.nn.Linear(2, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.1)\n"
+        "for x, y in zip(loader, loader):\n"
+        "    model(x + y).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    assert verdict("", "", script=script).status == "identical"
+
+
 def test_a_program_that_does_not_repeat_itself_gets_no_verdict(verdict, tmp_path):
     (tmp_path / "loop.py").write_text((HERE / "loop.py").read_text().replace("torch.manual_seed(0)", "torch.seed()"))
     results = verdict("", "fused", script=tmp_path / "loop.py")

@@ -31,6 +31,31 @@ batches, log = torch.randn(20, 6, 4), []
 """
 
 LOOPS = {
+    "the next batch between the two passes": """
+        stream = iter(batches.to(device))
+        x = next(stream)
+        for _ in range(19):
+            optimizer.zero_grad()
+            loss = model(x).mean()
+            x = next(stream)
+            loss.backward()
+            optimizer.step()
+        """,
+    "a second loader between two forward passes": """
+        stream, others = iter(batches.to(device)), iter(batches[:7].to(device))
+        for _ in range(20):
+            x = next(stream)
+            optimizer.zero_grad()
+            first = model(x).mean()
+            try:
+                other = next(others)
+            except StopIteration:
+                others = iter(batches[:7].to(device))
+                other = next(others)
+            loss = first + model(other).square().mean()
+            loss.backward()
+            optimizer.step()
+        """,
     "a ramp that reaches a reversed gradient": """
         class Reverse(torch.autograd.Function):
             @staticmethod
@@ -576,6 +601,19 @@ def test_a_number_stays_one_if_a_callee_needs_that(tmp_path, use):
             optimizer.step()
         """
     assert "fed(" not in patched(project(tmp_path, loop))[tmp_path / "train.py"]
+
+
+def test_two_fetches_from_one_loader_keep_their_order(tmp_path):
+    loop = """
+        for _ in range(5):
+            loss = model(x).mean()
+            x = next(stream)
+            other = next(stream)
+            (loss + model(other).mean()).backward()
+            optimizer.step()
+        """
+    text = patched(project(tmp_path, loop))[tmp_path / "train.py"]
+    assert text.index("x = next(") < text.index("other = next(")
 
 
 def test_a_reviewer_still_recognises_the_loop(tmp_path):

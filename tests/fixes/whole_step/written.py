@@ -11,6 +11,7 @@ from syncscope.source.project import Project
 
 _EVENTS = {
     "call": r"(self\.)?(model|net\w*|critic|maker|agent\.get_\w+)",
+    "fetch": r"next",
     "backward": r".*\.backward",
     "zero_grad": r".*\.zero_grad",
     "clip": r".*clip_grad_norm_",

@@ -8,6 +8,7 @@ from syncscope.fixes.writing import Request
 from syncscope.recorded.facts import Call, Model, Stack
 from syncscope.source import scopes, syntax
 from syncscope.source.edits import DeclinedError
+from syncscope.source.python import file_of
 
 _MOVES = ("to", "cuda", "train", "eval", "float", "half", "bfloat16")
 _WORTH_SHORTENING = 0.0015  # Seconds. Even with a graph, the host takes about as long for a step.
@@ -88,10 +89,20 @@ def with_moves(call: ast.Call) -> ast.Call:
 
 
 def classes(request: Request, types: list[str]) -> list[ast.ClassDef]:
-    """The project's own among these."""
+    """The project's own among these. Where several files use a name, the type's module tells which is meant."""
     names = {each.rpartition(".")[2] for each in types if not each.startswith("torch.")}
     files = request.sources(rf"class +({'|'.join(map(re.escape, names))})\b") if names else ()
-    return [each for file in files for each in file.nodes if isinstance(each, ast.ClassDef) and each.name in names]
+    found = [each for file in files for each in file.nodes if isinstance(each, ast.ClassDef) and each.name in names]
+    sure = [each for each in found if any(_is_named_by(name, each, request) for name in types)]
+    unsure = {each.name for each in found} - {each.name for each in sure}
+    return [each for each in found if each in sure or each.name in unsure]
+
+
+def _is_named_by(type_name: str, own: ast.ClassDef, request: Request) -> bool:
+    path = file_of(own).path
+    modules = [path.parent.name if path.stem == "__init__" else path.stem, *["__main__"] * (path == request.script)]
+    *above, name = type_name.split(".")
+    return name == own.name and any(each in above for each in modules)
 
 
 def is_module(request: Request, own: ast.ClassDef) -> bool:

@@ -43,6 +43,12 @@ class Evidence:
         kinds = self.kinds_in(statement)
         return isinstance(statement, ast.Expr) and bool(kinds) and kinds <= UPDATES
 
+    def only_fetches(self, statement: ast.stmt) -> bool:
+        """As `batch = next(batches)` does, also with a restart of the loader around it."""
+        inner = syntax.nodes(statement, ast.stmt)
+        is_plain = all(isinstance(each, ast.Assign | ast.AugAssign | ast.Try) for each in inner)
+        return is_plain and self.kinds_in(statement) == {"fetch"}
+
     def transfers_in(self, node: ast.AST) -> list[tuple[ast.AST, Transfer]]:
         return [(inner, each) for inner in ast.walk(node) for each in self._transfers.get(inner, [])]
 

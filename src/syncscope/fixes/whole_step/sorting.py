@@ -83,6 +83,8 @@ class _Sorter:
     # ---- Before ----
 
     def _goes_before(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
+        if self._evidence.only_fetches(statement):
+            return self._can_fetch_first(statement, earlier)
         if not isinstance(statement, ast.Assign) or self._evidence.kinds_in(statement) or statement in self._makers:
             return False
         is_of_host = self._evidence.uploads_in(statement) or factors.draws_on_host(statement)
@@ -91,6 +93,16 @@ class _Sorter:
         )
         is_free = not variables.overlap(variables.written(statement), self._mentioned(*earlier))
         return bool(is_of_host or is_number) and is_free and self._is_independent(statement.value, earlier)
+
+    def _can_fetch_first(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
+        return not (
+            self._fetches(earlier)
+            or variables.overlap(variables.written(statement), self._mentioned(*earlier))
+            or variables.overlap(variables.written(*earlier), self._mentioned(statement))
+        )
+
+    def _fetches(self, statements: list[ast.stmt]) -> bool:
+        return any("fetch" in self._evidence.kinds_in(each) for each in statements)
 
     def _is_independent(self, node: ast.AST, earlier: list[ast.stmt]) -> bool:
         has_own_variable = len(variables.names([node])) != len(syntax.nodes(node, ast.Name))
@@ -160,7 +172,8 @@ class _Sorter:
             )
             is_tied |= variables.overlap(_records([each]), self._mentioned(*result.after))
             has_transfer = self._evidence.reads_in(each) or self._evidence.uploads_in(each) or _reads(each)
-            wants = has_transfer or is_tied or self._reports(each)  # An upload may be the next step's batch.
+            # An upload or a fetch may be the next step's batch.
+            wants = has_transfer or is_tied or self._reports(each) or self._evidence.only_fetches(each)
             if isinstance(each, ast.If) and not self._evidence.kinds_in(each):
                 wants = wants or all(map(self._keeps_books, chain(*branches.sides(each))))
             (result.after if wants and each not in staying else result.inside).append(each)
@@ -214,8 +227,9 @@ class _Sorter:
     def _can_wait(self, statement: ast.stmt, later: list[ast.stmt]) -> bool:
         outputs = self.sorted.outputs[statement]
         rest = _rest(statement, outputs)
+        is_last_fetch = self._evidence.only_fetches(statement) and not self._fetches(later)
         return not (
-            any(map(self._evidence.kinds_in, rest))
+            (any(map(self._evidence.kinds_in, rest)) and not is_last_fetch)
             or variables.overlap(self._changed_by(statement, outputs), self._mentioned(*later))
             or variables.overlap(variables.written(*later) | _records(later), self._mentioned(*rest))
             or (later and any(map(self._reads_training_state, rest)))

@@ -63,7 +63,7 @@ class Loaders:
             before_pass()
             make(iterator, loader, *args, **kwargs)
             iterator._base_seed ^= self.worker_seed_offset
-            self._passes = [each for each in self._passes if each()] + [weakref.ref(iterator)]
+            self._passes = [each for each in self._passes if each() is not None] + [weakref.ref(iterator)]
             if not loader.num_workers:  # One with workers is reset before its first pass too.
                 self._follow(iterator, loader)
 
