@@ -107,6 +107,25 @@ def test_two_passes_at_once_over_a_stream_with_no_length(verdict, tmp_path):
     assert verdict("", "", script=script).status == "identical"
 
 
+@pytest.mark.parametrize(("change", "status"), [("acts without gradients", "identical"), ("acts twice", "different")])
+def test_a_call_may_move_under_no_grad(verdict, tmp_path, change, status):
+    (script := tmp_path / "train.py").write_text(
+        "import os, torch\n"
+        "model, change = torch.nn.Linear(2, 1), os.environ['CHANGE']\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.1)\n"
+        "for x in torch.ones(40, 4, 2):\n"
+        "    with torch.set_grad_enabled(not change):\n"
+        "        model(x[: 2 if 'twice' in change else 1])\n"
+        "    with torch.no_grad():\n"
+        "        target = model(x) / 2\n"
+        "    (model(x) - target).square().mean().backward()\n"
+        "    optimizer.step()\n"
+        "    optimizer.zero_grad()\n"
+    )
+    results = verdict("", change, script=script)
+    assert results.status == status, results.message
+
+
 def test_a_program_that_does_not_repeat_itself_gets_no_verdict(verdict, tmp_path):
     (tmp_path / "loop.py").write_text((HERE / "loop.py").read_text().replace("torch.manual_seed(0)", "torch.seed()"))
     results = verdict("", "fused", script=tmp_path / "loop.py")

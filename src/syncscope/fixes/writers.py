@@ -18,6 +18,7 @@ from syncscope.fixes.switches import (
     cudnn_attention,
     distributed_switches,
     needless_work,
+    one_thread,
 )
 from syncscope.fixes.syncs import (
     argument_checks,
@@ -58,6 +59,7 @@ WRITERS: tuple[Writer, ...] = (
     workers.WRITER,
     workers.NO_WORKERS_WRITER,
     lasting_workers.WRITER,
+    one_thread.WRITER,
     fused_optimizer.WRITER,
     fused_optimizer.FOREACH_WRITER,
     foreach_average.WRITER,

@@ -1068,6 +1068,8 @@ def _fingerprint(value: Any) -> object:
         raise OverflowError("it can reach a large array on the host")
     if isinstance(value, Tensor):
         return value.dtype, repr(value.tolist())
+    if type(value).__name__ == "ndarray" and not value.dtype.hasobject:  # Much faster than pickling it
+        return value.dtype, value.shape, value.tobytes()
     if isinstance(value, ContextVar):
         return id(value.get(None))
     try:

@@ -112,10 +112,12 @@ def _show_scalar(points_of: _PointsOf, record: Record, step: float) -> str:
 def _check_series(evidence: Evidence, series: Series) -> Iterator[Check]:
     original, edited = evidence.original, evidence.edited
     group, subject = _names(original, series)
+    moved = _moved_between_modes(original, edited, series)
 
     def rows(record: Record) -> dict[int, int]:
         hidden = record.values_of("hidden") if series[0] != "batch" else {}
-        return {step: calls.rows for step, calls in record.calls.get(series, {}).items() if step not in hidden}
+        found = record.calls.get(series, {}).items()
+        return {step: calls.rows for step, calls in found if step not in hidden and step not in moved}
 
     def row_mismatch(old: int, new: int) -> Mismatch | None:
         return None if old == new else (subject, counted(old, "row"), counted(new, "row"))
@@ -151,6 +153,21 @@ def _check_series(evidence: Evidence, series: Series) -> Iterator[Check]:
         yield from _check_scalars(evidence, group, f"the mean square of {subject}", moment(2), floor)
 
 
+def _moved_between_modes(original: Record, edited: Record, series: Series) -> set[int]:
+    """The steps in which the same calls were made, but some with gradients in one version and not in the other."""
+    kind, name = series
+    if kind == "batch" or edited is original:
+        return set()
+    both = [(kind, f"{mode}|{name.partition('|')[2]}") for mode in ("training", "evaluation")]
+
+    def rows(record: Record, step: int) -> list[int]:
+        tables = record.calls, record.dummy_calls
+        return [sum(table.get(each, {}).get(step, Calls()).rows for table in tables) for each in both]
+
+    pairs = {step: (rows(original, step), rows(edited, step)) for step in original.calls.get(series, ())}
+    return {step for step, (old, new) in pairs.items() if old != new and sum(old) == sum(new)}
+
+
 def _check_evaluation_happens(evidence: Evidence) -> Iterator[Check]:
     """Unless compiled code or a graph may hold the calls."""
     edited = evidence.edited
@@ -171,10 +188,11 @@ def _check_evaluation_happens(evidence: Evidence) -> Iterator[Check]:
 def _sketches(original: Record, series: Series, record: Record) -> Points:
     """Only of as many values as in the original: a batch may be padded further, or partly hidden in a graph."""
     counts = {step: _moments(calls)[0] for step, calls in original.calls.get(series, {}).items()}
+    moved = _moved_between_modes(original, record, series)
     return {
         step: calls.sketch[3:]
         for step, calls in record.calls.get(series, {}).items()
-        if calls.sketch is not None and calls.sketch[0] == counts.get(step)
+        if calls.sketch is not None and calls.sketch[0] == counts.get(step) and step not in moved
     }
 
 

@@ -50,6 +50,7 @@ class Record:
     losses: dict[int, list[float]] = field(default_factory=dict)
     squared_gradients: dict[int, float] = field(default_factory=dict)
     calls: dict[tuple[str, str], dict[int, Calls]] = field(default_factory=_by_name)  # By kind and name, then by step
+    dummy_calls: dict[tuple[str, str], dict[int, Calls]] = field(default_factory=dict)  # Left out of those
     weights: dict[str, dict[int, Vector]] = field(default_factory=_by_name)  # By key and step: a norm and a sketch
     gradients: dict[str, dict[int, Vector]] = field(default_factory=_by_name)
     roundings: dict[object, float] = field(default_factory=dict)  # Of the type that a series was kept in
@@ -110,7 +111,7 @@ class Record:
         """Before it trains, a program may draw or size its model with a sample whose memory was never set."""
         for series, steps in [*self.calls.items()]:
             if series[1].startswith("evaluation") and sum(each.rows for each in steps.values()) <= _DUMMY_ROWS:
-                del self.calls[series]
+                self.dummy_calls[series] = self.calls.pop(series)
 
     def _note_rounding(self, series: object, size: float) -> None:
         self.roundings[series] = max(self.roundings.get(series, 0), size)
