@@ -20,6 +20,7 @@ def changes_for(letters, costly="", unsafe="", predicted=None):
             gives_up="Rounding" * (letter in unsafe),
             rung=RUNGS.get(letter),
             may_cost=letter in costly,
+            error_words=f"by {letter}",
             findings=[SimpleNamespace(predicted_speedup=predicted[letter])] if letter in (predicted or {}) else [],
         )
         for letter in letters
@@ -160,6 +161,20 @@ def test_an_edit_that_slows_the_plan_is_found_before_another_rung_is_tried():
 def test_a_rung_that_fails_gives_way_to_the_next_with_all_the_rest():
     found = search("abWM", lambda letters: "crashed" if "W" in letters else 2 ** len(letters))
     assert (found.trials[:3], found.best, found.dropped) == (["Wab", "W", "Mab"], "Mab", {"W": "crashed"})
+
+
+@pytest.mark.parametrize(("culprit", "trials", "best"), [("c", ["Wabcd", "Wabd"], "Wabd"), ("a", None, "Wbcd")])
+def test_an_error_that_points_to_an_edit_is_followed_up_first(culprit, trials, best):
+    found = search("abcdW", lambda letters: Trial("crashed", "by c") if culprit in letters else 2 ** len(letters))
+    assert (found.best, found.dropped) == (best, {culprit: "crashed"})
+    assert trials in (None, found.trials[:2])
+
+
+def test_no_culprit_is_searched_for_on_a_rung_that_is_slower():
+    found = search(
+        "abWM", lambda letters: "crashed" if "b" in letters else 0.1 if "W" in letters else 2 ** len(letters)
+    )
+    assert (found.best, [each for each in found.trials if "W" in each]) == ("Ma", ["Wab", "W"])
 
 
 def test_a_rung_is_not_blamed_for_another_change():

@@ -326,6 +326,19 @@ def test_rounding_may_tip_an_answer_in_a_table_of_scores(before, after, drift, s
     assert verdict(original, run(drift, after), others, [original]).status == status
 
 
+@pytest.mark.parametrize(("own_first", "status"), [(9, "rounding"), (1, "different")])
+def test_a_generated_sample_counts_only_while_the_first_versions_runs_agree_on_it(own_first, status):
+    def run(offset, first, last):
+        rows = [
+            f"sample: tensor([[{first}, 2, 3, 4, 5, 6, 7, 8, 9,",
+            f"1, 2, 3, 4, 5, 6, 7, 8, {last}]], device='cuda')",
+        ]
+        return record(offset, lambda step: [("printed", "", each) for each in rows if step == 12])
+
+    original, others = run(0, 1, 3), [run(each, own_first, 3) for each in (1e-4, 5e-5)]
+    assert verdict(original, run(1e-4, 1, 17), others, [original]).status == status
+
+
 @pytest.mark.parametrize(("error", "status"), [("Error: 7 rows", "identical"), ("Error: 8 rows", "different")])
 def test_a_tracebacks_frames_are_not_results(error, status):
     def fails(line, error):

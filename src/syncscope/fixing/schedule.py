@@ -88,12 +88,14 @@ class _Schedule:
                 self._drop([rung], "not-tried", "The graph of the whole step leaves it little to gain.")
                 continue
             purpose: Purpose = "plan" if rung is rungs[0] else "ladder"
+            rest = self._without_suspects(rung, rest, purpose)
             trial = self._try([rung, *rest], purpose)
             if trial.is_sound and trial.speedup < _HARMED and not self.decision.best:
                 rest = self._harmless_part(rung, rest)
             elif not trial.is_sound:
                 # It has most to gain, and is the likeliest to fail.
-                if not self._try([rung], "split").is_sound:
+                alone = self._try([rung], "split")
+                if not alone.is_sound or alone.speedup < _HARMED:
                     self._blame([rung], self._patch([rung]))
                     continue
                 rest = self._sound_part([rung], rest)
@@ -109,6 +111,15 @@ class _Schedule:
             self._lost([rung], self._patch([rung, *rest]))
         self._lost(self._patch(rest), self._patch(rest))
         self._tidy()
+
+    def _without_suspects(self, rung: Change, changes: list[Change], purpose: Purpose) -> list[Change]:
+        """An error that points to an edit spares the search by halves."""
+        trial = self._try([rung, *changes], purpose)
+        others = [each for each in changes if not each.error_words or each.error_words not in trial.reason]
+        if trial.outcome != "crashed" or others == changes or self._try([rung, *others], "split").outcome == "crashed":
+            return changes
+        self._blame([each for each in changes if each not in others], self._patch([rung, *changes]))
+        return others
 
     def _is_outdone(self, rung: Change, sound: list[Change]) -> bool:
         best = self.decision.best

@@ -35,7 +35,9 @@ CHANNELS_LAST = Recipe(
 
 def _write(request: Request) -> Change:
     """The first convolution converts each batch."""
-    change = Change("Use the channels_last layout", [], _ROUNDING, may_cost=True)
+    change = Change(
+        "Use the channels_last layout", [], _ROUNDING, may_cost=True, error_words="view size is not compatible"
+    )
     uses = models.uses(request) if request.finding else models.with_long_kernels(request)
     for model in (models.unwrapped(request, each.model) for each in uses):
         convolutions = [name for name in model.layers if re.search(r"torch\.nn\..*Conv(Transpose)?\dd$", name)]

@@ -48,7 +48,7 @@ def _write(request: Request) -> Change:
         raise DeclinedError("the model is too small to gain")
     if any(each.origin.type.endswith(".BCELoss") for each in request.known.models):
         raise DeclinedError("BCELoss takes probabilities, which bfloat16 rounds to 1; use BCEWithLogitsLoss first")
-    change = Change("Compute in bfloat16", [], _FEWER_BITS, may_cost=True)
+    change = Change("Compute in bfloat16", [], _FEWER_BITS, may_cost=True, error_words="BFloat16")
     change.redraws = any(each.model.is_random for each in uses)  # Dropout's kernel deals its numbers out by the type.
     if kind := next((kind for kind in _SWITCHES if frameworks.find(request, kind)), None):
         frameworks.set_switch(change, request, kind, *_SWITCHES[kind])

@@ -22,6 +22,7 @@ _SUMS = 1e-5  # A sum that moves to the GPU is kept in float32.
 _CLOCKLIKE = 30  # Times the drift of the outputs
 _MOST_STATEMENTS, _SHOWN = 200, 160
 _TRACEBACK, _FRAME = "Traceback (most recent call last):", re.compile(r"(\[rank\d+\]: )?  ")
+_SAMPLE = re.compile(r"(#,){8}")  # In the form of a line that lists tokens
 _ORDER = ("identical", "inside", "no envelope", "outside")
 
 
@@ -32,9 +33,13 @@ def check_lines(
     records = (evidence.original, evidence.edited, *evidence.others, *evidence.undisturbed)
     parsed = {id(record): _statements(lines_of(record)) for record in records}
     edited = parsed[id(evidence.edited)]
+    tipped = _first_tipped_sample(parsed[id(evidence.original)], [parsed[id(each)] for each in evidence.others])
     for form, lines in list(parsed[id(evidence.original)].items())[:_MOST_STATEMENTS]:
         if form not in edited:
             continue
+        if _SAMPLE.search(form) and all(map(_is_of_tokens, lines.values())):
+            edited[form] = {step: line for step, line in edited[form].items() if step < tipped}
+            lines = {step: line for step, line in lines.items() if step < tipped}
         # An edit may print less often, or a step later.
         pairings = [edited[form], dict(zip(lines, edited[form].values(), strict=False))]
         pairings = pairings[:1] if pairings[0].keys() == pairings[1].keys() else pairings
@@ -44,6 +49,23 @@ def check_lines(
             if checks := list(_check_statement(evidence, group, where, statements, drift)):
                 results.append(checks)
         yield from min(results, key=lambda checks: max(_ORDER.index(each.status) for each in checks), default=[])
+
+
+def _first_tipped_sample(original: dict[str, _Statement], others: list[dict[str, _Statement]]) -> float:
+    """A generated token decides all after it. So where the first version's own runs part, any row may differ."""
+    steps = (
+        int(step)
+        for form, lines in original.items()
+        if _SAMPLE.search(form)
+        for step, line in lines.items()
+        if _is_of_tokens(line)
+        and any((own := other.get(form, {}).get(step)) and own.numbers != line.numbers for other in others)
+    )
+    return min(steps, default=math.inf)
+
+
+def _is_of_tokens(line: Line) -> bool:
+    return not any(each.resolution for each in line.numbers.values())
 
 
 def printed_lines(record: Record) -> list[tuple[int, str]]:
