@@ -8,6 +8,8 @@ from syncscope.timing.agreement import Record, Runs, judge, variation_for
 from syncscope.timing.agreement.envelope import Drift, compare_points, distance, factor_for, first_outside
 from syncscope.timing.agreement.facts import are_alike
 from syncscope.timing.agreement.lines import parse_line
+from syncscope.timing.agreement.pickles import Array
+from syncscope.timing.agreement.saved import SavedFile
 from syncscope.timing.interval import Estimate
 from syncscope.timing.measured import Measured, Memory
 from syncscope.timing.summary import gate_outcome, without_turn_starts
@@ -324,6 +326,42 @@ def test_rounding_may_tip_an_answer_in_a_table_of_scores(before, after, drift, s
 
     original, others = run(0, before), [run(each, before) for each in (drift, drift / 2)]
     assert verdict(original, run(drift, after), others, [original]).status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "saves_best", "status"),
+    [
+        ("best_acc1", 0, 100 / 528, True, "rounding"),
+        ("best_acc1", 100 / 528, 0, False, "rounding"),
+        ("best_acc1", 100 / 528, 100 / 528, False, "different"),
+        ("best_acc1", 0, 5, True, "different"),
+        ("epoch", 0, 100 / 528, True, "different"),
+    ],
+)
+def test_rounding_may_tip_an_answer_in_a_saved_score(name, before, after, saves_best, status):
+    def run(offset, score, has_best):
+        def outputs(step):
+            return [
+                ("output", "training|model||1 float", {"rows": 528, "sketch": [1, 1, 1, 1 + offset], "rounding": 0})
+            ]
+
+        made = record(offset, outputs, prints({2: "Acc@1 1.56"}.get))
+        file = SavedFile("last.pt", arrays={name: Array("a number", np.array([score], float))})
+        made.files[40] = {"last.pt|0": file, **({"best.pt|0": file} if has_best else {})}
+        return made
+
+    original, others = run(0, before, True), [run(each, before, True) for each in (1e-3, 5e-4)]
+    assert verdict(original, run(1e-3, after, saves_best), others, [original]).status == status
+
+
+@pytest.mark.parametrize(("rows", "status"), [(500, "identical"), (512, "different")])
+def test_a_sketch_of_other_calls_than_the_originals_is_not_compared(rows, status):
+    def run(seen, value):
+        call = ("input", "training|model||1 float", {"rows": seen, "sketch": [256, 1, 1, value], "rounding": 0})
+        return record(0, lambda step: [call, *[("hidden", "", True)] * (value != 1)])
+
+    original = run(512, 1)
+    assert verdict(original, run(rows, 2), [original], [original]).status == status
 
 
 @pytest.mark.parametrize(("own_first", "status"), [(9, "rounding"), (1, "different")])

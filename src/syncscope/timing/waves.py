@@ -232,7 +232,7 @@ class Wave:
         began = machine.now()
         self._table.rare = stretches = list[Stretch]()
         last, steps = first.last_step + _MOST_RARE_STEPS, _WARM_UP_STEPS
-        while not first.has_ended and first.last_step < last and (spent := machine.now() - began) < seconds:
+        while not first.has_ended and first.last_step < last and (spent := machine.now() - began) < 2 * seconds:
             record = first.records[0]
             if first.last_step >= _FAR_ENOUGH and record.has_seen_the_rare_parts:
                 break
@@ -242,6 +242,8 @@ class Wave:
             if is_late and record.events["pass"] and not record.has_ended_an_epoch and not is_shortened:
                 shorten = can_shorten([run.measured.passes for run in leaders])
                 shorten = shorten + _UNKNOWN_PREFETCH if shorten and len(leaders) == 1 else shorten
+            if spent >= seconds and not shorten:  # One slow stretch must not cost the end of an epoch.
+                break
             steps = shares.steps_for(seconds / 6, self._pace(leaders, steps))
             if shorten:
                 steps = max(steps, shorten + 2 - min((each["taken"] for each in first.passes), default=shorten))

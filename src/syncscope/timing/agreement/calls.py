@@ -156,7 +156,7 @@ def _check_series(evidence: Evidence, series: Series) -> Iterator[Check]:
 def _moved_between_modes(original: Record, edited: Record, series: Series) -> set[int]:
     """The steps in which the same calls were made, but some with gradients in one version and not in the other."""
     kind, name = series
-    if kind == "batch" or edited is original:
+    if kind == "batch":
         return set()
     both = [(kind, f"{mode}|{name.partition('|')[2]}") for mode in ("training", "evaluation")]
 
@@ -186,13 +186,12 @@ def _check_evaluation_happens(evidence: Evidence) -> Iterator[Check]:
 
 
 def _sketches(original: Record, series: Series, record: Record) -> Points:
-    """Only of as many values as in the original: a batch may be padded further, or partly hidden in a graph."""
-    counts = {step: _moments(calls)[0] for step, calls in original.calls.get(series, {}).items()}
-    moved = _moved_between_modes(original, record, series)
+    """Only of as many rows and values as in the original: a batch may be padded further, or partly hidden."""
+    sizes = {step: (calls.rows, _moments(calls)[0]) for step, calls in original.calls.get(series, {}).items()}
     return {
         step: calls.sketch[3:]
         for step, calls in record.calls.get(series, {}).items()
-        if calls.sketch is not None and calls.sketch[0] == counts.get(step) and step not in moved
+        if calls.sketch is not None and (calls.rows, calls.sketch[0]) == sizes.get(step)
     }
 
 

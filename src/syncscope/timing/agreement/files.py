@@ -9,9 +9,11 @@ import numpy as np
 
 from syncscope.timing.agreement.envelope import FACTOR, Points, distance
 from syncscope.timing.agreement.evidence import Check, Evidence, Mismatch, number
-from syncscope.timing.agreement.printed import check_lines, drift_at
+from syncscope.timing.agreement.lines import Line, Number, is_score
+from syncscope.timing.agreement.printed import check_lines, drift_at, parsed_lines
 from syncscope.timing.agreement.record import Record
 from syncscope.timing.agreement.saved import SavedFile
+from syncscope.timing.agreement.scores import room_for_tipped_answers
 
 _ByStep = Mapping[float, float]
 
@@ -25,13 +27,16 @@ def check_files(evidence: Evidence, outputs: _ByStep, weights: _ByStep) -> Itera
     original = evidence.original
     for key, file in {key: file for files in original.files.values() for key, file in files.items()}.items():
         versions = functools.partial(_versions, key)
+        if _is_best(key) and not any(versions(evidence.edited).values()) and _has_a_tipped_score(evidence):
+            continue  # The score decides whether it is saved.
         yield from evidence.exactly(_GROUP, versions, functools.partial(_file_mismatch, file.path))
         typical = _typical_drift(evidence, key)
         for name in file.arrays or ():
             subject = f"{name} in {file.path}".removeprefix(" in ")
-            yield from _check_array(
-                evidence, key, name, subject, _slack(original, key, name, typical, outputs, weights)
-            )
+            slack = _slack(original, key, name, typical, outputs, weights)
+            if _is_a_score(file, name):
+                slack = {step: slack[step] + room for step, room in _room(evidence, key, name, outputs).items()}
+            yield from _check_array(evidence, key, name, subject, slack)
         if file.lines:
             lines_of = functools.partial(_lines, key, original)
             yield from check_lines(evidence, _GROUP, f"a line of {file.path}", lines_of, outputs)
@@ -63,6 +68,34 @@ def _file_mismatch(path: str, old: SavedFile | None, new: SavedFile | None) -> M
 def _values(key: str, name: str, record: Record) -> Points:
     found = ((step, file.arrays or {}) for step, file in _versions(key, record).items() if file)
     return {step: arrays[name].values for step, arrays in found if name in arrays and len(arrays[name].values)}
+
+
+def _is_a_score(file: SavedFile, name: str) -> bool:
+    return (file.arrays or {})[name].form == "a number" and is_score(name.rpartition(".")[2])
+
+
+def _room(evidence: Evidence, key: str, name: str, outputs: _ByStep) -> dict[float, float]:
+    """What the program prints tells whether its scores are percentages."""
+    points_of = functools.partial(_values, key, name)
+    scores = {step: Number(values[0], 0, "", is_score=True) for step, values in points_of(evidence.original).items()}
+    lines = [*parsed_lines(evidence.original), Line("", dict(enumerate(scores.values())), "")]
+    drifts = {step: drift_at(outputs, step) for step in scores}
+    return room_for_tipped_answers(evidence, scores, points_of, lines, drifts)
+
+
+def _has_a_tipped_score(evidence: Evidence) -> bool:
+    """In a file that each epoch writes. That file's own check judges how far."""
+    files = {key: file for each in evidence.original.files.values() for key, file in each.items() if not _is_best(key)}
+    for key, file in files.items():
+        for name in filter(functools.partial(_is_a_score, file), file.arrays or ()):
+            old, new = (_values(key, name, each) for each in (evidence.original, evidence.edited))
+            if any(distance(old[step], new[step]) for step in old.keys() & new.keys()):
+                return True
+    return False
+
+
+def _is_best(key: str) -> bool:
+    return "best" in os.path.basename(key).lower()
 
 
 def _typical_drift(evidence: Evidence, key: str) -> dict[float, float]:

@@ -51,6 +51,10 @@ def is_computed(name: str) -> bool:
     return not _PER_SECOND.search(name) and not any(map(_NOT_COMPUTED.fullmatch, _WORD.findall(name)))
 
 
+def is_score(name: str) -> bool:
+    return any(map(_SCORE.fullmatch, _WORD.findall(name))) or _F_SCORE.search(name) is not None
+
+
 def parse_line(text: str) -> Line | None:
     """None for a progress bar, a warning, or a line with no number."""
     text = _COLOURS.sub("", text).rstrip()
@@ -58,13 +62,12 @@ def parse_line(text: str) -> Line | None:
         return None
     plain = _CLOCK.sub(" ", _SOURCE_LINE.sub(" ", text))
     found = list(_NUMBER.finditer(plain))
-    numbers, position, counts, is_score = {}, 0, True, False
+    numbers, position, counts, scores = {}, 0, True, False
     for place, match in enumerate(found):
         name = re.split(r"[|,;]", plain[position : match.start()])[-1]
         if words := _WORD.findall(name):  # Or else the last name holds, as in "Time 0.41 (0.52)"
             is_phase = all(map(_PHASE.fullmatch, words)) and _TIME.search(plain)
-            counts, is_score = is_computed(name) and not is_phase, any(map(_SCORE.fullmatch, words))
-            is_score |= _F_SCORE.search(name) is not None
+            counts, scores = is_computed(name) and not is_phase, is_score(name)
         position = match.end()
         unit = _UNIT.match(plain, position)
         # In "loss 0.5 tok/s 900" the unit is the next number's name.
@@ -74,7 +77,7 @@ def parse_line(text: str) -> Line | None:
             decimals, exponent = match.groups()
             is_whole = decimals is None and exponent is None
             resolution = 0 if is_whole else 10.0 ** min(int(exponent or 0) - len(decimals or ""), 300)
-            numbers[place] = Number(float(match[0].replace(",", "")), resolution, match[0], is_score)
+            numbers[place] = Number(float(match[0].replace(",", "")), resolution, match[0], scores)
     numbers |= _in_a_table(plain, numbers)
     form = "".join(_NUMBER.sub("#", plain).split())
     return Line(form, numbers, " ".join(text.split())) if numbers else None

@@ -77,6 +77,10 @@ def printed_lines(record: Record) -> list[tuple[int, str]]:
     return lines
 
 
+def parsed_lines(record: Record) -> list[Line]:
+    return [line for _, text in printed_lines(record) if (line := _parsed(text))]
+
+
 def drift_at(drift: Mapping[float, float], step: float) -> float:
     """The most around that step. Timed steps have none of their own."""
     near = [share for each, share in drift.items() if step / 2 - 1 <= each <= step + 1]
