@@ -1,5 +1,7 @@
 """What the step does to a batch or to random numbers on the host is done again before each replay."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -97,6 +99,41 @@ EAGER = {
 @pytest.mark.parametrize("kind", EAGER)
 def test_runs_eagerly(agrees, up, kind):
     assert agrees(lambda t: _run(t, lambda x: EAGER[kind](up, x))).replays == 0
+
+
+OPERATORS = [
+    lambda a, b: a + b,
+    lambda a, b: a.add_(b.clone(), alpha=0.5),
+    lambda a, b: a.view(4, 6).view(6, 4),
+    lambda a, b: a.data,
+    lambda a, b: a.clone(),
+    lambda a, b: a.normal_(),
+    lambda a, b: a.zero_(),
+    lambda a, b: a[:3].mul_(0.5).repeat(2, 1),
+    lambda a, b: torch.cat(a.chunk(2)[::-1]),
+    lambda a, b: torch.mul(a.clone(), 0.5, out=b),
+    lambda a, b: a.type_as(b),
+    lambda a, b: _noise(6, 4),
+    lambda a, b: torch.ones(6, 4, dtype=HOST),
+    lambda a, b: torch.tensor([[1.0, 2, 3, 4]] * 6, dtype=HOST),
+    lambda a, b: torch.from_numpy(np.ones((6, 4))),
+    lambda a, b: torch.as_tensor(np.ones((6, 4))),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_work_with_views_and_changes_in_place_keeps_its_results(agrees, up, seed):
+    pick = random.Random(seed)
+    lines = [(pick.choice(OPERATORS), *pick.choices(range(count), k=3)) for count in range(2, 9)]
+
+    def prepare(x):
+        tensors, total = [x.clone(), torch.zeros(6, 4, dtype=HOST)], 0
+        for operator, first, second, uploaded in lines:
+            tensors.append(operator(tensors[first], tensors[second]))
+            total = total + up(tensors[uploaded + 1])
+        return total
+
+    agrees(lambda t: _run(t, prepare))
 
 
 def test_a_record_on_the_host_that_changes_only_later(agrees, up):
