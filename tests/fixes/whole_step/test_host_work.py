@@ -67,6 +67,7 @@ REPLAYED = {
     "a sum in place": lambda up, x: up(torch.ones(6, 4, dtype=HOST).add_(x)),
     "a constant that changes later": _constant_that_changes_later,
     "constants in between": lambda up, x: up(torch.ones(4, dtype=HOST)) * up(x) + up(torch.arange(4, dtype=HOST)),
+    "drawn() of the batch's shape": lambda up, x: drawn(lambda: up(_noise(*x.shape))),
     "drawn() in between": lambda up, x: up(_noise(4)) * drawn(lambda: up(_noise(6, 4))) + up(_noise(4) * x),
 }
 
@@ -92,6 +93,7 @@ EAGER = {
     "a test of a random number": lambda up, x: up(x) * (2 if float(_noise(1)) > 0 else 1),
     "a change of the batch": lambda up, x: up(x.mul_(2)),
     "a part of a constant": _filled_in_part,
+    "drawn() of the batch as a list": lambda up, x: drawn(lambda: up(_noise(6, 4) * x.tolist()[0][0])),
     "drawn() of the batch": lambda up, x: drawn(lambda: up(x * _noise(4))),
 }
 

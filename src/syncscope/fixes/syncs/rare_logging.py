@@ -84,11 +84,9 @@ def _counter_of(loop: ast.For) -> str:
 def _new_counter(loop: ast.For) -> tuple[str, list[Edit]]:
     if isinstance(loop.iter, ast.Tuple):
         raise DeclinedError("the loop does not count its steps")
-    name, target = scopes.unused_name(loop, "step"), text_of(loop.target)
-    is_bare = isinstance(loop.target, ast.Tuple) and syntax.position(loop.target) == syntax.position(
-        loop.target.elts[0]
-    )
-    counted = editing.replace(loop.target, f"{name}, ({target})" if is_bare else f"{name}, {target}")
+    name = scopes.unused_name(loop, "step")
+    target = ast.unparse(loop.target)  # It puts a tuple in brackets.
+    counted = editing.replace(loop.target, f"{name}, {target}")
     return name, [counted, editing.replace(loop.iter, "enumerate(", loop.iter, ")")]
 
 

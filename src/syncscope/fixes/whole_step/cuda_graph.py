@@ -326,8 +326,12 @@ class _Graph:
             method(*args)
             del self.constants[count:]  # The capture leaves the call out, and its uploads with it.
 
+        def draw(upload: Callable[[], Tensor]) -> Tensor:
+            with torch._C.DisableTorchFunction():  # Or its upload would count twice
+                return keep(upload)
+
         self.constants = []
-        with self._on_side_stream(keep), _inside(call, keep):
+        with self._on_side_stream(keep), _inside(call, draw):
             result = run()
         self.is_warm = True
         return result
@@ -491,14 +495,10 @@ def _inside(on_eagerly: Callable[..., object], on_drawn: Callable[..., Tensor]) 
     def seems_to_capture() -> bool:
         return _author(sys._getframe(1).f_globals.get("__name__")) == "" or is_capturing()
 
-    def draw(upload: Callable[[], Tensor]) -> Tensor:
-        with torch._C.DisableTorchFunction():  # Or its upload would count as a constant
-            return on_drawn(upload)
-
     with ExitStack() as stack:
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))  # So that the backward pass is seen too
         stack.callback(vars(_thread).clear)
-        _thread.eagerly, _thread.drawn = on_eagerly, draw
+        _thread.eagerly, _thread.drawn = on_eagerly, on_drawn
         for module, name, stand_in in (
             (torch.cuda, "is_current_stream_capturing", seems_to_capture),
             (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal),
@@ -585,14 +585,14 @@ class _Operators(TorchDispatchMode):
     def draw(self, upload: Callable[[], Tensor]) -> Tensor:
         inner = _Operators([], [])
         made: Tensor = self.unseen(inner.follow, upload)
-        self.host.note_draw(inner.host)
+        self._noting(self.host.note_draw, inner.host)
         if inner.read or not _is_movable(made):
             self.doubts.append(f"the call of drawn() at {_users_line()} does more than upload a tensor")
         self.made.add(_address(made))
         return made
 
     def follow(self, function: Callable[[], _Result]) -> _Result:
-        with self:
+        with self, _Uploads(_call, self.note):
             return function()
 
     def _note(self, op: Any, args: Any, kwargs: dict[str, Any], results: list[Tensor]) -> None:
@@ -688,8 +688,10 @@ class _HostWork:
 
     def note_function(self, name: str, given: object, result: object) -> None:
         """Some functions read a tensor with no operator."""
-        if self._varying and not _flat(result) and not _BLIND.fullmatch(name):
-            self._refuse_if(self._varies([each for each in tree_leaves(given) if isinstance(each, Tensor)]))
+        if not _flat(result) and not _BLIND.fullmatch(name):
+            tensors = [each for each in tree_leaves(given) if isinstance(each, Tensor) and not _on_gpu(each)]
+            self._used.update(map(_address, tensors))
+            self._refuse_if(self._varies(tensors))
 
     def _varies(self, given: list[Tensor]) -> bool:
         varying = [each for each in given if _address(each) in self._varying]
