@@ -55,15 +55,18 @@ def set_option(change: Change, request: Request, loader: Loader, name: str, valu
     elif not takes(request, loader, name):
         raise DeclinedError(f"{origin.type.rpartition('.')[2]} does not take {name}; have it pass {name}={value} on")
     else:
-        own = _own_parameters(request, origin)
-        named = [each.arg for each in own.args[1:]] if own and own.args[1:] else None
-        position = _POSITIONS.get(name) if named is None else named.index(name) if name in named else None
+        position = _positions(request, origin).get(name)
         arguments.set_argument(change, request, arguments.maker_of(request, origin), name, value, position)
 
 
 def takes(request: Request, loader: Loader, name: str) -> bool:
     own = _own_parameters(request, as_written(request, loader).origin)
     return not own or bool(own.kwarg) or any(each.arg == name for each in (*own.args, *own.kwonlyargs))
+
+
+def _positions(request: Request, origin: Origin) -> dict[str, int]:
+    own = _own_parameters(request, origin)
+    return {each.arg: at for at, each in enumerate(own.args[1:] if own else ())} or _POSITIONS
 
 
 def _own_parameters(request: Request, origin: Origin) -> ast.arguments | None:

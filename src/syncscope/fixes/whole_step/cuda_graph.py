@@ -247,7 +247,9 @@ class _Graph:
         """Runs the step eagerly. Gives its result, and all that speaks against a graph."""
         state, values, known = self.state, self.state.values(), code.size
         doubts: list[str] = []
-        inputs, operators = _tensors(values), _Operators(doubts, _batches(values[: len(state.layouts)]))
+        places = values[: len(state.layouts)]
+        inputs, operators = _tensors(values), _Operators(doubts, _batches(places))
+        self.host = operators.host
 
         def call(method: Callable[..., object], args: tuple[object, ...]) -> None:
             before = state.values()
@@ -276,10 +278,8 @@ class _Graph:
                 doubts.append("a later backward pass may need its results")
         if changed := state.difference(of_moving=False):
             doubts.append(f"{changed} inside the step")
-        layouts = [*map(_layout, values[: len(state.layouts)])]
-        now = [*_tensors(values), *_batches(values[: len(state.layouts)])]
-        self.host = operators.host
-        if layouts != state.layouts or not all(map(is_, [*inputs, *self.host.batches], now)):
+        before, now = [*inputs, *self.host.batches], [*_tensors(values), *_batches(places)]
+        if [*map(_layout, places)] != state.layouts or not all(map(is_, before, now)):
             doubts.append("it changes a list or a dict that it is given")
         if len({*map(id, self.host.batches)} - state.reached.keys()) < len(self.host.batches):
             doubts.append("it reaches a tensor on the host in two ways")
@@ -446,6 +446,12 @@ class _Graph:
             each.data = data
 
 
+class _Spare(NamedTuple):
+    tensors: list[Tensor]
+    memory: list[Any]
+    holders: object  # While nothing else has them
+
+
 class _Outputs:
     """Allocating is slow, so the copies of small gradients are used again once the program has let go of them."""
 
@@ -455,20 +461,21 @@ class _Outputs:
         self._others = [each for each in outputs if id(each) not in small]
         self.own = [*self._small, *self._others]
         self.spare_bytes = 2 * sum(each.nbytes for each in self._small)
-        self._spares: deque[tuple[list[Tensor], list[Any], object]] = deque()  # The latest is still each `.grad`.
+        self._spares: deque[_Spare] = deque()  # The latest is still each `.grad`.
 
     def copies(self) -> list[Tensor]:
         """A backward pass through one raises an error, and so cannot lose a gradient unnoticed."""
         spare = self._spares.popleft() if len(self._spares) == 2 else None
-        if not spare or _holders(*spare[:2]) != spare[2]:
-            memory = [*map(Tensor.untyped_storage, small := [*map(torch.empty_like, self._small)])]
-            spare = small, memory, _holders(small, memory)
+        if not spare or _holders(spare.tensors, spare.memory) != spare.holders:
+            small = [*map(torch.empty_like, self._small)]
+            memory = [*map(Tensor.untyped_storage, small)]
+            spare = _Spare(small, memory, _holders(small, memory))
         self._spares.append(spare)
         copies = [*map(torch.empty_like, self._others)]
-        _copy([*spare[0], *copies], self.own)
+        _copy([*spare.tensors, *copies], self.own)
         refusal = partial(torch._C._functions.DelayedError, "cuda_graph: a backward pass began outside the graph", 1)
         pairs = zip(copies, self._others)
-        return [*spare[0], *(refusal()(copy.requires_grad_()) if own.requires_grad else copy for copy, own in pairs)]
+        return spare.tensors + [refusal()(copy.requires_grad_()) if own.requires_grad else copy for copy, own in pairs]
 
 
 _USE_COUNT = methodcaller("_use_count")
@@ -551,9 +558,9 @@ class _Operators(TorchDispatchMode):
         kwargs = kwargs or {}
         given = [each for one in (*args, *kwargs.values()) for each in _flat(one)]
         self._noting(self.host.before_operator, op, given)
-        result = op(*args, **kwargs)
-        self._noting(self.host.note_operator, op, args, kwargs, given, _flat(result))
-        self._noting(self._note, op, args, kwargs, _flat(result))
+        results = _flat(result := op(*args, **kwargs))
+        self._noting(self.host.note_operator, op, args, kwargs, given, results)
+        self._noting(self._note, op, args, kwargs, results)
         return result
 
     def _noting(self, note: Callable[..., None], *args: object) -> None:
@@ -623,12 +630,18 @@ class _Operators(TorchDispatchMode):
             self.doubts.append(f"{_users_line()} runs on another GPU than the current one")
 
 
+class _Upload(NamedTuple):
+    number: int  # Among all of the step's
+    source: Tensor
+    non_blocking: bool
+
+
 class _HostWork:
     """The host's operators on a batch or on random numbers, up to their upload. They run again before each replay."""
 
     def __init__(self, doubts: list[str], batches: list[Tensor]) -> None:
         self.doubts, self.batches = doubts, batches
-        self._calls: list[Any] = []  # Operators, uploads by their number, and None for each drawn()
+        self._calls: list[Any] = []  # Operators, uploads, and None for each drawn()
         self._uploads = 0
         self._varying = {*map(_address, batches)}  # Memory with other values on each step
         self._traced = {*map(id, batches)}  # The tensors on it that a replay can make anew
@@ -641,9 +654,9 @@ class _HostWork:
         for call in self._calls:
             if call is None:
                 yield
-            elif isinstance(call[0], int):
-                source = now[id(call[1])]  # Memory that is not pinned is read before the copy returns.
-                uploaded[call[0]].copy_(source, non_blocking=call[2] or not source.is_pinned())
+            elif isinstance(call, _Upload):
+                source = now[id(call.source)]  # Memory that is not pinned is read before the copy returns.
+                uploaded[call.number].copy_(source, non_blocking=call.non_blocking or not source.is_pinned())
             else:
                 op, args, kwargs, results = call
                 result = op(*_swapped(now, args), **{name: _swapped(now, each) for name, each in kwargs.items()})
@@ -674,7 +687,7 @@ class _HostWork:
             source = call.args[call.func.__name__ == "new_tensor"]
             self._refuse_if(not isinstance(source, Tensor) or source.requires_grad)
             if _on_gpu(made):
-                self._calls.append((self._uploads, source, call.keywords.get("non_blocking", False)))
+                self._calls.append(_Upload(self._uploads, source, call.keywords.get("non_blocking", False)))
             else:
                 self._keep_constants(given)
                 self._add(call.func, call.args, call.keywords, [made])

@@ -32,16 +32,14 @@ def is_factor(use: ast.expr, own: set[str], evidence: Evidence) -> bool:
 
 def computed_from(counter: ast.expr, own: set[str]) -> list[ast.expr]:
     """The factor that is written out around a counter, as in `min(step / 100, 1) * penalty`, if there is one."""
+    if isinstance(counter, ast.Name) and _multiplies(counter, own):
+        return []  # It is a factor by itself.
     around = takewhile(
         lambda each: isinstance(each, ast.expr | ast.keyword) and not variables.read(each) & own,
         (counter, *syntax.ancestors(counter)),
     )
     widest = [each for each in around if isinstance(each, ast.expr)][-1:]
-    return [
-        each
-        for each in widest
-        if _multiplies(each, own) and not (isinstance(counter, ast.Name) and _multiplies(counter, own))
-    ]
+    return [each for each in widest if _multiplies(each, own)]
 
 
 def freezes_a_counter(statement: ast.stmt, counters: set[str], evidence: Evidence) -> bool:

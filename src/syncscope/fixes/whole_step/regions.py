@@ -96,8 +96,10 @@ def _training_step(evidence: Evidence, last: ast.stmt, taken: int = 0) -> Region
     block = syntax.block_of(last)[taken:]
     end = block.index(last) + 1
     start = next(at for at, each in enumerate(block) if evidence.trains_in(each))
-    loops = [at for at in range(start, end - 1) if _is_own_loop(evidence, block[at])]
-    if loops := [at for at in loops if not evidence.only_fetches(block[at])]:
+    loops = [
+        at for at in range(start, end - 1) if _is_own_loop(evidence, block[at]) and not evidence.only_fetches(block[at])
+    ]
+    if loops:
         start = next((at for at in range(loops[-1] + 1, end) if evidence.trains_in(block[at])), start)
     counters = variables.counters(last)
 

@@ -6,7 +6,7 @@ if a graph cannot hold it.
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -84,22 +84,19 @@ class _Sorter:
 
     def _goes_before(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
         if self._evidence.only_fetches(statement):
-            return self._can_fetch_first(statement, earlier)
+            is_tied = self._changes(earlier, [statement]) or self._changes([statement], earlier)
+            return not is_tied and not self._fetches(earlier)
         if not isinstance(statement, ast.Assign) or self._evidence.kinds_in(statement) or statement in self._makers:
             return False
         is_of_host = self._evidence.uploads_in(statement) or factors.draws_on_host(statement)
         is_number = variables.is_arithmetic(statement) and (
             variables.uses(statement, self._counters) or re.search(r"\b(size|shape|len)\b", text_of(statement))
         )
-        is_free = not variables.overlap(variables.written(statement), self._mentioned(*earlier))
+        is_free = not self._changes([statement], earlier)
         return bool(is_of_host or is_number) and is_free and self._is_independent(statement.value, earlier)
 
-    def _can_fetch_first(self, statement: ast.stmt, earlier: list[ast.stmt]) -> bool:
-        return not (
-            self._fetches(earlier)
-            or variables.overlap(variables.written(statement), self._mentioned(*earlier))
-            or variables.overlap(variables.written(*earlier), self._mentioned(statement))
-        )
+    def _changes(self, writers: Iterable[ast.stmt], users: Iterable[ast.AST]) -> bool:
+        return variables.overlap(variables.written(*writers), self._mentioned(*users))
 
     def _fetches(self, statements: list[ast.stmt]) -> bool:
         return any("fetch" in self._evidence.kinds_in(each) for each in statements)
@@ -108,8 +105,7 @@ class _Sorter:
         has_own_variable = len(variables.names([node])) != len(syntax.nodes(node, ast.Name))
         if has_own_variable and any(isinstance(each, _CONDITIONAL) for each in syntax.ancestors(node)):
             return False
-        is_tied = variables.overlap(variables.written(*earlier), self._mentioned(node))
-        return not is_tied and not self._evidence.kinds_in(node)
+        return not self._changes(earlier, [node]) and not self._evidence.kinds_in(node)
 
     def _take_out_inputs(self, statement: ast.stmt) -> None:
         earlier = self.sorted.inside[: self.sorted.inside.index(statement)] + self.sorted.after

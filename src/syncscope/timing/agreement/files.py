@@ -9,8 +9,8 @@ import numpy as np
 
 from syncscope.timing.agreement.envelope import FACTOR, Points, distance
 from syncscope.timing.agreement.evidence import Check, Evidence, Mismatch, number
-from syncscope.timing.agreement.lines import Line, Number, is_score
-from syncscope.timing.agreement.printed import check_lines, drift_at, parsed_lines
+from syncscope.timing.agreement.lines import is_score
+from syncscope.timing.agreement.printed import check_lines, drift_at, printed_scores
 from syncscope.timing.agreement.record import Record
 from syncscope.timing.agreement.saved import SavedFile
 from syncscope.timing.agreement.scores import room_for_tipped_answers
@@ -25,7 +25,7 @@ _SUMS = 1e-5
 def check_files(evidence: Evidence, outputs: _ByStep, weights: _ByStep) -> Iterator[Check]:
     """`outputs` and `weights` are how far those of the other runs are off."""
     original = evidence.original
-    for key, file in {key: file for files in original.files.values() for key, file in files.items()}.items():
+    for key, file in _latest(original).items():
         versions = functools.partial(_versions, key)
         if _is_best(key) and not any(versions(evidence.edited).values()) and _has_a_tipped_score(evidence):
             continue  # The score decides whether it is saved.
@@ -40,6 +40,10 @@ def check_files(evidence: Evidence, outputs: _ByStep, weights: _ByStep) -> Itera
         if file.lines:
             lines_of = functools.partial(_lines, key, original)
             yield from check_lines(evidence, _GROUP, f"a line of {file.path}", lines_of, outputs)
+
+
+def _latest(record: Record) -> dict[str, SavedFile]:
+    return {key: file for files in record.files.values() for key, file in files.items()}
 
 
 def _versions(key: str, record: Record) -> dict[int, SavedFile | None]:
@@ -77,15 +81,15 @@ def _is_a_score(file: SavedFile, name: str) -> bool:
 def _room(evidence: Evidence, key: str, name: str, outputs: _ByStep) -> dict[float, float]:
     """What the program prints tells whether its scores are percentages."""
     points_of = functools.partial(_values, key, name)
-    scores = {step: Number(values[0], 0, "", is_score=True) for step, values in points_of(evidence.original).items()}
-    lines = [*parsed_lines(evidence.original), Line("", dict(enumerate(scores.values())), "")]
+    scores = {step: values[0] for step, values in points_of(evidence.original).items()}
+    all_scores = [*printed_scores(evidence.original), *scores.values()]
     drifts = {step: drift_at(outputs, step) for step in scores}
-    return room_for_tipped_answers(evidence, scores, points_of, lines, drifts)
+    return room_for_tipped_answers(evidence, scores, points_of, all_scores, drifts)
 
 
 def _has_a_tipped_score(evidence: Evidence) -> bool:
     """In a file that each epoch writes. That file's own check judges how far."""
-    files = {key: file for each in evidence.original.files.values() for key, file in each.items() if not _is_best(key)}
+    files = {key: file for key, file in _latest(evidence.original).items() if not _is_best(key)}
     for key, file in files.items():
         for name in filter(functools.partial(_is_a_score, file), file.arrays or ()):
             old, new = (_values(key, name, each) for each in (evidence.original, evidence.edited))

@@ -12,7 +12,7 @@ from syncscope.timing.agreement.envelope import Points, furthest
 from syncscope.timing.agreement.evidence import Check, Evidence
 from syncscope.timing.agreement.lines import Line, Number, parse_line
 from syncscope.timing.agreement.record import Record
-from syncscope.timing.agreement.scores import room_for_tipped_answers, room_in_a_table
+from syncscope.timing.agreement.scores import room_for_tipped_answers, room_in_a_table, scores_in
 from syncscope.timing.agreement.variation import variation_for
 
 Lines = Callable[[Record], Iterable[tuple[int, str]]]  # Each with its step
@@ -77,8 +77,8 @@ def printed_lines(record: Record) -> list[tuple[int, str]]:
     return lines
 
 
-def parsed_lines(record: Record) -> list[Line]:
-    return [line for _, text in printed_lines(record) if (line := _parsed(text))]
+def printed_scores(record: Record) -> list[float]:
+    return scores_in(line for _, text in printed_lines(record) if (line := _parsed(text)))
 
 
 def drift_at(drift: Mapping[float, float], step: float) -> float:
@@ -117,7 +117,8 @@ def _check_statement(
             slack = {step: each + room.get(step, 0) for step, each in slack.items()}
         elif next(iter(numbers.values())).is_score:
             printed = (line for each in statements.values() for line in each.values())
-            room = room_for_tipped_answers(evidence, numbers, points, printed, drifts)
+            scores = {step: each.value for step, each in numbers.items()}
+            room = room_for_tipped_answers(evidence, scores, points, scores_in(printed), drifts)
             slack = {step: each + room[step] for step, each in slack.items()}
         for check in evidence.closely(group, where, points, show, slack=slack):
             if check.status != "outside" or not _varies_by_itself(evidence, numbers, points):

@@ -16,20 +16,20 @@ _SMALLEST_BATCH, _DEVIATIONS = 16, 3
 
 def room_for_tipped_answers(
     evidence: Evidence,
-    scores: Mapping[float, Number],
+    scores: Mapping[float, float],
     points_of: Callable[[Record], Points],
-    lines: Iterable[Line],
+    all_scores: Iterable[float],
     drifts: Mapping[float, float],
 ) -> dict[float, float]:
-    """For each of the original's `scores`. `lines` are what the same statement printed in any run."""
+    """For each of the original's `scores`. `all_scores` tell whether they are percentages or shares."""
     # In a few lines, the edit's own error would pass for the size of an answer.
     shown_by = (evidence.original, *evidence.others, *[evidence.edited] * (len(scores) > LASTING))
-    whole = _whole_score(lines)
+    whole = 100 if any(each > 1 for each in all_scores) else 1
     most = _answers_in_a_line(list(map(points_of, shown_by)), whole)
     observed, room = sorted(evidence.samples), {}
     for step, score in scores.items():
         samples = evidence.samples[observed[bisect_right(observed, step) - 1]]  # Timed steps have no count.
-        room[step] = whole * _tipped(score.value / whole, max(min(samples, most), _SMALLEST_BATCH), drifts[step])
+        room[step] = whole * _tipped(score / whole, max(min(samples, most), _SMALLEST_BATCH), drifts[step])
     return room
 
 
@@ -43,10 +43,8 @@ def _tipped(share: float, samples: float, drift: float) -> float:
     return one + _DEVIATIONS * deviation if drift else 0.0
 
 
-def _whole_score(lines: Iterable[Line]) -> int:
-    """100 for percentages, and 1 for shares."""
-    numbers = (number for line in lines for number in line.numbers.values())
-    return 100 if any(each.is_score and each.value > 1 for each in numbers) else 1
+def scores_in(lines: Iterable[Line]) -> list[float]:
+    return [each.value for line in lines for each in line.numbers.values() if each.is_score]
 
 
 def _answers_in_a_line(series: list[Points], whole: int) -> float:
