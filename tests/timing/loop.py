@@ -45,10 +45,10 @@ scheduler = torch.optim.lr_scheduler.LambdaLR(
     optimizer, lambda step: min(step + 1, 10) / 10 * (late if step > 6000 else 1)
 )
 scaler = torch.amp.GradScaler("cpu", init_scale=1024, enabled="scaled" in change)
-loader = DataLoader(
-    Points(), 32, shuffle="sorted" not in change, num_workers=int("workers" in change), drop_last="drops_last" in change
-)
+workers = 2 if "more_workers" in change else int("workers" in change)
+loader = DataLoader(Points(), 32, shuffle="sorted" not in change, num_workers=workers, drop_last="drops_last" in change)
 forward = torch.compile(model, backend="eager", fullgraph=True) if "compiled" in change else model
+critic = nn.Linear(4, 4) if "two_models" in change else nn.Identity()
 
 step, began = 0, time.time()
 for epoch in range(int(os.environ.get("EPOCHS", 1000))):
@@ -59,7 +59,7 @@ for epoch in range(int(os.environ.get("EPOCHS", 1000))):
             torch.rand(1)
         weight = 1.1 if "late_loss" in change and step > 40 else len(x) / 32 if "short_batch" in change else 1
         with torch.autocast("cpu", enabled="bf16" in change):
-            loss = nn.functional.cross_entropy(forward(x), y.roll(1) if "labels" in change else y) * weight
+            loss = nn.functional.cross_entropy(critic(forward(x)), y.roll(1) if "labels" in change else y) * weight
         scaler.scale(loss).backward()
         with FlopCounterMode(display=False) if "under_a_mode" in change and step == 2 else nullcontext():
             scaler.step(optimizer)

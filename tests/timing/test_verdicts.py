@@ -32,6 +32,8 @@ def verdict(monkeypatch):
         ("", "fused", "rounding", "rounding"),
         ("deep", "deep+bf16", "rounding", "rounding"),
         ("augmented", "augmented+workers", "within-variation", "seeds"),
+        ("augmented+workers", "augmented+more_workers", "within-variation", "seeds"),
+        ("two_models+workers", "two_models+more_workers+fused", "rounding", "rounding"),
         ("", "other_start", "within-variation", "seeds"),
     ],
 )

@@ -66,6 +66,13 @@ def check_calls(evidence: Evidence, first_gradients_agree: bool) -> Iterator[Che
     yield from _check_evaluation_happens(evidence)
 
 
+def check_batches(evidence: Evidence) -> Iterator[Check]:
+    """A model's input may be another's output, so inputs stand in only where no loader's batch was seen."""
+    shared = [series for series in evidence.original.calls if series in evidence.edited.calls]
+    for series in [each for each in shared if each[0] == "batch"] or [each for each in shared if each[0] == "input"]:
+        yield from _check_series(evidence, series)
+
+
 def with_feedback(evidence: Evidence) -> Evidence:
     """A sampled action or token is the model's next input. Once rounding tips one, the runs are given other inputs."""
     original, edited = evidence.original, evidence.edited

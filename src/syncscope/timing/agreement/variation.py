@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from syncscope.inside.trial.protocol import FLOAT32_ERROR
-from syncscope.timing.agreement.calls import check_calls, check_losses
+from syncscope.timing.agreement.calls import check_batches, check_calls, check_losses
 from syncscope.timing.agreement.envelope import distance
 from syncscope.timing.agreement.evidence import Evidence
 from syncscope.timing.agreement.record import Record
@@ -123,5 +123,4 @@ def _workers(record: Record) -> set[tuple[int, bool]]:
 def _workers_draw_others(original: Record, edited: Record) -> bool:
     if _workers(original) == _workers(edited) or not any(count for count, _ in _workers(original)):
         return False
-    checks = check_calls(Evidence(original, edited), first_gradients_agree=False)
-    return any(each.group == "batches" and each.status != "identical" for each in checks)
+    return any(each.status != "identical" for each in check_batches(Evidence(original, edited)))
