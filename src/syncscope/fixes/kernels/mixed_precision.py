@@ -25,7 +25,8 @@ _SWITCHES: dict[str, tuple[str, Value]] = {
 AUTOCAST_BF16 = Recipe(
     kind="autocast-bf16",
     sentence=(
-        f"Call the model under `{_AUTOCAST}`, and leave the backward pass outside. It needs no gradient scaler. "
+        f"Call the model under `{_AUTOCAST}`, and leave the backward pass outside. It needs no gradient scaler, "
+        "except for an LSTM, GRU or RNN, which autocast runs in float16 even so. "
         'Lightning takes precision="bf16-mixed", and Trainer bf16=True.'
     ),
     gives_up=_FEWER_BITS,
@@ -48,6 +49,8 @@ def _write(request: Request) -> Change:
         raise DeclinedError("the model is too small to gain")
     if any(each.origin.type.endswith(".BCELoss") for each in request.known.models):
         raise DeclinedError("BCELoss takes probabilities, which bfloat16 rounds to 1; use BCEWithLogitsLoss first")
+    if any(models.is_recurrent(model) and True in call.grad_enabled for model, call in uses):
+        raise DeclinedError("autocast runs recurrent layers in float16, where small gradients vanish without a scaler")
     change = Change("Compute in bfloat16", [], _FEWER_BITS, may_cost=True, error_words="BFloat16")
     change.redraws = any(each.model.is_random for each in uses)  # Dropout's kernel deals its numbers out by the type.
     if kind := next((kind for kind in _SWITCHES if frameworks.find(request, kind)), None):

@@ -1,7 +1,6 @@
 """The model's calls as CUDA graphs, and the model under torch.compile."""
 
 import ast
-import re
 
 from syncscope.fixes.change import Change, Rung
 from syncscope.fixes.program import devices, frameworks, models
@@ -132,7 +131,7 @@ def _uses(request: Request) -> list[models.Use]:
     uses = models.on_gpu(request)
     if any({"compile", "script"} & {*each.model.wrappers} for each in uses):
         raise DeclinedError("the model is compiled already")
-    if any(re.fullmatch(r"torch\.nn\..*\.(LSTM|GRU|RNN)", name) for each in uses for name in each.model.layers):
+    if any(models.is_recurrent(each.model) for each in uses):
         raise DeclinedError("torch.compile leaves recurrent layers out")
     # A lone layer has too few launches to pay for a compiled call.
     return [each for each in uses if sum(each.model.layers.values()) > 1] or uses

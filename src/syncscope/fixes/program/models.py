@@ -42,6 +42,10 @@ def with_long_kernels(request: Request) -> list[Use]:
     return on_gpu(request)
 
 
+def is_recurrent(model: Model) -> bool:
+    return any(re.fullmatch(r"torch\.nn\..*\.(LSTM|GRU|RNN)", name) for name in model.layers)
+
+
 def kernel_seconds(request: Request) -> float:
     """In each step, or 0 where the trace does not say."""
     return request.report.gpu_busy_ms / max(request.report.steps, 1) / 1000
