@@ -1172,7 +1172,13 @@ def _like(value: Any) -> Any:
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    """With one launch for each dtype."""
-    for dtype in {each.dtype for each in targets}:
-        with torch.no_grad():
+    """With one launch for each dtype. That launch is slow, so a few tensors go one by one."""
+    if not targets:
+        return
+    with torch.no_grad():
+        if len(targets) <= 3:
+            for target, source in zip(targets, sources):
+                target.copy_(source)
+            return
+        for dtype in {each.dtype for each in targets}:
             torch._foreach_copy_([x for x in targets if x.dtype is dtype], [x for x in sources if x.dtype is dtype])
