@@ -58,10 +58,11 @@ MORE_WORKERS = Recipe(
 
 _MOST = 16
 _ALWAYS_ALLOWED = 4  # Workers that wait for a disk or a network need no core each.
-_SPARE = 1.25
+_SPARE, _SPARE_IF_KEPT = 1.25, 2  # One that is started only once costs little while it waits.
 _START_SECONDS = 0.04  # To fork one worker from a process that uses a GPU, and to stop it
 _ONLY_WITH_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "worker_init_fn", "timeout")
 _WORTH_A_WORKER = 0.1  # Of the step
+_WORTH_KEEPING = 0.03  # Of an epoch
 
 
 def _write(request: Request) -> Change:
@@ -79,10 +80,19 @@ def _write(request: Request) -> Change:
         wanted = min(wanted, 1)
     if wanted <= present:
         raise DeclinedError(f"the loader has {present} workers; make its samples cheaper")
+    change = _with_workers(request, loader, wanted, "")
+    # Lasting workers change later random numbers, which must not cost a safe edit its safety.
+    if change.gives_up and _starts_are_costly(request, loader, wanted) and lasting_workers.can_last(request, loader):
+        change = _with_workers(request, loader, _workers_needed(request, loader, are_kept=True), "lasting ")
+        lasting_workers.add_to(change, request, loader)
+    return change
+
+
+def _with_workers(request: Request, loader: Loader, wanted: int, kind: str) -> Change:
     # The finding's count is for today's step and today's load.
-    is_more = request.finding and wanted > _workers_advised(request, present)
+    is_more = request.finding and wanted > _workers_advised(request, loaders.workers_of(loader))
     reason = ", for the step after the other fixes on a free machine" if is_more else ""
-    change = Change(f"Load with {counted(wanted, 'worker')}{reason}", [], may_cost=True)
+    change = Change(f"Load with {counted(wanted, f'{kind}worker')}{reason}", [], may_cost=True)
     try:
         loaders.set_option(change, request, loader, "num_workers", wanted)
     except DeclinedError:
@@ -95,15 +105,20 @@ def _write(request: Request) -> Change:
     return change
 
 
-def _workers_needed(request: Request, loader: Loader) -> int:
+def _starts_are_costly(request: Request, loader: Loader, workers: int) -> bool:
+    epoch_s = (loader.length or 0) * loaders.step_after_fixes(request, loader)
+    return 0 < _WORTH_KEEPING * epoch_s < workers * _START_SECONDS
+
+
+def _workers_needed(request: Request, loader: Loader, *, are_kept: bool = False) -> int:
     """Enough for the step as it will be once the other fixes are made."""
     facts = request.known
     needed = _workers_advised(request, loaders.workers_of(loader)) if request.finding else 0
     if loader.batch_s and facts.step_s:
         step_s = loaders.step_after_fixes(request, loader)
         if loader.batch_s > _WORTH_A_WORKER * step_s:
-            needed = max(needed, math.ceil(_SPARE * loader.batch_s / step_s))
-        if loader.length and not loader.settings.get("persistent_workers"):
+            needed = max(needed, math.ceil((_SPARE_IF_KEPT if are_kept else _SPARE) * loader.batch_s / step_s))
+        if loader.length and not are_kept and not loader.settings.get("persistent_workers"):
             # With more, starting them for each epoch would cost more than they save.
             needed = min(needed, math.ceil(math.sqrt(loader.length * loader.batch_s / _START_SECONDS)))
     cores = (facts.environment.usable_cores or _MOST) // facts.environment.world_size
