@@ -74,6 +74,7 @@ def test_a_line_of_a_later_epoch_breaks_the_seal(tmp_path, line):
         ("transforms.Compose(steps)", "augment"),
         ("Compose(steps)", "Compose(args.steps)"),
         ("datasets.MNIST", "helpers.Digits"),
+        ("loader = DataLoader", "for fold in range(5):\n    loader = DataLoader"),
         ("(data, 8)", "(data, 8, collate_fn=mix)"),
         ("bar.set_postfix(seen=len(batches.dataset))", "yield x"),
         ("def train", "@helpers.retried\ndef train"),

@@ -21,7 +21,7 @@ def is_sealed(request: Request, call: ast.Call) -> bool:
     reaching_in = "|".join([*_OWN_CODE, r"\.(target_)?transform\b"])
     if dataset is None or len(call.args) > _BEFORE_OWN_CODE or any(request.sources(reaching_in)):
         return False
-    loops = _loops_over(request, call, ())
+    loops = None if syntax.loops_around(call) else _loops_over(request, call, ())
     return loops is not None and len(loops) == 1 and _is_out_of_reach(request, dataset, ())
 
 
