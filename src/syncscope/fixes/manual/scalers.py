@@ -8,7 +8,8 @@ DROP_SCALER = Recipe(
     kind="drop-scaler",
     sentence=(
         '{why}. Use `torch.autocast("cuda", torch.bfloat16)` and drop the scaler. Lightning takes '
-        'precision="bf16-mixed", and Trainer bf16=True.'
+        'precision="bf16-mixed", and Trainer bf16=True. Keep the scaler for an LSTM, GRU or RNN, which autocast runs '
+        "in float16 even so."
     ),
     defaults={"why": "The optimizer has no fused form"},
     owner="setting",

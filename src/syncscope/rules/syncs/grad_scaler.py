@@ -14,7 +14,8 @@ class GradScaler(SyncRule):
     """`GradScaler.step` skips the update when a gradient has overflowed. With an ordinary optimizer it decides that in
     Python, by reading a flag. That flag is ready only after the whole backward pass.
 
-    A fused optimizer takes the flag as a tensor and decides on the GPU. bfloat16 needs no scaler at all.
+    A fused optimizer takes the flag as a tensor and decides on the GPU. bfloat16 needs no scaler, except for
+    recurrent layers, which autocast runs in float16 even so.
     """
 
     name = "grad-scaler"
