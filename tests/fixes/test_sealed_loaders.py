@@ -76,6 +76,7 @@ def test_a_line_of_a_later_epoch_breaks_the_seal(tmp_path, line):
         ("datasets.MNIST", "helpers.Digits"),
         ("loader = DataLoader", "for fold in range(5):\n    loader = DataLoader"),
         ("(data, 8)", "(data, 8, collate_fn=mix)"),
+        ("(data, 8)", "(data, 8, True, None, None, 2, mix)"),
         ("bar.set_postfix(seen=len(batches.dataset))", "yield x"),
         ("def train", "@helpers.retried\ndef train"),
     ],

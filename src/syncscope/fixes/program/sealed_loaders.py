@@ -12,7 +12,7 @@ _LOOKS = re.compile(r"len|print|torchvision\.(datasets|transforms)\..*")
 _WRAPS = re.compile(r"enumerate|tqdm(\..*)?")
 _SETTINGS = ("batch_size", "num_workers", "sampler")  # The sampler stays in the program's process.
 _OWN_CODE = ("collate_fn", "worker_init_fn")
-_BEFORE_OWN_CODE = 7  # Positional arguments
+_BEFORE_OWN_CODE = 6  # The positional arguments before collate_fn
 
 
 def is_sealed(request: Request, call: ast.Call) -> bool:
