@@ -74,12 +74,12 @@ def add_to(change: Change, request: Request, loader: Loader) -> None:
     change.doubt(_REDRAWS)
     change.redraws = True
     _set_option(change, request, loader)
-    if shared := _count_in(request.call_at(loader.origin.stack), loader):
-        others = {each.origin.stack[-1:]: each for each in request.known.loaders if can_last(request, each)}
-        del others[loader.origin.stack[-1:]]
-        for each in others.values():
-            if _count_in(request.call_at(each.origin.stack), each) == shared:
-                _set_option(change, request, each)
+    if not (shared := _count_in(request.call_at(loader.origin.stack), loader)):
+        return
+    others = [each for each in request.known.loaders if each.origin.stack[-1:] != loader.origin.stack[-1:]]
+    for each in {each.origin.stack[-1:]: each for each in others if can_last(request, each)}.values():
+        if _count_in(request.call_at(each.origin.stack), each) == shared:
+            _set_option(change, request, each)
 
 
 def _set_option(change: Change, request: Request, loader: Loader) -> None:

@@ -52,7 +52,7 @@ def check_losses(evidence: Evidence) -> Iterator[Check]:
 
 def check_calls(evidence: Evidence, first_gradients_agree: bool) -> Iterator[Check]:
     """Batches that differ from the first, and give the same first results, were only prepared in another way."""
-    shared = [series for series in evidence.original.calls if series in evidence.edited.calls]
+    shared = _shared_series(evidence)
     outputs = {series: list(_check_series(evidence, series)) for series in shared if series[0] == "output"}
     for series in shared:
         checks = outputs.get(series) or list(_check_series(evidence, series))
@@ -68,7 +68,7 @@ def check_calls(evidence: Evidence, first_gradients_agree: bool) -> Iterator[Che
 
 def check_batches(evidence: Evidence) -> Iterator[Check]:
     """A model's input may be another's output, so inputs stand in only where no loader's batch was seen."""
-    shared = [series for series in evidence.original.calls if series in evidence.edited.calls]
+    shared = _shared_series(evidence)
     for series in [each for each in shared if each[0] == "batch"] or [each for each in shared if each[0] == "input"]:
         yield from _check_series(evidence, series)
 
@@ -97,6 +97,10 @@ def output_drift(evidence: Evidence) -> dict[float, float]:
         for step, share in furthest(sketches(evidence.original), list(map(sketches, evidence.others))).items():
             drift[step] = max(drift.get(step, 0), min(share, 1))
     return drift
+
+
+def _shared_series(evidence: Evidence) -> list[Series]:
+    return [series for series in evidence.original.calls if series in evidence.edited.calls]
 
 
 def _check_scalars(evidence: Evidence, group: str, subject: str, points_of: _PointsOf, floor: float) -> Iterator[Check]:
