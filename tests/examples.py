@@ -75,6 +75,7 @@ def settings_restored():
     threads = torch.get_num_threads()
     # On a crowded machine, a CPU operator with many threads can take longer than the delay.
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(True)  # Compiling anything turns the checks off.
     try:
         yield
     finally:
