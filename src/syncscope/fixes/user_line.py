@@ -16,6 +16,8 @@ _LOGGING = re.compile(
 _METER = re.compile(r"(?i)(loss|meter|acc|top\d|avg|metric)\w*\.update$")
 _ENVIRONMENT = re.compile(r"(?i)(env|sim|game|world|robot)\w*\.(step|send|step_async)$")
 _ENDING = re.compile(r"(?i)eos|done|finish|stop|converge|\btol|terminat")
+_NAMED_INDEX = re.compile(r"[\w)\]]\[([A-Za-z_][\w.]*)[\],]")
+_UPLOADING = re.compile(r"(\.to|\.cuda|[tT]ensor)\(")
 _NOT_FINITE = ("isnan", "isinf", "isfinite")
 
 
@@ -23,7 +25,8 @@ class UserLine:
     """Each method gives the fix that fits the line, or None where the line does not tell."""
 
     def __init__(self, text: str | None) -> None:
-        self._statement = _parsed(text or "")
+        self._text = text if text and len(text) <= _LONGEST else ""
+        self._statement = _parsed(self._text)
 
     def for_read(self, *, is_count: bool = False) -> Fix | None:
         """For .item(), float() and the like. `is_count` says that the trace shows a whole number."""
@@ -56,13 +59,20 @@ class UserLine:
 
     def for_index(self) -> Fix | None:
         """Where the line uploads nothing but an index."""
-        if self.upload() or any(self._calls(lambda name: name.endswith(("tensor", "Tensor")))):
+        if _UPLOADING.search(self._text):
             return None
         parts = [part for node in self._nodes() if isinstance(node, ast.Subscript) for part in _parts(node.slice)]
         named = {ast.unparse(each) for each in parts if isinstance(each, ast.Name | ast.List | ast.Attribute)}
+        if self._statement is None:  # One line of a longer statement
+            named = set(_NAMED_INDEX.findall(self._text))
         if len(named) == 1:
             return indices.INDEX_ON_GPU(index=named.pop())
         return indices.SOME_INDEX_ON_GPU(index="index") if named else None
+
+    def only_moves(self) -> bool:
+        """Whether it has a .to() or .cuda(), and makes no tensor on a device."""
+        is_placed = any(isinstance(node, ast.keyword) and node.arg == "device" for node in self._nodes())
+        return bool(self.upload()) and not is_placed and not any(self._calls(lambda name: name.endswith(".new_tensor")))
 
     def upload(self) -> dict[str, str] | None:
         """The source and the device of the line's first .to() or .cuda(), and the view if the source is strided."""
@@ -183,8 +193,6 @@ class UserLine:
 def _parsed(text: str) -> ast.stmt | None:
     """A line may be only the head of a block, or one argument of a call."""
     text = re.sub(r"^elif\b", "if", text.strip())
-    if len(text) > _LONGEST:
-        return None
     for completed in (text, f"{text}\n pass"):
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -2,6 +2,8 @@ import pytest
 from built import Program, only
 
 from syncscope.analysis.study import study_file
+from syncscope.diagnosis.syncs.site import Site
+from syncscope.fixes.user_line import UserLine
 
 ZOO = {
     "item": "scalar-read",
@@ -136,3 +138,25 @@ def test_an_id_survives_moved_lines_another_folder_and_more_steps(tmp_path):
     # Baselines store ids, so this value must never change.
     assert ids("/home/a/train.py(10): log", 3) == ids("C:\\ci\\train.py(99): log", 6) == ["2d044ac0"]
     assert ids("/home/a/train.py(10): evaluate", 3) != ids("/home/a/train.py(10): log", 3)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("states = torch.FloatTensor(states).to(device)", "pin-and-upload"),
+        ("x, y = torch.from_numpy(x).cuda(), torch.from_numpy(y).cuda()", "pin-and-upload"),
+        ("scale = torch.tensor([2.0], device=device)", "constant-once"),
+        ("y = x.to(dtype) * torch.tensor([2.0], device=device)", "constant-once"),
+        ("y = x.to(dtype) * x.new_tensor([2.0])", "constant-once"),
+    ],
+)
+def test_a_batch_is_no_constant_because_another_tensor_is_built_next(tmp_path, monkeypatch, line, kind):
+    monkeypatch.setattr(Site, "line", UserLine(line))
+    program = Program()
+    for _ in program.steps():
+        program.kernel(5)
+        program.upload(256, 0.002)
+        with program.op("aten::lift_fresh"):
+            program.host(0.001)
+    finding = only(program.study(tmp_path).report.findings, rule="host-constant")
+    assert (finding.fix_kind, finding.title == "An upload blocks the host") == (kind, kind == "pin-and-upload")

@@ -1,8 +1,11 @@
+from msgspec.structs import replace
+
 from syncscope.diagnosis.context import Context
 from syncscope.diagnosis.rule import Advice, SyncRule
 from syncscope.diagnosis.syncs.site import Site
 from syncscope.fixes.syncs import constants, indices
 from syncscope.graph.waiting.syncs import SyncKind
+from syncscope.rules.syncs.blocking_upload import BlockingUpload
 from syncscope.trace import Ints, Role
 
 _INDEXING = ("index", "_index_put")
@@ -48,6 +51,9 @@ class HostConstant(SyncRule):
                 "queued GPU work.",
                 site.line.for_index() or indices.SOME_INDEX_ON_GPU(index="index"),
             )
+        # The tensor that was built next is another one. Stored ids hold this rule's name, so the site stays here.
+        if site.uploads and site.line.only_moves():
+            return replace(BlockingUpload().advise(site, context, syncs), title=BlockingUpload.title)
         return Advice(
             "torch.tensor(..., device=...) uploads Python values, with a copy that waits for all queued GPU work.",
             constants.MAKE_CONSTANT_ONCE(),
