@@ -20,7 +20,7 @@ def changes_for(letters, costly="", unsafe="", predicted=None):
             gives_up="Rounding" * (letter in unsafe),
             rung=RUNGS.get(letter),
             may_cost=letter in costly,
-            error_words=f"by {letter}",
+            error_words=(f"by {letter}",),
             findings=[SimpleNamespace(predicted_speedup=predicted[letter])] if letter in (predicted or {}) else [],
         )
         for letter in letters
@@ -168,6 +168,16 @@ def test_an_error_that_points_to_an_edit_is_followed_up_first(culprit, trials, b
     found = search("abcdW", lambda letters: Trial("crashed", "by c") if culprit in letters else 2 ** len(letters))
     assert (found.best, found.dropped) == (best, {culprit: "crashed"})
     assert trials in (None, found.trials[:2])
+
+
+def test_an_edit_that_crashes_only_with_a_later_rung_stays_in_the_best_patch():
+    def world(letters):
+        return (
+            Trial("crashed", "by b") if {"B", "b"} <= {*letters} else Trial("kept", "", len(letters), 50 / len(letters))
+        )
+
+    found = search("abWB", world)
+    assert (found.best, found.trials[:3]) == ("Wab", ["Wab", "Bab", "Ba"])
 
 
 def test_no_culprit_is_searched_for_on_a_rung_that_is_slower():

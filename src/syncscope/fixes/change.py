@@ -43,7 +43,7 @@ class Change(Struct, eq=False):
     redraws: bool = False  # Other random numbers are drawn, so results can only be alike.
     may_cost: bool = False  # It adds work of its own, and can make the step slower.
     rung: Rung | None = None
-    error_words: str = ""  # Of the error that it is known to cause in some programs
+    error_words: tuple[str, ...] = ()  # Of the errors that it is known to cause in some programs
     findings: list[Finding] = field(default_factory=list)  # Empty where only the facts call for it
 
     def doubt(self, harm: str, *, display_only: bool = False) -> None:

@@ -115,7 +115,7 @@ class _Schedule:
     def _without_suspects(self, rung: Change, changes: list[Change], purpose: Purpose) -> list[Change]:
         """An error that points to an edit spares the search by halves."""
         trial = self._try([rung, *changes], purpose)
-        others = [each for each in changes if not each.error_words or each.error_words not in trial.reason]
+        others = [each for each in changes if not any(words in trial.reason for words in each.error_words)]
         if trial.outcome != "crashed" or others == changes or self._try([rung, *others], "split").outcome == "crashed":
             return changes
         self._blame([each for each in changes if each not in others], self._patch([rung, *changes]))

@@ -15,6 +15,8 @@ from syncscope.source.python import text_of
 
 _CONVERT = ".to(memory_format=torch.channels_last)"
 _ROUNDING = "Other kernels run, so the last bits may differ."
+# The second is compiled code that finds other strides than it was built for.
+_ERROR_WORDS = ("view size is not compatible", "Error in op: torch.ops.aten.convolution")
 
 CHANNELS_LAST = Recipe(
     kind="channels-last",
@@ -35,9 +37,7 @@ CHANNELS_LAST = Recipe(
 
 def _write(request: Request) -> Change:
     """The first convolution converts each batch."""
-    change = Change(
-        "Use the channels_last layout", [], _ROUNDING, may_cost=True, error_words="view size is not compatible"
-    )
+    change = Change("Use the channels_last layout", [], _ROUNDING, may_cost=True, error_words=_ERROR_WORDS)
     uses = models.uses(request) if request.finding else models.with_long_kernels(request)
     for model in (models.unwrapped(request, each.model) for each in uses):
         convolutions = [name for name in model.layers if re.search(r"torch\.nn\..*Conv(Transpose)?\dd$", name)]

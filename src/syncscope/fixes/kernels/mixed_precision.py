@@ -51,7 +51,7 @@ def _write(request: Request) -> Change:
         raise DeclinedError("BCELoss takes probabilities, which bfloat16 rounds to 1; use BCEWithLogitsLoss first")
     if any(models.is_recurrent(model) and True in call.grad_enabled for model, call in uses):
         raise DeclinedError("autocast runs recurrent layers in float16, where small gradients vanish without a scaler")
-    change = Change("Compute in bfloat16", [], _FEWER_BITS, may_cost=True, error_words="BFloat16")
+    change = Change("Compute in bfloat16", [], _FEWER_BITS, may_cost=True, error_words=("BFloat16",))
     change.redraws = any(each.model.is_random for each in uses)  # Dropout's kernel deals its numbers out by the type.
     if kind := next((kind for kind in _SWITCHES if frameworks.find(request, kind)), None):
         frameworks.set_switch(change, request, kind, *_SWITCHES[kind])
