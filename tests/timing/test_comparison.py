@@ -275,12 +275,18 @@ def test_steps_that_do_not_compare_are_refused(machine, name, value, message):
     [
         ("last_step", 51, "ends after 51 steps and the other takes more"),
         ("step_ms", [lambda step: step / 10], "still getting slower"),
+        ("step_ms", [10, 10, 45], "after version's step took 10.0 ms in one process and 45.0 ms in another"),
         ("step_ms", [lambda step: 900 if step == 400 else 10], "Step 400 of the after version took 900 ms"),
     ],
 )
 def test_doubts_are_told(machine, name, value, note):
     getattr(machine, name)["after"] = value
     assert note in " ".join(syncscope.bench("a.py", "b.py").notes)
+
+
+def test_ordinary_noise_raises_no_doubt(machine):
+    machine.step_ms["after"] = [10, 13, 9]
+    assert syncscope.bench("a.py", "b.py").notes == []
 
 
 @pytest.mark.parametrize(

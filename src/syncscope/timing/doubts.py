@@ -10,6 +10,7 @@ from syncscope.timing.settings import Settings
 NOT_TIMED = "No step was timed alone. The figures are from observed steps, which are slower, of runs side by side."
 
 _DRIFT = 1.15  # Between earlier steps and later ones
+_UNSTEADY = 2  # Between the processes of one version
 _STALL_FACTOR, _STALL_MS = 10, 300  # Observing a step can take a tenth of a second.
 _UNTIMED_SECONDS = 3
 _GRAPH_HELPER = "cuda_graph: "  # It says why a step is not replayed.
@@ -37,6 +38,12 @@ def of_version(
     """`times` has those of `steps` in each of the runs."""
     if any(step in steps for run in runs for step in run.compiled):
         yield f"The {side} version compiled or captured a graph in the timed steps, and that time is included."
+    means = [statistics.fmean(each) for each in times]
+    if max(means) > _UNSTEADY * min(means):
+        yield (
+            f"The {side} version's step took {ms(min(means))} in one process and {ms(max(means))} in another. If other "
+            "programs were using the GPU or the cores, the speedup may be far off. Time it again on a free machine."
+        )
     half = len(steps) // period // 2 * period
     # A busy machine makes steps slower, but seldom in each of several processes.
     if half > 1 and len(times) > 1:
