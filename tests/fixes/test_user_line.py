@@ -75,6 +75,7 @@ def test_a_rewritten_sum_gives_the_same_number(line):
 def test_indices_masks_and_views_are_named():
     assert UserLine("y = table[rows] + bias[rows]").for_index().parameters == {"index": "rows"}
     assert UserLine("y = table[rows].to(device)").for_index() is None
+    assert UserLine("y = table[rows]  # needs no .to(device)").for_index().parameters == {"index": "rows"}
     assert UserLine("y = table[rows] + torch.clamp(").for_index().parameters == {"index": "rows"}
     assert UserLine("self.table[self.rows, 0]) * 2").for_index().parameters == {"index": "self.rows"}
     assert UserLine("y = table[rows].to(").for_index() is None

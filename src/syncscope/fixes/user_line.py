@@ -59,11 +59,12 @@ class UserLine:
 
     def for_index(self) -> Fix | None:
         """Where the line uploads nothing but an index."""
-        if _UPLOADING.search(self._text):
+        if _UPLOADING.search(ast.unparse(self._statement) if self._statement else self._text):
             return None
-        parts = [part for node in self._nodes() if isinstance(node, ast.Subscript) for part in _parts(node.slice)]
-        named = {ast.unparse(each) for each in parts if isinstance(each, ast.Name | ast.List | ast.Attribute)}
-        if self._statement is None:  # One line of a longer statement
+        if self._statement:
+            parts = [part for node in self._nodes() if isinstance(node, ast.Subscript) for part in _parts(node.slice)]
+            named = {ast.unparse(each) for each in parts if isinstance(each, ast.Name | ast.List | ast.Attribute)}
+        else:  # One line of a longer statement
             named = set(_NAMED_INDEX.findall(self._text))
         if len(named) == 1:
             return indices.INDEX_ON_GPU(index=named.pop())
